@@ -1,0 +1,64 @@
+// Package printable makes untrusted text safe to show on a terminal:
+//
+//	fmt.Println(printable.Line(fileName))
+//
+// Characters that could move the cursor, reorder the line or hide in it become
+// escapes such as \x1b and \u202e. Backslashes are left alone, so the result is
+// for reading and cannot be decoded. Look-alike letters are not detected.
+package printable
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Line escapes invalid UTF-8 and all control and invisible formatting
+// characters other than tabs.
+func Line(s string) string { return escape(s, false) }
+
+// Text is like Line, but keeps newlines too.
+func Text(s string) string { return escape(s, true) }
+
+func escape(s string, keepNewlines bool) string {
+	var out strings.Builder
+	copied := 0
+	for i := 0; i < len(s); {
+		r, size := utf8.DecodeRuneInString(s[i:])
+		invalid := r == utf8.RuneError && size == 1
+		if !invalid && (harmless(r) || r == '\n' && keepNewlines) {
+			i += size
+			continue
+		}
+		out.WriteString(s[copied:i])
+		switch {
+		case r == '\n':
+			out.WriteString(`\n`)
+		case r == '\r':
+			out.WriteString(`\r`)
+		case size == 1:
+			fmt.Fprintf(&out, `\x%02x`, s[i])
+		case r <= 0xffff:
+			fmt.Fprintf(&out, `\u%04x`, r)
+		default:
+			fmt.Fprintf(&out, `\U%08x`, r)
+		}
+		i += size
+		copied = i
+	}
+	if copied == 0 {
+		return s
+	}
+	return out.String() + s[copied:]
+}
+
+func harmless(r rune) bool {
+	switch {
+	case r < utf8.RuneSelf:
+		return r >= ' ' && r != 0x7f || r == '\t'
+	case r == '\u200c' || r == '\u200d':
+		return true // emoji and several scripts are spelled with the two joiners
+	}
+	return !unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
+}
