@@ -1,0 +1,128 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+)
+
+// The guest's primitives.
+var (
+	// Exec runs a command until its first process exits. The host sends Stdin
+	// and End; the guest sends Started, Stdout, Stderr and Stopped.
+	Exec = Primitive[ExecParams, ExecResult]{"shell.exec", Runs}
+	// Control signals, suspends, resumes or resizes a running command.
+	Control = Primitive[ControlParams, struct{}]{"shell.control", Runs}
+	// Scan saves the workspace. The host sends the last Cache and End; the guest
+	// sends Progress, each new Object, and a new Cache if that changed.
+	Scan = Primitive[ScanParams, ScanResult]{"snapshot.scan", Reads}
+	// Apply restores. The host sends each Step, followed by the Objects of a
+	// file that it creates, and then End.
+	Apply = Primitive[ApplyParams, struct{}]{"snapshot.apply", Writes}
+	// Inspect says which of some paths could now make the host run code.
+	Inspect = Primitive[InspectParams, InspectResult]{"snapshot.inspect", Reads}
+)
+
+// ExecParams describes a command.
+type ExecParams struct {
+	Job     int64         `json:"job"` // chosen by the host, for Control
+	Argv    Texts         `json:"argv"`
+	Env     Texts         `json:"env"`
+	Dir     Text          `json:"dir"`
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
+	// Terminal, if set, gives the command a terminal of that size as stdin and stdout.
+	Terminal *Window `json:"terminal,omitempty"`
+	// JoinStderr makes stderr the same pipe or terminal as stdout, keeping their order.
+	JoinStderr bool `json:"join_stderr,omitempty"`
+	// KillRest ends what the command left running when it exits.
+	KillRest bool `json:"kill_rest,omitempty"`
+}
+
+// Window is a terminal's size.
+type Window struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// ExecResult says how a command ended.
+type ExecResult struct {
+	ExitCode int  `json:"exit_code"` // 128+N for signal N
+	Signal   int  `json:"signal,omitempty"`
+	TimedOut bool `json:"timed_out,omitempty"`
+	// OutOfMemory and OutOfPids report that the command met those limits.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
+	OutOfPids   bool `json:"out_of_pids,omitempty"`
+	// StdinRead is how much of its input the command consumed.
+	StdinRead int64 `json:"stdin_read,omitempty"`
+	// Bumped are the hidden paths that it opened, and the protected files that it tried to replace.
+	Bumped Texts `json:"bumped,omitempty"`
+}
+
+// ControlParams acts on a running command. Each field that is set is applied.
+type ControlParams struct {
+	Job     int64   `json:"job"`
+	Signal  int     `json:"signal,omitempty"`
+	Suspend bool    `json:"suspend,omitempty"`
+	Resume  bool    `json:"resume,omitempty"`
+	Window  *Window `json:"window,omitempty"`
+	// CloseOutput closes the pipe behind Stdout or Stderr, whose reader has gone.
+	CloseOutput Kind `json:"close_output,omitempty"`
+}
+
+// ScanParams says what to save. Paths are relative to the workspace.
+type ScanParams struct {
+	Hidden   Texts       `json:"hidden"`
+	Exclude  Texts       `json:"exclude"`
+	Only     Texts       `json:"only"` // if set, just these paths and the folders above them
+	MaxFiles int         `json:"max_files"`
+	MaxSize  policy.Size `json:"max_size"`
+}
+
+// ScanProgress says how much of what must be read has been.
+type ScanProgress struct {
+	Files      int64 `json:"files"`
+	TotalFiles int64 `json:"total_files"`
+	Bytes      int64 `json:"bytes"`
+	TotalBytes int64 `json:"total_bytes"`
+}
+
+// ScanResult describes the saved tree.
+type ScanResult struct {
+	Root  tree.Digest `json:"root"`
+	Files int64       `json:"files"`
+	Bytes int64       `json:"bytes"`
+	// Skipped lists the first MaxSkipped paths that were not saved, of SkippedTotal.
+	Skipped      []Skipped `json:"skipped,omitempty"`
+	SkippedTotal int       `json:"skipped_total,omitempty"`
+}
+
+// MaxSkipped bounds ScanResult.Skipped.
+const MaxSkipped = 1000
+
+// Skipped is a path that a scan did not save.
+type Skipped struct {
+	Path Text   `json:"path"`
+	Why  string `json:"why"`
+}
+
+// ApplyParams announces a restore.
+type ApplyParams struct {
+	Steps int `json:"steps"`
+}
+
+// InspectParams names absolute paths that were created or changed.
+type InspectParams struct {
+	Paths Texts `json:"paths"`
+}
+
+// InspectResult lists those of them that exist and are not harmless.
+type InspectResult struct {
+	Findings []Finding `json:"findings,omitempty"`
+}
+
+// Finding is a file that could make the host run code.
+type Finding struct {
+	Path Text   `json:"path"`
+	Why  string `json:"why"`
+}
