@@ -1,0 +1,250 @@
+package view
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// builder adds rules to a View.
+type builder struct {
+	*View
+	resolver
+	seenGitDirs map[string]bool
+	indexes     map[string]gitIndex
+}
+
+func newBuilder(v *View) *builder {
+	return &builder{v, resolver{}, map[string]bool{}, map[string]gitIndex{}}
+}
+
+// Build resolves a policy, or says why no sandbox can honour it.
+func Build(p policy.Policy, host Host) (*View, error) {
+	b := newBuilder(&View{
+		Env: policy.Environ{"REDOUBT_SANDBOX": "1"}, host: host, policy: p,
+		grants: map[string]Rule{}, hides: map[string]Rule{}, protects: map[string]Rule{},
+	})
+	// Grants come first: a cover is looked for only where a grant reaches.
+	steps := []func() error{
+		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains,
+		b.addGitSettings, b.addOwn, b.addHides, b.addProtections, b.addUnhidden, b.addGoModules,
+		b.check,
+	}
+	if host.FilesOnly {
+		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.check}
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	if host.FilesOnly {
+		clear(b.protects)
+	}
+	return b.View, nil
+}
+
+// Workspace returns the real path of a workspace that was named from cwd.
+func Workspace(cwd, name string) (string, error) {
+	p, err := resolver{}.workspace(cwd, name)
+	return p.path, err
+}
+
+func (r resolver) workspace(cwd, name string) (place, error) {
+	p := r.resolve(from(cwd, name))
+	const hint = "change to your project's folder, or name it with --workspace"
+	switch {
+	case p.err != nil:
+		return p, fault.New(fault.Invalid, "cannot use the workspace: %w", p.err).WithHint(hint)
+	case !p.isDir():
+		return p, fault.New(fault.Invalid, "the workspace %s is not a folder", p.path).WithHint(hint)
+	case p.path == "/" || p.path == "/dev" || policy.Within("/proc", p.path) || policy.Within("/sys", p.path):
+		return p, fault.New(fault.Invalid, "%s cannot be a workspace", p.path).WithHint(hint)
+	}
+	return p, nil
+}
+
+func (b *builder) addWorkspace() error {
+	p, err := b.workspace(b.host.Cwd, b.policy.Workspace)
+	if err != nil {
+		return err
+	}
+	b.Workspace = p.path
+	if home := b.resolve(b.host.Env["HOME"]); path.IsAbs(b.host.Env["HOME"]) && home.isDir() && home.path != "/" {
+		b.Home = home.path
+	}
+	b.unhide, b.unprotect = b.patterns(b.policy.Unhide), b.patterns(b.policy.Unprotect)
+	b.grant(p, ReadWrite, ByUser, "the workspace")
+	return nil
+}
+
+// addPrivate gives the sandbox its own temporary folders and home.
+func (b *builder) addPrivate() error {
+	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+		if !policy.Within(b.Workspace, dir) {
+			b.grant(place{path: dir}, Private, ByDefault, "a temporary folder that ends with the sandbox")
+		}
+	}
+	sum := sha256.Sum256([]byte(b.Workspace))
+	b.PrivateHome = path.Join(b.host.Homes, hex.EncodeToString(sum[:8]))
+	switch home := b.resolve(b.host.Env["HOME"]); {
+	case b.Home == "" || policy.Within(b.Workspace, b.Home):
+	case b.policy.ShareHome:
+		b.grant(home, ReadOnly, ByUser, "--share-home")
+	default:
+		b.grant(home, Private, ByDefault, "a home that lasts as long as this workspace's history")
+	}
+	return nil
+}
+
+// grant adds a rule unless the same path has a stronger one.
+func (b *builder) grant(p place, access Access, origin Origin, reason string) {
+	strength := []Access{"", Private, ReadOnly, ReadWrite}
+	rule := b.grants[p.path]
+	if slices.Index(strength, access) > slices.Index(strength, rule.Access) {
+		rule.Path, rule.Access, rule.Origin, rule.Reason = p.path, access, origin, reason
+	}
+	rule.links = append(rule.links, p.links...)
+	b.grants[p.path] = rule
+}
+
+// offer grants a default for reading, unless that would narrow or widen another grant.
+func (b *builder) offer(p place, reason string) {
+	if p.err != nil || b.planted(p) != "" || p.path == "/" || b.Home != "" && policy.Within(p.path, b.Home) {
+		return
+	}
+	switch verdict := b.decide(p.path); {
+	case verdict.Access.Readable():
+		b.grant(place{path: verdict.Rule.Path, links: p.links}, verdict.Access, verdict.Rule.Origin, verdict.Rule.Reason)
+	case verdict.Access == Absent || verdict.Rule.Path != p.path:
+		b.grant(p, ReadOnly, ByDefault, reason)
+	}
+}
+
+// planted returns a link that leads from the workspace to p, outside it. The
+// workspace's content is not the user's word: it must not choose what is granted.
+func (b *builder) planted(p place) string {
+	for _, link := range p.links {
+		if policy.Within(b.Workspace, link.Path) && !policy.Within(b.Workspace, p.path) {
+			return link.Path
+		}
+	}
+	return ""
+}
+
+// each calls add with every place that a policy's paths stand for.
+func (b *builder) each(flag string, names []string, add func(name string, p place, reason string) error) error {
+	for _, given := range names {
+		matches, err := b.expand(given)
+		if err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		found := false
+		for _, name := range matches {
+			p := b.resolve(name)
+			found = found || !p.missing()
+			if err := add(name, p, flag+" "+given); err != nil {
+				return err
+			}
+		}
+		if !found {
+			b.Notices = append(b.Notices, fmt.Sprintf("%s %s matches nothing", flag, given))
+		}
+	}
+	return nil
+}
+
+func (b *builder) addUserGrants() error {
+	granter := func(access Access) func(string, place, string) error {
+		return func(_ string, p place, reason string) error { return b.grantForUser(p, access, reason) }
+	}
+	if err := b.each("--ro", b.policy.ReadOnly, granter(ReadOnly)); err != nil {
+		return err
+	}
+	if err := b.each("--rw", b.policy.ReadWrite, granter(ReadWrite)); err != nil {
+		return err
+	}
+	b.placeHome()
+	return nil
+}
+
+func (b *builder) grantForUser(p place, access Access, reason string) error {
+	switch {
+	case p.missing() || slices.Contains(Devices(), p.path) || len(p.links) > 0 && policy.Within("/proc", p.links[len(p.links)-1].Path):
+	case p.err != nil:
+		return fault.New(fault.Invalid, "%s: %w", reason, p.err).WithHint("a sandbox can reach only what you can")
+	case b.planted(p) != "":
+		return fault.New(fault.Invalid, "%s: the workspace's link %s leads out of it, to %s", reason, b.planted(p), p.path).
+			WithHint("a command could have made that link; if you mean %s, name it directly", p.path)
+	case p.path == "/dev" || p.path == "/dev/ptmx" || policy.Within("/dev/pts", p.path) || policy.Within("/proc", p.path):
+		return fault.New(fault.Invalid, "%s: a sandbox always has its own %s", reason, p.path).
+			WithHint("name single devices, such as /dev/kvm")
+	case p.path == "/":
+		entries, err := readDir("/", maxGlobMatches)
+		for _, e := range entries {
+			if name := "/" + e.Name(); !slices.Contains([]string{"/proc", "/sys", "/dev", "/tmp", OwnDir}, name) {
+				if child := b.resolve(name); child.err == nil && child.path != "/" && !policy.Within("/proc", child.path) {
+					b.grant(child, access, ByUser, reason)
+				}
+			}
+		}
+		return err
+	case p.mode&fs.ModeSocket != 0:
+		return fault.New(fault.Unsupported, "%s: a sandbox cannot use the host's sockets", reason).WithHint("remove it from the policy")
+	default:
+		b.grant(p, access, ByUser, reason)
+	}
+	return nil
+}
+
+// placeHome sets HOME. Where the real home shows through, the private one moves
+// aside, and still takes the caches if the real one is read-only.
+func (b *builder) placeHome() {
+	b.Env["HOME"] = b.host.Env["HOME"]
+	switch {
+	case b.Home == "":
+		b.Env["HOME"] = spareHome
+	case b.decide(b.Home).Access == ReadOnly:
+		for name, dir := range map[string]string{
+			"XDG_CACHE_HOME": ".cache", "XDG_STATE_HOME": ".local/state",
+			"GOPATH": "go", "CARGO_HOME": ".cargo", "npm_config_cache": ".npm",
+		} {
+			b.Env[name] = path.Join(spareHome, dir)
+		}
+	case b.decide(b.Home).Access == ReadWrite:
+		b.Env["HOME"] = b.Home
+		return
+	default:
+		return
+	}
+	b.extra = append(b.extra, Mount{Kind: Bind, Path: spareHome, Source: b.PrivateHome, Writable: true, Lasting: true, Make: true})
+}
+
+// check refuses a policy that contradicts itself, and picks the starting folder.
+func (b *builder) check() error {
+	for _, rule := range b.grants {
+		verdict := b.decide(rule.Path)
+		if rule.Origin != ByUser || verdict.Access != Hidden || verdict.Rule.Origin == ByUser && rule.Path != b.Workspace {
+			continue
+		}
+		if rule.Reason != "the workspace" && verdict.Rule.Origin == Always && verdict.Rule.Path == rule.Path {
+			continue // a glob or a wide grant may well name it
+		}
+		return fault.New(fault.Invalid, "%s: %s", rule.Reason, b.Describe(verdict)).WithHint("%s", b.Remedy(verdict))
+	}
+	if verdict := b.decide(b.Workspace); verdict.Access == Protected && !b.host.FilesOnly {
+		b.Notices = append(b.Notices, b.Describe(verdict)+"; "+b.Remedy(verdict))
+	}
+	b.Dir = b.Workspace
+	if cwd := b.resolve(b.host.Cwd); cwd.isDir() && policy.Within(b.Workspace, cwd.path) && b.decide(cwd.path).Access.Readable() {
+		b.Dir = cwd.path
+	}
+	b.Env["PWD"] = b.Dir
+	return nil
+}

@@ -1,0 +1,152 @@
+package view
+
+import (
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// Paths that exist only inside a sandbox.
+const (
+	OwnDir    = "/.redoubt"
+	GitConfig = OwnDir + "/gitconfig"
+	spareHome = OwnDir + "/home"
+	goModules = OwnDir + "/go-modules"
+)
+
+// Devices returns the host's device nodes that every sandbox has.
+func Devices() []string {
+	return []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+}
+
+// Kind is a kind of mount.
+type Kind byte
+
+// The kinds of mount.
+const (
+	Bind    Kind = iota // the host's Source
+	Device              // the host's Source, with its device nodes usable
+	Scratch             // an empty folder in memory
+	Mask                // an empty, read-only file or folder over Path, if it exists
+	Protect             // Path over itself, read-only, if it exists
+)
+
+// Mount is one step in building a sandbox's file system.
+type Mount struct {
+	Kind     Kind
+	Path     string
+	Source   string
+	Writable bool
+	// Make is set if the mount point is in a folder of the sandbox's own, and
+	// must be created. Nothing is ever created in the host's folders.
+	Make bool
+	// Lasting is set for the private home, where earlier commands have had their way.
+	Lasting bool
+	// Pins are the folders and links below Path, relative to it, that lead to
+	// another mount. Renaming one would take that mount along.
+	Pins []string
+}
+
+// Plan is a View as mounts.
+type Plan struct {
+	Workspace string
+	Mounts    []Mount // each before those below it
+	Links     []Link  // to create, all in folders of the sandbox's own
+	GitConfig []byte
+}
+
+// Plan returns the mounts that enforce v.
+func (v *View) Plan() Plan {
+	plan := Plan{Workspace: v.Workspace, Mounts: slices.Clone(v.extra), GitConfig: v.gitConfig}
+	for _, rule := range v.Rules() {
+		if m, ok := v.mount(rule); ok {
+			plan.Mounts = append(plan.Mounts, m)
+		}
+	}
+	slices.SortFunc(plan.Mounts, func(a, b Mount) int { return comparePaths(a.Path, b.Path) })
+
+	links, fixed := map[string]Link{}, map[string]bool{}
+	for _, m := range plan.Mounts {
+		fixed[path.Dir(m.Path)] = true
+	}
+	for _, rule := range v.grants {
+		for _, link := range rule.links {
+			if !v.decide(link.Path).Access.Readable() && v.decide(link.Path).Access != Hidden {
+				links[link.Path] = link
+			}
+		}
+	}
+	for _, rules := range []map[string]Rule{v.hides, v.protects} {
+		for _, rule := range rules {
+			for _, link := range rule.links {
+				fixed[link.Path] = fixed[link.Path] || v.decide(link.Path).Access == ReadWrite
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(links)) {
+		plan.Links = append(plan.Links, links[name])
+	}
+	if !v.host.FilesOnly {
+		plan.pin(fixed)
+	}
+	return plan
+}
+
+func (v *View) mount(rule Rule) (Mount, bool) {
+	m := Mount{Path: rule.Path}
+	around := v.decide(path.Dir(rule.Path)).Access
+	switch rule.Access {
+	case Hidden:
+		m.Kind = Mask
+		return m, true
+	case Protected:
+		m.Kind = Protect
+		return m, true
+	case Private:
+		m.Kind, m.Writable = Scratch, true
+		if rule.Path == v.Home {
+			m.Kind, m.Source, m.Lasting = Bind, v.PrivateHome, true
+		}
+	default:
+		m.Source, m.Writable = rule.Path, v.decide(rule.Path).Access == ReadWrite
+		if policy.Within("/dev", rule.Path) && !policy.Within("/dev/shm", rule.Path) {
+			m.Kind, m.Writable = Device, false // the node itself is never the sandbox's to change
+		} else if around.Readable() && m.Writable == (around == ReadWrite) && rule.Path != v.Workspace {
+			return m, false // the mount above gives the same, and renames across this one keep working
+		}
+	}
+	m.Make = !around.Readable()
+	return m, true
+}
+
+// pin hands each path to be fixed, and the folders above it, to the writable
+// mount that it is in.
+func (p *Plan) pin(fixed map[string]bool) {
+	index := map[string]int{}
+	for i, m := range p.Mounts {
+		index[m.Path] = i
+	}
+	for name, ok := range fixed {
+		var chain []string
+		for ; ok && name != "/"; name = path.Dir(name) {
+			i, isMount := index[name]
+			if !isMount {
+				chain = append(chain, name)
+				continue
+			}
+			if m := &p.Mounts[i]; m.Writable {
+				for _, pin := range chain {
+					m.Pins = append(m.Pins, pin[len(name)+1:])
+				}
+			}
+			break
+		}
+	}
+	for i := range p.Mounts {
+		m := &p.Mounts[i]
+		slices.SortFunc(m.Pins, comparePaths)
+		m.Pins = slices.Compact(m.Pins)
+	}
+}

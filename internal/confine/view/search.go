@@ -1,0 +1,130 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// Bounds on the search of a workspace, which keep the start of a sandbox quick.
+const (
+	maxSearchFolders = 2000
+	maxSearchEntries = 40_000
+)
+
+const runsLater = "it can make the host run code later"
+
+// Search says how much of the workspace was searched for files that are hidden
+// or protected by default.
+type Search struct {
+	Depth   int `json:"depth"`
+	Folders int `json:"folders"`
+	// Cut is set if a bound stopped the search before it had covered that depth.
+	Cut bool `json:"cut"`
+}
+
+// search looks through the top of the workspace, nearest folders first.
+func (b *builder) search() {
+	b.Searched = Search{Depth: b.policy.SearchDepth}
+	startup := policy.WorkspaceStartup()
+	level, entries, locked := []string{b.Workspace}, 0, false
+	for depth := 1; depth <= b.policy.SearchDepth && !b.Searched.Cut; depth++ {
+		var next []string
+		for _, dir := range level {
+			if b.Searched.Folders == maxSearchFolders || entries > maxSearchEntries {
+				b.Searched.Cut = true
+				break
+			}
+			listing, err := readDir(dir, maxSearchEntries-entries+1)
+			locked = locked || errors.Is(err, fs.ErrPermission)
+			entries, b.Searched.Folders = entries+len(listing), b.Searched.Folders+1
+			for _, e := range listing {
+				name := dir + "/" + e.Name()
+				if _, hidden := b.hides[name]; hidden || e.Name() == "node_modules" {
+					continue
+				}
+				if e.Name()[0] == '.' {
+					b.consider(name, startup)
+				}
+				if e.IsDir() && e.Name() != ".git" {
+					next = append(next, name)
+				}
+			}
+		}
+		level = next
+	}
+	if b.Searched.Cut = b.Searched.Cut || entries > maxSearchEntries; b.Searched.Cut {
+		b.Notices = append(b.Notices, fmt.Sprintf(
+			"looked for .env files and git hooks in only the first %d folders of this workspace; cover others with --hide and --protect",
+			b.Searched.Folders))
+	}
+	if b.Searched.Cut || locked {
+		for _, name := range append([]string{b.Workspace + "/.git", b.Workspace + "/.env"}, b.remembered()...) {
+			if policy.Within(b.Workspace, name) && !slices.Contains(b.Found, name) && !b.resolve(name).missing() {
+				b.consider(name, startup)
+			}
+		}
+	}
+}
+
+func (b *builder) remembered() []string {
+	if b.host.Remembered == nil {
+		return nil
+	}
+	return b.host.Remembered(b.Workspace)
+}
+
+// consider covers a name in the workspace if a default applies to it.
+func (b *builder) consider(name string, startup []string) {
+	dir, base := path.Dir(name), path.Base(name)
+	found := false
+	switch {
+	case base == ".git":
+		b.protectRepository(dir)
+		found = true
+	case policy.IsEnvFile(base):
+		// A virtual environment is often called .env too.
+		if p := b.resolve(name); !p.missing() && (p.err != nil || p.isFile()) && !b.tracked(name, p.path) {
+			b.cover(name, Hidden, ByDefault, "a .env file that git does not track")
+			found = true
+		}
+	default:
+		for _, entry := range startup {
+			if first, _, _ := strings.Cut(entry, "/"); first == base {
+				b.cover(dir+"/"+entry, Protected, ByDefault, runsLater)
+				found = true
+			}
+		}
+	}
+	if found {
+		b.Found = append(b.Found, name)
+	}
+}
+
+// Suspect reports whether a path in the workspace that a command wrote is one
+// that a default would protect, however deep it lies. If so it returns the
+// protected path, which may be a folder above it.
+func (v *View) Suspect(rel string) (string, bool) {
+	elements := strings.Split(rel, "/")
+	if slices.Contains(elements, "node_modules") && !slices.Contains(elements, ".git") {
+		return "", false // packages ship their authors' editor settings
+	}
+	startup, git := policy.WorkspaceStartup(), policy.GitStartup()
+	for i, element := range elements {
+		name := path.Join(v.Workspace, path.Join(elements[:i+1]...))
+		switch {
+		case slices.Contains(startup, element), i > 0 && slices.Contains(startup, elements[i-1]+"/"+element):
+		case element == ".git" && i == len(elements)-1:
+		case slices.Contains(git, element) && (resolver{}).isGitDir(path.Dir(name)):
+		default:
+			continue
+		}
+		return name, !v.unprotect.Covers(name) && v.decide(name).Access == ReadWrite
+	}
+	return "", false
+}
