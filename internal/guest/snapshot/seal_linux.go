@@ -1,0 +1,128 @@
+package snapshot
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// summary is what a scan reports besides the tree.
+type summary struct {
+	files, bytes int64
+	skipped      []wire.Skipped
+}
+
+func (s *summary) add(dir string, items []item) {
+	for i := range items {
+		switch it := &items[i]; it.Kind {
+		case tree.File, tree.Symlink, tree.FIFO:
+			s.files++
+			s.bytes += it.Size()
+		case tree.Omitted:
+			s.skipped = append(s.skipped, wire.Skipped{Path: wire.Text(tree.Join(dir, it.Name)), Why: it.Target})
+		case tree.Dir:
+		}
+	}
+}
+
+// sealer turns folders into listings, and into the next cache.
+type sealer struct {
+	*scan
+	summary
+	next []byte
+
+	listing []tree.Entry // scratch
+	encoded []byte       // scratch
+}
+
+// seal sends the listings that are new, and returns the result and the next cache.
+func (sc *scan) seal(top *folder, sizeHint int) (wire.ScanResult, []byte, error) {
+	s := sealer{scan: sc, next: append(make([]byte, 0, sizeHint+sizeHint/16), cacheMagic...)}
+	if err := s.sealFolder(top); err != nil {
+		return wire.ScanResult{}, nil, err
+	}
+	top.self.Name = tree.RootName
+	root, err := s.sendListing([]item{top.self}, sc.cache[""])
+	if err != nil {
+		return wire.ScanResult{}, nil, err
+	}
+	slices.SortFunc(s.skipped, func(a, b wire.Skipped) int { return cmp.Compare(a.Path, b.Path) })
+	return wire.ScanResult{
+		Root:         root,
+		Files:        s.files,
+		Bytes:        s.bytes,
+		Skipped:      s.skipped[:min(len(s.skipped), wire.MaxSkipped)],
+		SkippedTotal: len(s.skipped),
+	}, appendChecksum(appendRecord(s.next, "", &record{listing: root})), nil
+}
+
+// sealFolder sets the Listing of f, and of every folder below it.
+func (s *sealer) sealFolder(f *folder) error {
+	reuse := f.intact
+	for _, sub := range f.subs {
+		if sub.self.Kind == tree.Dir {
+			if err := s.sealFolder(sub); err != nil {
+				return err
+			}
+		}
+		reuse = reuse && tree.Identical(&sub.self.Entry, &sub.was)
+	}
+	r := f.cached
+	if reuse {
+		s.files += f.summary.files
+		s.bytes += f.summary.bytes
+		s.skipped = append(s.skipped, f.summary.skipped...)
+	} else {
+		var err error
+		if r, err = s.rebuild(f); err != nil {
+			return fmt.Errorf("save %q: %w", f.path, err)
+		}
+	}
+	f.self.Listing = r.listing
+	s.next = appendRecord(s.next, f.path, r)
+	return nil
+}
+
+// rebuild returns the record of a changed folder. It is valid until the next call.
+func (s *sealer) rebuild(f *folder) (_ *record, err error) {
+	items := f.items
+	f.items = nil
+	if f.intact {
+		if items, err = f.cached.decodeItems(nil); err != nil {
+			return nil, err
+		}
+	}
+	for _, sub := range f.subs {
+		items[sub.index] = sub.self
+	}
+	r := &record{stamp: f.stamp, mtime: f.self.MTime}
+	found := len(items)
+	if items = slices.DeleteFunc(items, func(it item) bool { return it.Kind == 0 }); len(items) < found {
+		r.ctime = 0 // the name may be back next time: a folder above may only have moved
+	}
+	s.add(f.path, items)
+	if r.listing, err = s.sendListing(items, f.cached); err != nil {
+		return nil, err
+	}
+	s.encoded = appendItems(s.encoded[:0], items, r.dev)
+	r.items = s.encoded
+	return r, nil
+}
+
+// sendListing sends the listing of items, unless the cached record names it.
+func (s *sealer) sendListing(items []item, cached *record) (tree.Digest, error) {
+	s.listing = s.listing[:0]
+	for i := range items {
+		if e := &items[i].Entry; e.Kind != tree.Omitted || e.Target != tree.WhySocket && e.Target != tree.WhyDevice {
+			s.listing = append(s.listing, *e)
+		}
+	}
+	if cached != nil {
+		s.out.claim(cached.listing)
+	}
+	s.encoded = tree.AppendListing(s.encoded[:0], s.listing)
+	return s.out.send(s.encoded)
+}
