@@ -16,8 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// systemdTimeout bounds the whole exchange with systemd.
-const systemdTimeout = 2 * time.Second
+// systemdTimeout bounds the whole exchange with systemd. It is generous because
+// giving up on a machine that is only busy would cost the sandbox its limits.
+const systemdTimeout = 5 * time.Second
 
 var errNoSystemd = errors.New("no systemd user manager is reachable")
 
