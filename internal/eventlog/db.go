@@ -1,0 +1,184 @@
+// Package eventlog is Redoubt's database: an append-only log of events, and the
+// tables whose changes those events describe.
+//
+//	err := db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+//		if err := tx.Exec(`DELETE FROM workspaces WHERE path = ?`, path); err != nil {
+//			return err
+//		}
+//		_, err := tx.Append(path, "workspace.forgotten", nil)
+//		return err
+//	})
+//
+// Any number of processes may use one database at once, provided that they are
+// on one machine: SQLite's write-ahead log needs shared memory.
+package eventlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+)
+
+const (
+	fileName = "redoubt.db"
+
+	// busyTimeout is far longer than any transaction, so it runs out only when
+	// a process was suspended in the middle of one.
+	busyTimeout = time.Minute
+
+	// maxWALPages trades two costs. A process that finds nobody else connected
+	// reads the whole write-ahead log, and emptying the log takes three fsyncs.
+	maxWALPages = 128
+)
+
+// DB is a connection to the database. It is safe for concurrent use, and runs
+// one transaction at a time: a transaction's function must not call the DB.
+type DB struct {
+	path string
+
+	mu         sync.Mutex // guards the rest
+	conn       *sqlite3.Conn
+	statements map[string]*sqlite3.Stmt // prepared and idle, by their text
+	durability Durability               // what conn is set to
+	walPages   int                      // as of the last commit
+}
+
+// Open opens the database in stateDir, creating both if need be.
+func Open(stateDir string) (*DB, error) {
+	path, err := filepath.Abs(filepath.Join(stateDir, fileName))
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{path: path, statements: map[string]*sqlite3.Stmt{}, durability: unset}
+	if err := db.open(); err != nil {
+		_ = db.Close() // the first error says more
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return db, nil
+}
+
+func (db *DB) open() (err error) {
+	if err := create(db.path); err != nil {
+		return classify(err)
+	}
+	if db.conn, err = sqlite3.OpenFlags(db.path, sqlite3.OPEN_READWRITE); err != nil {
+		return classify(err)
+	}
+	if err := db.configure(); err != nil {
+		return classify(err)
+	}
+	if err := db.migrate(migrations()); err != nil {
+		return err
+	}
+	// The driver gives these files the default mode, not the database's.
+	return errors.Join(makePrivate(db.path+"-wal"), makePrivate(db.path+"-shm"))
+}
+
+func (db *DB) configure() error {
+	// By default the last connection to close moves the write-ahead log into
+	// the database and deletes it, which would cost every command several fsyncs.
+	if _, err := db.conn.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true); err != nil {
+		return err
+	}
+	if _, err := db.conn.FileControl("", sqlite3.FCNTL_PERSIST_WAL, true); err != nil {
+		return err
+	}
+	db.conn.WALHook(func(_ *sqlite3.Conn, _ string, pages int) error {
+		db.walPages = pages
+		return nil
+	})
+	if err := db.conn.BusyTimeout(busyTimeout); err != nil {
+		return err
+	}
+	if runtime.GOOS == "darwin" { // where a plain fsync stops at the drive's cache
+		return db.conn.Exec(`PRAGMA fullfsync = ON`)
+	}
+	return nil
+}
+
+// create makes an empty, private database file unless there is one.
+func create(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+func makePrivate(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode()&0o077 == 0 {
+		return err
+	}
+	return os.Chmod(path, 0o600)
+}
+
+// Close closes the database. Closing it again does nothing.
+func (db *DB) Close() error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	for _, stmt := range db.statements {
+		_ = stmt.Close() // would only repeat the error of its last run
+	}
+	err := db.conn.Close()
+	db.conn, db.statements = nil, nil
+	return classify(err)
+}
+
+// Sync makes every transaction that any process has committed so far Durable.
+// Unlike a Write, it needs no free space.
+func (db *DB) Sync() error {
+	wal, err := os.Open(db.path + "-wal")
+	if err != nil {
+		return err
+	}
+	return classify(errors.Join(wal.Sync(), wal.Close()))
+}
+
+// trimWAL empties the write-ahead log once it is long. It waits for nobody, and
+// a failure loses nothing: the next Write tries again.
+func (db *DB) trimWAL() {
+	if db.walPages < maxWALPages {
+		return
+	}
+	db.walPages = 0
+	_ = db.conn.BusyTimeout(0)
+	_, _, _ = db.conn.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE)
+	_ = db.conn.BusyTimeout(busyTimeout)
+}
+
+// classify gives a code and a hint to the failures that a user can act on.
+func classify(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, sqlite3.FULL), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return fault.New(fault.NoSpace, "the disk that holds Redoubt's state is full: %w", err).
+			WithHint("free some space, for example with `redoubt gc`")
+	case errors.Is(err, sqlite3.CORRUPT), errors.Is(err, sqlite3.NOTADB):
+		return fault.New(fault.Damaged, "Redoubt's database is damaged: %w", err).
+			WithHint("restore the state folder from a backup, or move it aside to start afresh")
+	case errors.Is(err, sqlite3.BUSY):
+		return fault.New(fault.Conflict, "another process keeps Redoubt's database locked: %w", err).
+			WithHint("resume or end any suspended redoubt command")
+	}
+	return err
+}
