@@ -1,0 +1,193 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// SaveOptions describes a checkpoint to be made.
+type SaveOptions struct {
+	Workspace, Label string
+	Auto             bool
+	Scan             wire.ScanParams
+
+	// Quota bounds the store. MinFree is the space to leave on its disk, or a
+	// twentieth of the disk if that is less. Zero means no limit.
+	Quota, MinFree policy.Size
+
+	// Progress, if set, is called on Save's goroutine.
+	Progress func(wire.ScanProgress)
+	// Also, if set, runs inside the transaction that commits the checkpoint, and
+	// by failing undoes it. Of the Store's methods it may call only Drop.
+	Also func(*eventlog.Tx, *Checkpoint) error
+}
+
+// errNewGeneration means that objects which a save relied on may be gone.
+var errNewGeneration = errors.New("damage was found in the store meanwhile")
+
+// Save has the guest scan its workspace, and stores the result. Once it returns
+// a checkpoint, that survives power loss. If it fails, the store is as it was.
+func (s *Store) Save(ctx context.Context, conn *wire.Conn, o SaveOptions) (*Checkpoint, error) {
+	release, err := s.Hold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	c, err := s.trySave(ctx, conn, &o, false)
+	if errors.Is(err, errIncomplete) || errors.Is(err, errNewGeneration) {
+		c, err = s.trySave(ctx, conn, &o, true)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("save a checkpoint: %w", err)
+	}
+	return c, nil
+}
+
+// save is one try at saving a checkpoint.
+type save struct {
+	*SaveOptions
+	store   *Store
+	trust   *trust
+	allowed allowances
+	packs   *packWriter
+	intake  *intake
+	cache   cacheWriter
+}
+
+func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wary bool) (*Checkpoint, error) {
+	t, err := s.newTrust(o.Workspace, wary)
+	if err != nil {
+		return nil, err
+	}
+	v := &save{
+		SaveOptions: o, store: s, trust: t, allowed: newAllowances(o.Scan),
+		cache: cacheWriter{store: s, discarded: len(o.Scan.Only) > 0},
+	}
+	defer v.cache.discard()
+	v.packs = s.newPackWriter(v.checkSpace)
+	defer v.packs.discard()
+
+	result, err := v.scan(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	r := s.newReader()
+	defer r.close()
+	walk := closure{store: s, trust: t, received: v.intake.seen, reader: r, entries: &v.allowed.entries}
+	if err := cmp.Or(walk.check(ctx, result.Root), context.Cause(ctx)); err != nil {
+		return nil, err
+	}
+	c := v.describe(result)
+	if err := v.packs.commit(v.intake.added(), func(tx *eventlog.Tx) error { return v.record(tx, c) }); err != nil {
+		return nil, err
+	}
+	v.cache.install(o.Workspace)
+	return c, nil
+}
+
+// scan runs the guest's scan, and returns once all that it sent is in packs.
+func (v *save) scan(ctx context.Context, conn *wire.Conn) (wire.ScanResult, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	v.intake = v.store.newIntake(ctx, v.packs, v.trust)
+	// The intake's context also ends the call as soon as a worker fails.
+	result, err := converse(v.intake.ctx, conn, wire.Scan, v.Scan, v.send, v.receive)
+	if err != nil {
+		cancel(err)
+	}
+	return result, cmp.Or(err, v.intake.finish())
+}
+
+func (v *save) send(stream *wire.Stream) error {
+	if !v.trust.wary && len(v.Scan.Only) == 0 {
+		v.store.sendCache(stream, v.Workspace)
+	}
+	return nil
+}
+
+func (v *save) receive(kind wire.Kind, data []byte) error {
+	switch kind {
+	case wire.Object:
+		if err := cmp.Or(v.allowed.objects.spend(1), v.allowed.bytes.spend(len(data))); err != nil {
+			return err
+		}
+		return v.intake.add(data)
+	case wire.Cache:
+		if err := v.allowed.cache.spend(len(data)); err != nil {
+			return err
+		}
+		if v.store.checkFloor(v.MinFree, int64(len(data))) != nil {
+			v.cache.discard()
+		}
+		v.cache.write(data)
+		return nil
+	case wire.Progress:
+		var progress wire.ScanProgress
+		err := json.Unmarshal(data, &progress)
+		if err == nil && v.Progress != nil {
+			v.Progress(progress)
+		}
+		return err
+	default:
+		return wire.Unexpected(kind)
+	}
+}
+
+// checkSpace allows the save to write more bytes, which bring it to total.
+func (v *save) checkSpace(total, more int64) error {
+	if total <= smallSave {
+		return nil
+	}
+	return cmp.Or(v.checkQuota(v.trust.size, total), v.store.checkFloor(v.MinFree, more))
+}
+
+// describe makes the checkpoint's record, with what the guest said cut to size.
+func (v *save) describe(result wire.ScanResult) *Checkpoint {
+	var id [idBytes]byte
+	_, _ = rand.Read(id[:]) // never fails
+	c := &Checkpoint{
+		ID: hex.EncodeToString(id[:]), Workspace: v.Workspace, Label: v.Label, Auto: v.Auto,
+		Time: time.Now().Round(0), Root: result.Root,
+		Files: max(result.Files, 0), Bytes: max(result.Bytes, 0), Added: v.packs.total,
+		Hidden: v.Scan.Hidden, Exclude: v.Scan.Exclude, Only: v.Scan.Only,
+		SkippedTotal: max(result.SkippedTotal, len(result.Skipped)),
+	}
+	const maxPath, maxWhy = 2 * tree.MaxPath, 200 // a path may be skipped for being too long
+	for _, s := range result.Skipped[:min(len(result.Skipped), wire.MaxSkipped)] {
+		c.Skipped = append(c.Skipped, wire.Skipped{Path: s.Path[:min(len(s.Path), maxPath)], Why: s.Why[:min(len(s.Why), maxWhy)]})
+	}
+	return c
+}
+
+// record commits the checkpoint, unless others have changed what it counted on.
+func (v *save) record(tx *eventlog.Tx, c *Checkpoint) error {
+	generation, err := currentGeneration(tx)
+	if err != nil {
+		return err
+	}
+	if generation != v.trust.generation {
+		return errNewGeneration
+	}
+	size, err := storeSize(tx)
+	if err != nil {
+		return err
+	}
+	if err := v.checkQuota(size-c.Added, c.Added); err != nil {
+		return err
+	}
+	if err := c.insert(tx, generation); err != nil || v.Also == nil {
+		return err
+	}
+	return v.Also(tx, c)
+}
