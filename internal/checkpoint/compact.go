@@ -24,12 +24,12 @@ type survivors struct {
 }
 
 // compact rewrites the packs that are mostly dead. It starts with the one that
-// has least to copy and takes on no more at once than it has already freed, so
-// that each round makes room for the next.
+// has least to copy and takes on little more at once than it has already freed,
+// so that each round makes room for the next.
 func (c *collection) compact(ctx context.Context, kept map[packID][]object) error {
 	queue := c.worthRewriting(kept)
 	for len(queue) > 0 {
-		room := min(max(c.BytesFreed, smallPack), c.store.packSize)
+		room := min(max(c.BytesFreed, 4*smallPack), c.store.packSize)
 		n, bytes := 1, queue[0].bytes
 		for ; n < len(queue) && bytes+queue[n].bytes <= room; n++ {
 			bytes += queue[n].bytes
