@@ -64,7 +64,9 @@ func New(load tree.Loader, base, target, present *tree.Entry, opts Options) (*Pl
 	if err != nil {
 		return nil, err
 	}
-	m.plan.retime(stay, opts)
+	if err := m.plan.retime(load, base, stay, opts); err != nil {
+		return nil, err
+	}
 	return m.plan, nil
 }
 

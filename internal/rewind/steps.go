@@ -60,7 +60,8 @@ func linkSource(load tree.Loader, c tree.Change, written map[string]tree.Change,
 	if err != nil {
 		return "", err
 	}
-	if tree.Identical(is, will) && tree.Identical(is, c.New) {
+	// The file that stays may have no group now, if its other names are gone.
+	if tree.Identical(is, will) && tree.Alike(is, c.New) && is.MTime == c.New.MTime {
 		return group, nil
 	}
 	written[group] = c
@@ -72,7 +73,7 @@ func linkSource(load tree.Loader, c tree.Change, written map[string]tree.Change,
 // stays that may have been built from the version being replaced (it is no
 // older, or it is excluded and so unknown), the saved time would make that
 // stale output look current. Such files get the present time, in their saved order.
-func (p *Plan) retime(stay []tree.Change, opts Options) {
+func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, opts Options) error {
 	var newest *tree.Time
 	for _, c := range stay {
 		if c.New.Is(tree.File) && !tree.SameData(c.Old, c.New) && (newest == nil || newest.Compare(c.New.MTime) < 0) {
@@ -83,15 +84,23 @@ func (p *Plan) retime(stay []tree.Change, opts Options) {
 	now := opts.Now
 	for i := range p.Steps {
 		s := &p.Steps[i]
-		if !s.Old.Is(tree.File) || !s.New.Is(tree.File) || tree.SameData(s.Old, s.New) {
+		old := s.Old
+		if opts.Resume && (old == nil || old.Mode == tree.PartialMode || tree.SameData(old, s.New)) {
+			// The interrupted restore has already taken away the version being replaced.
+			var err error
+			if old, err = load.Lookup(base, s.Path); err != nil {
+				return err
+			}
+		}
+		if !old.Is(tree.File) || !s.New.Is(tree.File) || tree.SameData(old, s.New) {
 			continue
 		}
-		if len(opts.Exclude) == 0 && (newest == nil || newest.Compare(s.Old.MTime) < 0) {
+		if len(opts.Exclude) == 0 && (newest == nil || newest.Compare(old.MTime) < 0) {
 			continue
 		}
 		steps = append(steps, s)
 		// Python's bytecode cache knows a source only by its size and whole second.
-		if s.Old.MTime.Sec == opts.Now.Unix() && s.Old.Size() == s.New.Size() {
+		if old.MTime.Sec == opts.Now.Unix() && old.Size() == s.New.Size() {
 			now = time.Unix(opts.Now.Unix()+1, 0)
 		}
 	}
@@ -106,4 +115,5 @@ func (p *Plan) retime(stay []tree.Change, opts Options) {
 		s.New = &retimed
 	}
 	p.Retimed, p.NotBefore = len(steps), now
+	return nil
 }
