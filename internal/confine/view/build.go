@@ -34,7 +34,7 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	steps := []func() error{
 		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains,
 		b.addGitSettings, b.addOwn, b.addHides, b.addProtections, b.addUnhidden, b.addGoModules,
-		b.check,
+		b.addCopies, b.check,
 	}
 	if host.FilesOnly {
 		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.check}

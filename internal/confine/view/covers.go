@@ -32,6 +32,12 @@ func (b *builder) cover(name string, access Access, origin Origin, reason string
 	}
 	rule.links = append(rule.links, p.links...)
 	rules[p.path] = rule
+	if access == Hidden && !rule.missing {
+		// Only the user can open a folder inside a hidden one.
+		maps.DeleteFunc(b.grants, func(name string, grant Rule) bool {
+			return grant.Origin == ByDefault && grant.Access != Private && policy.Within(p.path, name)
+		})
+	}
 }
 
 func (b *builder) coverForUser(flag string, names []string, access Access) error {

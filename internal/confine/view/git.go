@@ -52,7 +52,7 @@ func (b *builder) protectRepository(worktree string) {
 		return
 	}
 	common := b.pointer(dir.path+"/commondir", dir.path, "")
-	if worktree == b.Workspace && !b.host.FilesOnly && b.decide(dir.path).Access != ReadWrite {
+	if worktree == b.Workspace && !b.host.FilesOnly && !slices.Contains([]Access{ReadWrite, Hidden}, b.decide(dir.path).Access) {
 		b.grantGitDir(dir, common)
 	}
 	if b.resolve(dotGit).isFile() {

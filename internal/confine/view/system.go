@@ -122,11 +122,11 @@ func (b *builder) addGoModules() error {
 	env := b.host.Env
 	gopath, _, _ := strings.Cut(cmp.Or(env["GOPATH"], b.Home+"/go"), ":")
 	p := b.resolve(cmp.Or(env["GOMODCACHE"], gopath+"/pkg/mod") + "/cache/download")
-	if !p.isDir() || b.planted(p) != "" || b.decide(p.path).Access == Hidden {
+	if !p.isDir() || b.planted(p) != "" {
 		return nil
 	}
 	for name, rule := range b.hides {
-		if !rule.missing && policy.Within(p.path, name) {
+		if !rule.missing && (policy.Within(p.path, name) || policy.Within(name, p.path)) {
 			return nil
 		}
 	}

@@ -81,6 +81,8 @@ type View struct {
 	Home string
 	// PrivateHome is the folder on the host that stands in for it.
 	PrivateHome string
+	// Copies are what it is seeded with.
+	Copies []Copy
 	// Env holds the variables that describe this view to commands.
 	Env policy.Environ
 	// Found lists what the search of the workspace covered. A command can hide
@@ -114,7 +116,7 @@ type Verdict struct {
 func (v *View) decide(name string) Verdict {
 	var nearest, protection *Rule
 	for dir := name; dir != "/"; dir = path.Dir(dir) {
-		if rule, ok := v.hides[dir]; ok && (nearest == nil || rule.Origin == Always) {
+		if rule, ok := v.hides[dir]; ok && (nearest == nil || rule.Origin == Always) && v.grants[dir].Access != Private {
 			nearest = &rule
 		}
 		if rule, ok := v.grants[dir]; ok && nearest == nil {

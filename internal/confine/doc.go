@@ -1,0 +1,44 @@
+// Package confine turns a fresh process into a sandbox, and starts commands in it.
+//
+//	// The host starts the guest with confine.Namespaces(network), and sends a Setup.
+//	box, err := confine.Enter(setup, cgroups)
+//	p, err := box.Spawn(confine.Command{Path: "/bin/sh", Argv: argv, Stdio: fds})
+//
+// The guest stays privileged within its own namespaces, so that it can cover a
+// file again. Commands are forked from one thread that has given everything up.
+//
+// Mounts enforce the file policy. Landlock keeps commands from mounting and from
+// tracing or signalling the guest. Seccomp narrows the kernel's surface. The
+// host's Unix sockets are guarded by Landlock where it can, and by trapping
+// connect where it cannot.
+//
+// Not covered: flaws in the kernel, and the instant between the host replacing
+// a covered file and the guest covering it again.
+package confine
+
+import (
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// Setup is all that the guest needs to know.
+type Setup struct {
+	Plan    view.Plan
+	Network policy.Network
+	// FilesOnly means that no command will run.
+	FilesOnly bool
+	// Unenforced holds the limits that no cgroup enforces, for the guest to do its best.
+	Unenforced policy.Limits
+	// LandlockABI is the version of Landlock to use, or 0 for none.
+	LandlockABI int
+}
+
+// The versions of Landlock that matter.
+const (
+	abiRefer       = 2 // before it, any ruleset forbids renames across folders
+	abiScopes      = 6
+	abiResolveUnix = 9
+)
+
+// TrapsConnect reports whether the guest must guard the host's Unix sockets itself.
+func (s Setup) TrapsConnect() bool { return s.LandlockABI < abiResolveUnix }

@@ -1,0 +1,57 @@
+package confine
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These are the bare system calls: go-landlock restricts every thread of a
+// process, and the guest must stay outside the domain that its spawner is in.
+
+// accessResolveUnix is LANDLOCK_ACCESS_FS_RESOLVE_UNIX.
+const accessResolveUnix = 1 << 16
+
+// LandlockABI returns the version of Landlock that a sandbox can use, but no
+// more than limit. It is 0 if there is none.
+func LandlockABI(limit int) int {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 || min(int(abi), limit) < abiRefer {
+		return 0
+	}
+	return min(int(abi), limit)
+}
+
+// restrictLandlock puts the calling thread into a Landlock domain. A domain that
+// handles any right to files also forbids mounting, and tracing what is outside.
+func restrictLandlock(abi int) error {
+	if abi == 0 {
+		return nil
+	}
+	attr := unix.LandlockRulesetAttr{Access_fs: unix.LANDLOCK_ACCESS_FS_REFER | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK}
+	if abi >= abiScopes {
+		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
+	}
+	if abi >= abiResolveUnix {
+		// Granted nowhere, which leaves only the sockets that were bound inside.
+		attr.Access_fs |= accessResolveUnix
+	}
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+	if errno != 0 {
+		return errno
+	}
+	defer closeFD(int(ruleset))
+	root, err := openPath(unix.AT_FDCWD, "/")
+	if err != nil {
+		return err
+	}
+	defer closeFD(root)
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: unix.LANDLOCK_ACCESS_FS_REFER, Parent_fd: int32(root)}
+	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package confine
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// Namespaces returns the attributes with which to start a guest. The caller's
+// user and group are the only ones inside, even if the caller is root.
+func Namespaces(network policy.Network) *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
+		// Without a controlling terminal, nothing inside can open the user's. There
+		// is no parent-death signal, which would follow the thread that started the
+		// guest: it exits when its connection ends.
+		Setsid: true,
+		AmbientCaps: []uintptr{
+			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, // to build the sandbox
+			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, // to save and restore the user's locked files
+			unix.CAP_SYS_PTRACE, // to see processes that made themselves undumpable
+		},
+	}
+	if network != policy.NetHost {
+		attr.Cloneflags |= unix.CLONE_NEWNET
+	}
+	return attr
+}
+
+// Sandbox is the guest's handle on the sandbox around it.
+type Sandbox struct {
+	// Unenforced holds the limits that whoever runs commands must watch over.
+	Unenforced policy.Limits
+
+	covers  *covers
+	spawner *spawner
+}
+
+// Enter builds the sandbox around the calling process, which must be process 1
+// of new Namespaces, with the calling goroutine locked to its main thread. Each
+// command joins the cgroups by writing to those descriptors.
+func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
+	if os.Getpid() != 1 {
+		return nil, fmt.Errorf("the guest must be process 1, not %d", os.Getpid())
+	}
+	if err := shieldSelf(); err != nil {
+		return nil, err
+	}
+	box := &Sandbox{Unenforced: setup.Unenforced}
+	rootReady, restricted := make(chan struct{}), make(chan error, 1)
+	if setup.FilesOnly {
+		restricted <- nil
+	} else {
+		box.spawner = newSpawner(setup, cgroups)
+		go box.spawner.serve(rootReady, restricted)
+	}
+	var err error
+	if box.covers, err = buildRoot(setup); err != nil {
+		return nil, err
+	}
+	close(rootReady)
+	if !setup.FilesOnly {
+		box.covers.watch()
+	}
+	return box, <-restricted
+}
+
+// Cover covers again what the host has replaced. The sandbox does so by itself
+// within moments; Cover is for being sure before a call.
+func (s *Sandbox) Cover() error { return s.covers.refresh() }
+
+// Bumped returns the covered paths that commands have run into since the last call.
+func (s *Sandbox) Bumped() []string { return s.covers.takeBumped() }
+
+// shieldSelf puts the guest beyond the reach of commands, which run as the same
+// user. The kernel drops any signal that they send to process 1 unless it has a
+// handler, so the Go runtime's are removed, but for the one that preempts.
+func shieldSelf() error {
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("make the guest undumpable: %w", err)
+	}
+	var defaultAction [4]uint64
+	for sig := unix.Signal(1); sig <= 64; sig++ {
+		if sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGURG {
+			continue
+		}
+		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0); errno != 0 {
+			return fmt.Errorf("reset signal %d: %w", sig, errno)
+		}
+	}
+	return nil
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// closeFD closes a descriptor that has no unwritten data to lose.
+func closeFD(fd int) { _ = unix.Close(fd) }

@@ -1,0 +1,144 @@
+// Package seccomp compiles the sandbox's system call filter.
+//
+//	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{})
+//
+// The filter denies by list: commands are arbitrary programs, and hold no
+// capability. It gives 32-bit programs the same rules as 64-bit ones. It is put
+// together here because the libraries that would do so cover a single ABI, and
+// build tables at every start of the program.
+package seccomp
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/bpf"
+)
+
+// Options are the rules that depend on the sandbox.
+type Options struct {
+	// TrapConnect hands each connect to a listener, and forbids Unix datagram
+	// sockets, which can reach a path without it.
+	TrapConnect bool
+	// FixCPUs forbids changing which CPUs a process runs on.
+	FixCPUs bool
+}
+
+// Linux's values, which are the same on every ABI here.
+const (
+	allow  = 0x7fff0000
+	notify = 0x7fc00000
+	kill   = 0x80000000
+	errno  = 0x00050000
+
+	notPermitted   = errno | 1  // EPERM
+	denied         = errno | 13 // EACCES
+	notImplemented = errno | 38 // ENOSYS, which makes libraries fall back
+	noProtocol     = errno | 93 // EPROTONOSUPPORT
+	noFamily       = errno | 97 // EAFNOSUPPORT
+
+	cloneNewUser                       = 0x10000000
+	tiocSTI, tiocLinux                 = 0x5412, 0x541c
+	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16
+	sockStream, sockSeqPacket          = 1, 5
+	sockTypeMask                       = 0xf
+	nlRoute, nlSockDiag, nlUevent      = 0, 4, 15
+)
+
+// code is a piece of filter that falls through at its end unless it returned.
+type code = []bpf.Instruction
+
+func ret(action uint32) code { return code{bpf.RetConstant{Val: action}} }
+
+func load(offset uint32) code { return code{bpf.LoadAbsolute{Off: offset, Size: 4}} }
+
+// arg loads the low half of an argument, which is all that the kernel reads of those tested here.
+func arg(i uint32) code { return load(16 + 8*i) }
+
+// when runs body if the loaded value passes the test.
+func when(test bpf.JumpTest, value uint32, body ...code) code {
+	joined := slices.Concat(body...)
+	if len(joined) > 255 {
+		return slices.Concat(code{bpf.JumpIf{Cond: test, Val: value, SkipTrue: 1}, bpf.Jump{Skip: uint32(len(joined))}}, joined)
+	}
+	return slices.Concat(code{bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(joined))}}, joined)
+}
+
+// oneOf returns action if the loaded value is among values.
+func oneOf(action uint32, values ...uint32) (c code) {
+	for _, value := range values {
+		c = append(c, when(bpf.JumpEqual, value, ret(action))...)
+	}
+	return c
+}
+
+// rule is what happens to some calls. Its code always returns.
+type rule struct {
+	calls string
+	code  code
+}
+
+func rules(o Options) []rule {
+	unix := ret(allow)
+	if o.TrapConnect {
+		unix = slices.Concat(arg(1), code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: sockTypeMask}},
+			oneOf(allow, sockStream, sockSeqPacket), ret(denied))
+	}
+	list := []rule{
+		// A new user namespace would bring capabilities back.
+		{"clone unshare", slices.Concat(arg(0), when(bpf.JumpBitsSet, cloneNewUser, ret(notPermitted)), ret(allow))},
+		// These pass their arguments in memory, where a filter cannot look.
+		{"clone3 socketcall io_uring_setup io_uring_enter io_uring_register", ret(notImplemented)},
+		{"ioctl", slices.Concat(arg(1), oneOf(notPermitted, tiocSTI, tiocLinux), ret(allow))},
+		// Other families reach past a network namespace (vsock), or are little but a way to load kernel code.
+		{"socket socketpair", slices.Concat(arg(0), oneOf(allow, afInet, afInet6),
+			when(bpf.JumpEqual, afUnix, unix),
+			when(bpf.JumpEqual, afNetlink, arg(2), oneOf(allow, nlRoute, nlSockDiag, nlUevent), ret(noProtocol)),
+			ret(noFamily))},
+		// The guest runs as the same user, who may lower its limits.
+		{"prlimit64", slices.Concat(arg(0), oneOf(allow, 0), ret(notPermitted))},
+		{`mount umount umount2 pivot_root chroot open_tree open_tree_attr move_mount mount_setattr
+		  fsopen fsconfig fsmount fspick open_by_handle_at add_key request_key keyctl
+		  bpf perf_event_open userfaultfd init_module finit_module delete_module
+		  kexec_load kexec_file_load syslog acct quotactl quotactl_fd swapon swapoff reboot`, ret(notPermitted)},
+	}
+	if o.TrapConnect {
+		list = append(list, rule{"connect", ret(notify)})
+	}
+	if o.FixCPUs {
+		list = append(list, rule{"sched_setaffinity", ret(notPermitted)})
+	}
+	return list
+}
+
+// Compile returns the filter for a kernel of that architecture.
+func Compile(goarch string, o Options) ([]bpf.RawInstruction, error) {
+	if len(abis(goarch)) == 0 {
+		return nil, fmt.Errorf("no system call filter for %s: use amd64 or arm64", goarch)
+	}
+	program, table, list := load(4), numbers(), rules(o)
+	for _, abi := range abis(goarch) {
+		block := load(0)
+		if abi.private != 0 {
+			block = append(block, when(bpf.JumpGreaterOrEqual, abi.private, ret(allow))...)
+		}
+		block = append(block, when(bpf.JumpGreaterThan, lastKnown, ret(notImplemented))...)
+		for _, r := range list {
+			var matches []uint32
+			for call := range strings.FieldsSeq(r.calls) {
+				if row, ok := table[call]; !ok {
+					return nil, fmt.Errorf("no number for system call %s", call)
+				} else if row[abi.column] != none {
+					matches = append(matches, uint32(row[abi.column]))
+				}
+			}
+			for i, number := range matches[1:] {
+				block = append(block, bpf.JumpIf{Cond: bpf.JumpEqual, Val: number, SkipTrue: uint8(len(matches) - 1 - i)})
+			}
+			block = append(block, when(bpf.JumpEqual, matches[0], r.code)...)
+		}
+		program = append(program, when(bpf.JumpEqual, abi.arch, block, ret(allow))...)
+	}
+	return bpf.Assemble(append(program, ret(kill)...))
+}

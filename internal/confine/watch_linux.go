@@ -1,0 +1,148 @@
+package confine
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// pollInterval is how often covers are checked when inotify cannot be had.
+const pollInterval = 50 * time.Millisecond
+
+// watcher learns when the host replaces a covered path, and when a command runs into one.
+type watcher struct {
+	fd      int
+	folders map[int32]string // by watch descriptor
+	paths   map[string]bool  // covered paths, and the folders above them
+	polling bool
+	buffer  []byte
+}
+
+// watch starts keeping the covers in place.
+func (c *covers) watch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := &c.watcher
+	w.folders, w.paths, w.buffer = map[int32]string{}, map[string]bool{}, make([]byte, 8<<10)
+	for _, cv := range c.list {
+		for name := cv.Path; name != "/"; name = path.Dir(name) {
+			w.paths[name] = w.paths[name] || name == cv.Path
+		}
+	}
+	var err error
+	if w.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
+		c.poll() // a user has only so many inotify instances
+		return
+	}
+	c.addWatches()
+	events, err := os.NewFile(uintptr(w.fd), "inotify").SyscallConn()
+	if err != nil {
+		c.poll()
+		return
+	}
+	go func() {
+		_ = events.Read(func(uintptr) bool { c.drain(); return false }) // returns only if closed
+	}()
+}
+
+// addWatches watches the masks, and the folders that hold covers and pins.
+func (c *covers) addWatches() {
+	w := &c.watcher
+	wanted := map[string]uint32{masksDir: unix.IN_OPEN}
+	for _, cv := range c.list {
+		wanted[path.Dir(cv.Path)] = unix.IN_CREATE | unix.IN_MOVED_TO
+	}
+	for _, p := range c.pins {
+		wanted[path.Dir(p.path)], w.paths[p.path] = unix.IN_CREATE|unix.IN_MOVED_TO, w.paths[p.path]
+	}
+	for dir, events := range wanted {
+		if wd, err := unix.InotifyAddWatch(w.fd, dir, events|unix.IN_ONLYDIR|unix.IN_DONT_FOLLOW); err == nil {
+			w.folders[int32(wd)] = dir
+		} else if !gone(err) {
+			c.poll()
+		}
+	}
+}
+
+func (c *covers) poll() {
+	if c.watcher.polling {
+		return
+	}
+	c.watcher.polling = true
+	go func() {
+		for range time.Tick(pollInterval) {
+			c.mustRefresh()
+		}
+	}()
+}
+
+// mustRefresh ends the sandbox rather than leave a secret uncovered.
+func (c *covers) mustRefresh() {
+	if err := c.refresh(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// drain handles the events that are waiting.
+func (c *covers) drain() {
+	for more := true; more; {
+		var stale bool
+		if stale, more = c.readEvents(); stale {
+			c.mustRefresh()
+		}
+	}
+}
+
+func (c *covers) readEvents() (stale, more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := &c.watcher
+	n, err := unix.Read(w.fd, w.buffer)
+	if err != nil {
+		return false, false
+	}
+	for data := w.buffer[:n]; len(data) >= unix.SizeofInotifyEvent; {
+		wd, mask := int32(binary.NativeEndian.Uint32(data)), binary.NativeEndian.Uint32(data[4:])
+		end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(data[12:])
+		base := string(bytes.TrimRight(data[unix.SizeofInotifyEvent:end], "\x00"))
+		data = data[end:]
+
+		name := path.Join(w.folders[wd], base)
+		if _, matters := w.paths[name]; matters || mask&unix.IN_Q_OVERFLOW != 0 {
+			stale = true
+		} else if i, err := strconv.Atoi(strings.TrimSuffix(base, ".d")); err == nil && w.folders[wd] == masksDir {
+			c.bumped[c.list[i].Path] = true
+		} else if locked, ok := strings.CutSuffix(name, ".lock"); ok && w.paths[locked] {
+			c.bumped[locked] = true // git writes a file by renaming a lock onto it
+		}
+	}
+	if stale {
+		c.addWatches() // a folder may be new
+	}
+	return stale, true
+}
+
+func (c *covers) takeBumped() []string {
+	c.mu.Lock()
+	watching := len(c.watcher.folders) > 0
+	c.mu.Unlock()
+	if watching {
+		if stale, _ := c.readEvents(); stale {
+			c.mustRefresh()
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer clear(c.bumped)
+	return slices.Sorted(maps.Keys(c.bumped))
+}

@@ -1,0 +1,222 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/cgroup"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// landlockLimit names the variable that makes a sandbox use an older Landlock,
+// and so the protections of an older kernel.
+const landlockLimit = "REDOUBT_LANDLOCK_ABI"
+
+type guest struct {
+	pid      int
+	socket   *os.File
+	lastWord *os.File // the guest's stderr
+	conn     *wire.Conn
+	view     *view.View
+	cgroup   *cgroup.Group
+	enforced driver.Enforced
+	closing  sync.Once
+}
+
+// Start implements driver.Driver.
+func (Driver) Start(ctx context.Context, spec driver.Spec) (driver.Guest, error) {
+	g := new(guest)
+	// The kernel makes the namespaces and the guest starts up while we plan.
+	planned := make(chan error, 1)
+	go func() { planned <- g.plan(spec) }()
+	err := g.spawn(spec.Policy.Network)
+	if err == nil {
+		g.limit(spec)
+	}
+	if err = cmp.Or(<-planned, err); err == nil {
+		err = g.enter(ctx, spec)
+	}
+	if err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+func (g *guest) plan(spec driver.Spec) (err error) {
+	if g.view, err = view.Build(spec.Policy, spec.Host); err != nil || spec.Host.FilesOnly {
+		return err
+	}
+	if dirs := g.view.Creatable(); len(dirs) > 0 {
+		for _, dir := range dirs {
+			if err := os.MkdirAll(dir, 0o700); err != nil {
+				return fmt.Errorf("make Redoubt's own folder, to hide it: %w", err)
+			}
+		}
+		if g.view, err = view.Build(spec.Policy, spec.Host); err != nil {
+			return err
+		}
+	}
+	return prepareHome(g.view)
+}
+
+func (g *guest) spawn(network policy.Network) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pair[1])
+	_ = unix.SetNonblock(pair[0], true) // cannot fail on a new socket
+	g.socket = os.NewFile(uintptr(pair[0]), "guest")
+	stderr, err := unix.MemfdCreate("redoubt-guest", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	g.lastWord = os.NewFile(uintptr(stderr), "guest's stderr")
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(null)
+	g.pid, err = syscall.ForkExec("/proc/self/exe", []string{confine.GuestName}, &syscall.ProcAttr{
+		Files: []uintptr{uintptr(null), uintptr(null), uintptr(stderr), uintptr(pair[1])},
+		Sys:   confine.Namespaces(network),
+	})
+	if err != nil {
+		return explainRefusal(fault.New(fault.Unsupported, "cannot make the sandbox's namespaces: %w", err))
+	}
+	return nil
+}
+
+// limit gets what cgroups it can, and notes what will stand in for the others.
+func (g *guest) limit(spec driver.Spec) {
+	limits, root := spec.Policy.Limits, os.Geteuid() == 0
+	if spec.Host.FilesOnly {
+		limits = policy.Limits{}
+	}
+	// A cgroup can take a call to systemd, and alone this limit is as good without.
+	wanted := limits
+	if !root && limits.Memory == 0 && limits.CPUs == 0 && limits.Pids == policy.DefaultPids {
+		wanted.Pids = 0
+	}
+	g.cgroup = cgroup.New(wanted, g.pid)
+	mechanism := func(limited bool, cgroup string, fallback driver.Mechanism) driver.Mechanism {
+		if cgroup == "" && limited {
+			return fallback
+		}
+		return driver.Mechanism{By: cgroup}
+	}
+	pids := driver.Mechanism{By: "RLIMIT_NPROC"}
+	if root {
+		pids = driver.Mechanism{By: "the guest", Weakness: "it counts five times a second, and kills a command that is over"}
+	}
+	g.enforced = driver.Enforced{
+		Driver: "local", Namespaces: []string{"user", "mount", "pid", "ipc", "uts"}, Seccomp: true, NoCgroup: g.cgroup.Why,
+		Memory: mechanism(limits.Memory > 0, g.cgroup.Memory, driver.Mechanism{
+			By: "the guest", Weakness: "it measures every 20 ms, so a command can overshoot, and it does not see the kernel's memory",
+		}),
+		CPUs: mechanism(limits.CPUs > 0, g.cgroup.CPU, driver.Mechanism{By: "CPU affinity", Weakness: "it rounds up to whole CPUs"}),
+		Pids: mechanism(limits.Pids > 0, g.cgroup.Pids, pids),
+	}
+}
+
+// enter sends the guest its setup, and waits until that is in force.
+func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
+	limit, err := strconv.Atoi(cmp.Or(spec.Host.Env[landlockLimit], strconv.Itoa(math.MaxInt)))
+	if err != nil {
+		return fault.New(fault.Invalid, "%s is not a number", landlockLimit).WithHint("unset it")
+	}
+	setup := confine.Setup{
+		Plan: g.view.Plan(), Network: spec.Policy.Network, FilesOnly: spec.Host.FilesOnly,
+		Unenforced: g.unenforced(spec.Policy.Limits), LandlockABI: confine.LandlockABI(limit),
+	}
+	g.enforced.Landlock, g.enforced.Sockets = setup.LandlockABI, "Landlock"
+	if setup.TrapsConnect() {
+		g.enforced.Sockets = "seccomp notification"
+	}
+	if setup.Network != policy.NetHost {
+		g.enforced.Namespaces = append(g.enforced.Namespaces, "network")
+	}
+
+	defer context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })()
+	if err = confine.Send(g.socket, setup, g.cgroup.Join); err == nil {
+		err = wire.NewStream(g.socket).Await(new(struct{}), nil)
+	} else {
+		err = fmt.Errorf("%w: %w", wire.ErrLost, err)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case fault.Is(err, fault.Unsupported):
+		return explainRefusal(fault.From(err))
+	case err != nil:
+		return g.Explain(err)
+	}
+	g.conn, err = wire.Dial(g.socket)
+	return err
+}
+
+func (g *guest) unenforced(limits policy.Limits) policy.Limits {
+	if g.cgroup.Memory != "" {
+		limits.Memory = 0
+	}
+	if g.cgroup.CPU != "" {
+		limits.CPUs = 0
+	}
+	if g.cgroup.Pids != "" {
+		limits.Pids = 0
+	}
+	return limits
+}
+
+func (g *guest) Conn() *wire.Conn          { return g.conn }
+func (g *guest) View() *view.View          { return g.view }
+func (g *guest) Enforced() driver.Enforced { return g.enforced }
+
+func (g *guest) Usage() driver.Usage {
+	usage := g.cgroup.Usage()
+	return driver.Usage{OutOfMemory: usage.OOMKills > 0, OutOfPids: usage.ForksRefused > 0}
+}
+
+func (g *guest) Explain(err error) error {
+	if !errors.Is(err, wire.ErrLost) {
+		return err
+	}
+	said := make([]byte, 2000)
+	n, _ := g.lastWord.ReadAt(said, 0)
+	return fmt.Errorf("%w: %s", wire.ErrLost, cmp.Or(strings.TrimSpace(string(said[:n])), "its first process was killed"))
+}
+
+// Close does not wait for the kernel to take the namespaces apart, which takes
+// longer than all the rest of a short run.
+func (g *guest) Close() (err error) {
+	g.closing.Do(func() {
+		if g.pid != 0 {
+			err = unix.Kill(g.pid, unix.SIGKILL) // the id is ours until it is reaped
+			go func() { _, _ = unix.Wait4(g.pid, nil, 0, nil) }()
+		}
+		if g.cgroup != nil {
+			_ = g.cgroup.Close() // the next sandbox sweeps up what is left
+		}
+		if g.conn != nil {
+			_ = g.conn.Close()
+		}
+		_, _ = g.socket.Close(), g.lastWord.Close()
+	})
+	return err
+}

@@ -1,0 +1,65 @@
+package guest
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/inspect"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+func isGuest() bool { return len(os.Args) > 0 && os.Args[0] == confine.GuestName }
+
+// The main thread is the one that /proc/1 shows and signals go to, so it must
+// not become the restricted one. Only during init is it sure to be ours.
+func init() {
+	if isGuest() {
+		runtime.LockOSThread()
+	}
+}
+
+// RunIfGuest returns at once unless this process was started as a guest. If so
+// it serves the host until their connection ends, and exits, which makes the
+// kernel kill everything else in the sandbox.
+func RunIfGuest() {
+	if !isGuest() {
+		return
+	}
+	if err := serve(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serve() error {
+	conn, setup, cgroups, err := confine.Receive()
+	if err != nil {
+		return err
+	}
+	box, err := confine.Enter(setup, cgroups)
+	if replyErr := wire.NewStream(conn).Reply(struct{}{}, err); err != nil || replyErr != nil {
+		return replyErr
+	}
+	table, jobs, workspace := wire.Handlers{}, shell.New(box), snapshot.New(setup.Plan.Workspace)
+	wire.Exec.Handle(table, jobs.Exec)
+	wire.Control.Handle(table, jobs.Control)
+	wire.Scan.Handle(table, covered(box, workspace.Scan))
+	wire.Apply.Handle(table, covered(box, workspace.Apply))
+	wire.Inspect.Handle(table, covered(box, inspect.Inspect))
+	return table.Serve(conn)
+}
+
+// covered makes sure that hidden paths are hidden before a call.
+func covered[In, Out any](box *confine.Sandbox, handler func(In, *wire.Stream) (Out, error)) func(In, *wire.Stream) (Out, error) {
+	return func(in In, stream *wire.Stream) (out Out, err error) {
+		if err := box.Cover(); err != nil {
+			return out, err
+		}
+		return handler(in, stream)
+	}
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package guest
+
+// RunIfGuest does nothing: a guest runs only on Linux.
+func RunIfGuest() {}

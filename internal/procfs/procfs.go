@@ -1,0 +1,134 @@
+// Package procfs reads what the guest needs to know from the sandbox's /proc.
+// Processes come and go as it reads, so one that cannot be read counts as gone.
+package procfs
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// PIDs returns every process but process 1.
+func PIDs() []int {
+	var pids []int
+	for _, name := range names("/proc") {
+		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func names(dir string) []string {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	list, _ := f.Readdirnames(-1)
+	return list
+}
+
+func file(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// Stat is the state of a process.
+type Stat struct {
+	PID, Parent int
+	State       byte // 'Z' for a zombie, 'T' if stopped, and so on
+	Threads     int
+	Resident    int64 // bytes
+}
+
+// Dead reports whether the process only waits to be reaped.
+func (s Stat) Dead() bool { return s.State == 'Z' && s.Threads <= 1 }
+
+// Processes returns the state of every process but process 1.
+func Processes() []Stat {
+	var all []Stat
+	for _, pid := range PIDs() {
+		data, _ := os.ReadFile(file(pid, "stat"))
+		// The program's name comes first, in parentheses, and may hold anything.
+		fields := strings.Fields(string(data[strings.LastIndexByte(string(data), ')')+1:]))
+		if len(fields) > 21 {
+			all = append(all, Stat{pid, int(number(fields[1])), fields[0][0], int(number(fields[17])), number(fields[21]) * int64(os.Getpagesize())})
+		}
+	}
+	return all
+}
+
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// field returns the first word after "key:" at the start of a line.
+func field(data []byte, key string) string {
+	_, rest, _ := strings.Cut("\n"+string(data), "\n"+key+":")
+	for word := range strings.FieldsSeq(rest) {
+		return word
+	}
+	return ""
+}
+
+// Leader returns the process that a thread belongs to.
+func Leader(tid int) (int, error) {
+	data, err := os.ReadFile(file(tid, "status"))
+	return int(number(field(data, "Tgid"))), err
+}
+
+// Share returns a process's share, in bytes, of the memory that is no file's cache.
+func Share(pid int) int64 {
+	data, _ := os.ReadFile(file(pid, "smaps_rollup"))
+	return (number(field(data, "Pss_Anon")) + number(field(data, "Pss_Shmem")) + number(field(data, "SwapPss"))) << 10
+}
+
+// InNamespace reports whether a process is in the UTS namespace ns.
+func InNamespace(pid int, ns os.FileInfo) bool {
+	// A process whose first thread has exited shows its namespaces only under the others.
+	for _, tid := range names(file(pid, "task")) {
+		if info, err := os.Stat(file(pid, "task/"+tid+"/ns/uts")); err == nil {
+			return os.SameFile(info, ns)
+		}
+	}
+	return false
+}
+
+// LastPID returns the id that the sandbox's newest task was given.
+func LastPID() int {
+	data, _ := os.ReadFile("/proc/loadavg")
+	return int(number(strings.TrimSpace(string(data[strings.LastIndexByte(string(data), ' ')+1:]))))
+}
+
+// HoldsSocket reports whether any process but process 1 has the socket open.
+func HoldsSocket(inode uint32) bool {
+	want := fmt.Sprintf("socket:[%d]", inode)
+	for _, pid := range PIDs() {
+		for _, fd := range names(file(pid, "fd")) {
+			if target, _ := os.Readlink(file(pid, "fd/"+fd)); target == want {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Inode returns the kernel's own numbers for the file behind one of our
+// descriptors. On btrfs and overlayfs, stat gives others.
+func Inode(fd int) (device uint32, inode uint64, err error) {
+	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+	if err != nil {
+		return 0, 0, err
+	}
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return 0, 0, err
+	}
+	_, line, _ := strings.Cut("\n"+string(mounts), "\n"+field(info, "mnt_id")+" ")
+	var parent, major, minor uint32
+	if _, err := fmt.Sscanf(line, "%d %d:%d", &parent, &major, &minor); err != nil {
+		return 0, 0, fmt.Errorf("find the mount of descriptor %d: %w", fd, err)
+	}
+	inode, err = strconv.ParseUint(field(info, "ino"), 10, 64)
+	return major<<20 | minor, inode, err
+}
