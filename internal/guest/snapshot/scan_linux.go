@@ -99,7 +99,7 @@ func (w *Workspace) scan(ctx context.Context, p wire.ScanParams, s *wire.Stream,
 		return wire.ScanResult{}, err
 	}
 	groupLinks(top)
-	result, next, err := sc.seal(top, len(previous))
+	result, next, err := sc.seal(top)
 	if err == nil && complete && !bytes.Equal(next, previous) {
 		err = s.SendPieces(wire.Cache, next)
 	}

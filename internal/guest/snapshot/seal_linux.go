@@ -9,6 +9,9 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
+// typicalItemSize is generous, since growing a cache of megabytes doubles its cost.
+const typicalItemSize = 100
+
 // summary is what a scan reports besides the tree.
 type summary struct {
 	files, bytes int64
@@ -39,8 +42,9 @@ type sealer struct {
 }
 
 // seal sends the listings that are new, and returns the result and the next cache.
-func (sc *scan) seal(top *folder, sizeHint int) (wire.ScanResult, []byte, error) {
-	s := sealer{scan: sc, next: append(make([]byte, 0, sizeHint+sizeHint/16), cacheMagic...)}
+func (sc *scan) seal(top *folder) (wire.ScanResult, []byte, error) {
+	names := sc.budget.files.Load() + 2*sc.budget.folders.Load() // a folder is an item and a record
+	s := sealer{scan: sc, next: append(make([]byte, 0, names*typicalItemSize), cacheMagic...)}
 	if err := s.sealFolder(top); err != nil {
 		return wire.ScanResult{}, nil, err
 	}
