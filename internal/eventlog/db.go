@@ -153,12 +153,9 @@ func (db *DB) Sync() error {
 	return classify(errors.Join(wal.Sync(), wal.Close()))
 }
 
-// trimWAL empties the write-ahead log once it is long. It waits for nobody, and
-// a failure loses nothing: the next Write tries again.
+// trimWAL moves the write-ahead log into the database and empties it. It waits
+// for nobody, and a failure loses nothing: the next Write tries again.
 func (db *DB) trimWAL() {
-	if db.walPages < maxWALPages {
-		return
-	}
 	db.walPages = 0
 	_ = db.conn.BusyTimeout(0)
 	_, _, _ = db.conn.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE)

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
 // Durability says what a committed transaction survives.
@@ -48,11 +50,12 @@ func (db *DB) Write(d Durability, fn func(*Tx) error) error {
 		}
 		db.durability = d
 	}
-	if err := db.transact(`BEGIN IMMEDIATE`, `COMMIT`, fn); err != nil {
-		return err
+	err := db.transact(`BEGIN IMMEDIATE`, `COMMIT`, fn)
+	// A write that ran out of space may have filled the disk with its own pages.
+	if db.walPages >= maxWALPages || fault.Is(err, fault.NoSpace) {
+		db.trimWAL()
 	}
-	db.trimWAL()
-	return nil
+	return err
 }
 
 // Read runs fn on a snapshot of the database. It holds up no other process.

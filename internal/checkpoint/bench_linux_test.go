@@ -1,0 +1,29 @@
+package checkpoint
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// BenchmarkSave includes the guest's work, on 50,000 files of 4 KB.
+func BenchmarkSave(b *testing.B) {
+	f := newFixture(b)
+	for i := range 50_000 {
+		f.write(files{fmt.Sprintf("%d/%d/%d", i/1000, i/10, i): strings.Repeat(fmt.Sprintf("line of file %06d\n", i), 200)})
+	}
+	settle()
+	b.Run("first", func(b *testing.B) {
+		for b.Loop() {
+			newFixtureIn(b, b.TempDir(), f.workspace).save()
+		}
+	})
+	b.Run("one edit", func(b *testing.B) {
+		f := newFixtureIn(b, b.TempDir(), f.workspace)
+		f.save()
+		for i := 0; b.Loop(); i++ {
+			f.write(files{"0/0/0": fmt.Sprint(i)})
+			f.save()
+		}
+	})
+}
