@@ -9,9 +9,6 @@ import (
 // These are the bare system calls: go-landlock restricts every thread of a
 // process, and the guest must stay outside the domain that its spawner is in.
 
-// accessResolveUnix is LANDLOCK_ACCESS_FS_RESOLVE_UNIX.
-const accessResolveUnix = 1 << 16
-
 // LandlockABI returns the version of Landlock that a sandbox can use, but no
 // more than limit. It is 0 if there is none.
 func LandlockABI(limit int) int {
@@ -28,13 +25,13 @@ func restrictLandlock(abi int) error {
 	if abi == 0 {
 		return nil
 	}
-	attr := unix.LandlockRulesetAttr{Access_fs: unix.LANDLOCK_ACCESS_FS_REFER | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK}
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_REFER | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK}
 	if abi >= abiScopes {
 		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
 	if abi >= abiResolveUnix {
 		// Granted nowhere, which leaves only the sockets that were bound inside.
-		attr.Access_fs |= accessResolveUnix
+		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {

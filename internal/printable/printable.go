@@ -77,3 +77,17 @@ func Argument(s string) string {
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
+
+// Command writes arguments as a shell would take them, on one line of at most
+// width characters.
+func Command(argv []string, width int) string {
+	words := make([]string, len(argv))
+	for i, arg := range argv {
+		words[i] = Argument(arg)
+	}
+	line := []rune(Line(strings.Join(words, " ")))
+	if len(line) > width {
+		line = append(line[:width-1], '…')
+	}
+	return string(line)
+}

@@ -39,6 +39,16 @@ type Plan struct {
 	Retimed int
 	// NotBefore is when the steps may start, so that no new time is in the future.
 	NotBefore time.Time
+
+	load       tree.Loader
+	from, want *tree.Entry
+	exclude    policy.Patterns
+}
+
+// Resume plans the rest of p, whose steps were cut off and have since led to
+// present. A path that someone else has changed meanwhile stays as it is.
+func (p *Plan) Resume(present *tree.Entry, now time.Time) (*Plan, error) {
+	return New(p.load, p.from, p.want, present, Options{Exclude: p.exclude, Resume: true, Now: now})
 }
 
 // New plans to apply to present what differs from base to target.

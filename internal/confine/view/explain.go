@@ -70,3 +70,23 @@ func (v *View) Remedy(verdict Verdict) string {
 		return "to write it, add --unprotect " + printable.Argument(v.Short(rule.Path))
 	}
 }
+
+// LeadsToGrant reports whether the sandbox has a folder of this name only to hold a grant.
+func (v *View) LeadsToGrant(name string) bool {
+	for granted := range v.grants {
+		if policy.Within(name, granted) {
+			return true
+		}
+	}
+	return false
+}
+
+// Repository returns the git working tree above the workspace, or "".
+func (v *View) Repository() string {
+	for dir := path.Dir(v.Workspace); dir != "/"; dir = path.Dir(dir) {
+		if !(resolver{}).resolve(dir + "/.git").missing() {
+			return dir
+		}
+	}
+	return ""
+}

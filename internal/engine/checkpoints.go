@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// maxLabel bounds a label, in bytes.
+const maxLabel = 200
+
+// Checkpoint saves the workspace. Retention never removes such a checkpoint.
+func (e *Engine) Checkpoint(ctx context.Context, p policy.Policy, label string) (*checkpoint.Checkpoint, error) {
+	if len(label) > maxLabel {
+		return nil, fault.New(fault.Invalid, "the label has %d bytes", len(label)).WithHint("use at most %d", maxLabel)
+	}
+	box, held, err := e.enter(ctx, p, entry{filesOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer box.Close()
+	defer held.release()
+	return box.saveWith(ctx, checkpoint.SaveOptions{Label: label, Scan: box.scope})
+}
+
+// Checkpoints lists the workspace's checkpoints, or every workspace's, oldest first.
+func (e *Engine) Checkpoints(ctx context.Context, p policy.Policy, all bool) ([]checkpoint.Checkpoint, error) {
+	if err := e.openStore(); err != nil {
+		return nil, err
+	}
+	if all {
+		return e.store.List("")
+	}
+	workspace, err := e.Workspace(p)
+	if err != nil {
+		return nil, err
+	}
+	// Someone who cannot recover needs this list most.
+	if held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, false); err != nil {
+		e.notify("%v", err)
+	} else {
+		held.release()
+	}
+	return e.store.List(workspace)
+}

@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Bounds on what one run reports.
+const (
+	maxDenials    = 10
+	maxGuesses    = 3
+	maxGuessWords = 200
+)
+
+// denials explains what the command ran into. The kernel tells only the command
+// about most refusals, so after a failure its last messages are read for clues.
+func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []Denial {
+	v := s.View()
+	var list []Denial
+	add := func(d Denial) {
+		if d.Run = run; !slices.ContainsFunc(list, func(have Denial) bool { return have.Remedy == d.Remedy }) {
+			list = append(list, d)
+		}
+	}
+	for _, name := range result.Bumped[:min(len(result.Bumped), maxDenials)] {
+		verdict, _ := v.Explain(name)
+		// Programs look at the system's secrets in passing, and do without.
+		routine := result.ExitCode == 0 && policy.Within("/etc", name) && verdict.Rule != nil && verdict.Rule.Origin == view.ByDefault
+		if verdict.Access != view.ReadWrite && !routine {
+			add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
+		}
+	}
+	if result.ExitCode != 0 {
+		guesses := guess(v, s.policy.Network, messages)
+		for _, d := range guesses[:min(len(guesses), maxGuesses)] {
+			add(d)
+		}
+	}
+	return list
+}
+
+// guess returns the denials that could be behind some error messages.
+func guess(v *view.View, network policy.Network, messages string) (guesses []Denial) {
+	words := 0
+	add := func(d Denial) {
+		if d.Guess = true; !slices.ContainsFunc(guesses, func(have Denial) bool { return have.Remedy == d.Remedy }) {
+			guesses = append(guesses, d)
+		}
+	}
+	for line := range strings.Lines(messages) {
+		mentions := func(phrases ...string) bool {
+			return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(line), phrase) })
+		}
+		writing := mentions("read-only file system", "resource busy")
+		switch {
+		case network == policy.NetNone && mentions("network is unreachable", "could not resolve", "name resolution",
+			"eai_again", "enetunreach", "goproxy=off", "dial tcp: lookup"):
+			add(Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to give it the host's, add --net host"})
+		case mentions("not a git repository") && v.Repository() != "":
+			add(Denial{Target: v.Repository(), Reason: "the workspace is only a part of the repository " + v.Repository(),
+				Remedy: "to work in all of it, add --workspace " + printable.Argument(v.Repository())})
+		case writing || mentions("no such file", "not found", "permission denied", "directory nonexistent"):
+			for _, name := range pathsIn(line) {
+				if words++; words > maxGuessWords {
+					return guesses
+				}
+				if !path.IsAbs(name) {
+					name = path.Join(v.Dir, name)
+				}
+				verdict, exists := v.Explain(name)
+				if writing && verdict.Access != view.ReadWrite && verdict.Access != view.Private ||
+					exists && !verdict.Access.Readable() && (verdict.Rule == nil || verdict.Rule.Path != verdict.Path) && !v.LeadsToGrant(verdict.Path) {
+					add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
+				}
+			}
+		}
+	}
+	return guesses
+}
+
+// pathsIn returns what could be paths in a message: each quoted stretch, each
+// stretch between colons, and each word.
+func pathsIn(line string) (names []string) {
+	for _, separators := range []string{"'\"`‘’“”", ":", " \t:,;()'\"`‘’“”"} {
+		for _, word := range strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
+			word = strings.TrimSpace(word)
+			if (path.IsAbs(word) || strings.HasPrefix(word, ".") || !strings.Contains(word, " ") && strings.Contains(word, "/")) &&
+				!strings.ContainsAny(word, ":'\"\x00") && !slices.Contains(names, word) && !slices.Contains([]string{"/bin/sh", "/bin/bash"}, word) {
+				names = append(names, word)
+			}
+		}
+	}
+	return names
+}
+
+// explainLaunch says so if a program that is not in the sandbox is on the host.
+func (s *sandbox) explainLaunch(err error, program string) error {
+	if !fault.Is(err, fault.NoCommand) || fault.From(err).Hint != "" {
+		return err
+	}
+	v := s.View()
+	dirs := []string{v.Dir}
+	if !strings.Contains(program, "/") {
+		dirs = filepath.SplitList(s.engine.Host.Env["PATH"])
+	}
+	for _, dir := range dirs {
+		name := program
+		if !path.IsAbs(name) {
+			name = path.Join(dir, name)
+		}
+		if verdict, exists := v.Explain(name); exists && !verdict.Access.Readable() {
+			return fault.From(err).WithHint("%s; %s", v.Describe(verdict), v.Remedy(verdict))
+		}
+	}
+	return err
+}

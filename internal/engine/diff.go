@@ -1,0 +1,209 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/patch"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+)
+
+// maxDiffSize is the largest file whose content a diff reads.
+const maxDiffSize = 64 << 20
+
+// Diff is what differs between two checkpoints. It must be closed.
+type Diff struct {
+	From, To string
+	// Subject names the run that made it, if it was asked for as that.
+	Subject string
+	Summary tree.Summary
+	Close   func()
+
+	store  *checkpoint.Store
+	leaves []tree.Change
+	hidden []string
+}
+
+// Diff compares two checkpoints. With one, it compares that with the present;
+// with none, it gives what the last run that changed something did.
+func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Diff, error) {
+	workspace, err := e.Workspace(p)
+	if err = cmp.Or(err, e.openStore()); err != nil {
+		return nil, err
+	}
+	held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, false)
+	if err != nil {
+		return nil, err
+	}
+	defer held.release()
+	d := &Diff{store: e.store}
+	if len(refs) == 0 {
+		run, err := e.newest(workspace, []string{KindRun}, []string{stateDone, stateTakenBack})
+		if err != nil {
+			return nil, err
+		} else if run == nil {
+			return nil, fault.New(fault.NotFound, "no run has changed anything in %s", workspace).
+				WithHint("to compare with a checkpoint, name it: redoubt checkpoints lists them")
+		}
+		if d.Subject, refs = run.String(), []string{run.before, run.after}; run.state == stateTakenBack {
+			d.Subject += ", since undone"
+		}
+	}
+	ends, err := e.find(workspace, refs...)
+	if err != nil {
+		return nil, err
+	}
+	if len(ends) == 1 {
+		present, err := e.savePresent(ctx, p, ends[0])
+		if err != nil {
+			return nil, err
+		}
+		ends = append(ends, present)
+	}
+	host := e.Host
+	host.FilesOnly = true
+	v, err := view.Build(p, host)
+	if err != nil {
+		return nil, err
+	}
+	if d.Close, err = e.store.Hold(ctx); err != nil {
+		return nil, err
+	}
+	changes, err := e.compare(ctx, ends[0], ends[1])
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	exclude, only := policy.Patterns(p.Checkpoints.Exclude), policy.Patterns(union(ends[0].Only, ends[1].Only))
+	changes = slices.DeleteFunc(changes, func(c tree.Change) bool { return exclude.Covers(c.Path) || len(only) > 0 && !only.Covers(c.Path) })
+	d.From, d.To, d.hidden = ends[0].ID, ends[1].ID, v.HiddenInWorkspace()
+	d.leaves, d.Summary = tree.Leaves(changes), tree.Summarize(changes)
+	return d, nil
+}
+
+func (e *Engine) savePresent(ctx context.Context, p policy.Policy, like *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
+	box, err := e.start(ctx, p, true)
+	if err != nil {
+		return nil, err
+	}
+	defer box.Close()
+	box.inherit(like)
+	return box.save(ctx, "for a diff", nil)
+}
+
+// FileStat is a FileChange in figures.
+type FileStat struct {
+	FileChange
+	Added   int `json:"lines_added"`
+	Removed int `json:"lines_removed"`
+	// Note says what lines do not: a mode, a kind of file, or why there are none.
+	Note string `json:"note,omitempty"`
+	// InGit is the .git folder that the path is in, if any.
+	InGit string `json:"-"`
+}
+
+// Stat returns figures for every changed path.
+func (d *Diff) Stat() ([]FileStat, error) {
+	stats := make([]FileStat, len(d.leaves))
+	for i, c := range d.leaves {
+		stats[i] = FileStat{FileChange: fileChange(c), InGit: gitFolder(c.Path)}
+		if stats[i].InGit != "" {
+			continue
+		}
+		file, notes, err := d.read(c)
+		if err != nil {
+			return nil, err
+		}
+		if patch.IsBinary(file.Old.Data) || patch.IsBinary(file.New.Data) {
+			notes = append(notes, fmt.Sprintf("binary, %d -> %d bytes", c.Old.Size(), c.New.Size()))
+		}
+		stats[i].Added, stats[i].Removed = patch.Count(file)
+		stats[i].Note = strings.Join(notes, "; ")
+	}
+	return stats, nil
+}
+
+// WritePatch writes the diff as git would. What a patch cannot say, such as
+// changes inside .git, it says in comments that git apply skips.
+func (d *Diff) WritePatch(w io.Writer, o patch.Options) error {
+	var folders []string
+	inGit := map[string]int{}
+	for _, c := range d.leaves {
+		if folder := gitFolder(c.Path); folder != "" {
+			if inGit[folder]++; inGit[folder] == 1 {
+				folders = append(folders, folder)
+			}
+			continue
+		}
+		file, notes, err := d.read(c)
+		if err == nil && len(notes) > 0 {
+			err = patch.Note(w, patch.Quote(c.Path)+": "+strings.Join(notes, "; "), o)
+		}
+		if err == nil {
+			err = patch.Write(w, file, o)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, folder := range folders {
+		if err := patch.Note(w, fmt.Sprintf("%s: changed paths: %d; --json lists them", patch.Quote(folder), inGit[folder]), o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// gitFolder returns the .git that a path is or is in, or "". Git applies no patch to those.
+func gitFolder(name string) string {
+	if i := strings.Index("/"+name+"/", "/.git/"); i >= 0 {
+		return name[:i+len(".git")]
+	}
+	return ""
+}
+
+// read returns the part of a change that a patch can hold, and notes on the rest.
+func (d *Diff) read(c tree.Change) (file patch.File, notes []string, err error) {
+	file.Path = c.Path
+	status := fileChange(c).Status
+	if slices.ContainsFunc(d.hidden, func(name string) bool { return policy.Within(name, c.Path) }) {
+		return file, []string{status + ", and hidden by the policy; --unhide shows it"}, nil
+	}
+	if c.Old != nil && c.New != nil && c.Old.Kind == c.New.Kind && c.Old.Mode != c.New.Mode {
+		notes = append(notes, fmt.Sprintf("mode %04o -> %04o", c.Old.Mode, c.New.Mode))
+	} else if c.Old == nil && c.New.Is(tree.File) && c.New.Mode&0o6000 != 0 {
+		notes = append(notes, fmt.Sprintf("mode %04o", c.New.Mode))
+	}
+	if max(c.Old.Size(), c.New.Size()) > maxDiffSize {
+		return file, append(notes, fmt.Sprintf("%s, and too large to show: %d -> %d bytes", status, c.Old.Size(), c.New.Size())), nil
+	}
+	for i, side := range []*patch.Side{&file.Old, &file.New} {
+		entry, other := []*tree.Entry{c.Old, c.New}[i], []*tree.Entry{c.New, c.Old}[i]
+		switch {
+		case entry.Is(tree.File):
+			var content bytes.Buffer
+			if err := d.store.WriteFile(&content, entry); err != nil {
+				return file, nil, fmt.Errorf("read %s: %w", c.Path, err)
+			}
+			if side.Mode, side.Data = 0o100644, content.Bytes(); entry.Mode&0o100 != 0 {
+				side.Mode = 0o100755
+			}
+		case entry.Is(tree.Symlink):
+			side.Mode, side.Data = 0o120000, []byte(entry.Target)
+		case entry != nil && !other.Is(entry.Kind):
+			kind := map[tree.Kind]string{tree.Dir: "folder", tree.FIFO: "named pipe"}[entry.Kind]
+			notes = append(notes, kind+[]string{" deleted", " added"}[i])
+		}
+	}
+	return file, notes, nil
+}

@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// The types of the engine's events. Package checkpoint has more.
+const (
+	EventRunStarted     = "run.started"      // RunStarted
+	EventRunFinished    = "run.finished"     // RunResult
+	EventRunChanged     = "run.changed"      // RunChanged
+	EventRunLost        = "run.lost"         // RunChanged
+	EventDenied         = "run.denied"       // Denial
+	EventAlarm          = "run.alarm"        // Alarm
+	EventRewindStarted  = "restore.started"  // Rewinding
+	EventRewindFinished = "restore.finished" // Rewinding
+	EventPruned         = "history.pruned"   // Pruned
+)
+
+// RunStarted records a command. It has the names of its variables, never their values.
+type RunStarted struct {
+	Run      int64           `json:"run"`
+	Argv     wire.Texts      `json:"argv"`
+	Dir      wire.Text       `json:"dir"`
+	Env      []string        `json:"env"`
+	Network  policy.Network  `json:"network"`
+	Limits   policy.Limits   `json:"limits"`
+	Writable wire.Texts      `json:"writable,omitempty"` // beside the workspace
+	Enforced driver.Enforced `json:"enforced"`
+	Before   string          `json:"before,omitempty"`
+}
+
+// RunResult says how a command ended.
+type RunResult struct {
+	Run int64 `json:"run"`
+	wire.ExecResult
+	Duration time.Duration `json:"duration_ns"`
+	// Error is set if the command never started, or the sandbox was lost.
+	Error string `json:"error,omitempty"`
+
+	// These have events of their own. Changes is nil without checkpoints.
+	Changes *tree.Summary `json:"-"`
+	Denials []Denial      `json:"-"`
+}
+
+// RunChanged records what a run did to the workspace.
+type RunChanged struct {
+	Run     int64        `json:"run"`
+	After   string       `json:"after,omitempty"`
+	Changes tree.Summary `json:"changes"`
+}
+
+// Denial is something that the policy kept from a command.
+type Denial struct {
+	Run    int64  `json:"run"`
+	Target string `json:"target"`
+	// Reason names the target, its access and the rule.
+	Reason string `json:"reason"`
+	Remedy string `json:"remedy"`
+	// Guess is set if this was read from the command's messages, not observed.
+	Guess bool `json:"guess"`
+}
+
+// Alarm is a file that a run created, and that could make the host run code.
+type Alarm struct {
+	Run  int64     `json:"run"`
+	Path wire.Text `json:"path"`
+	Why  string    `json:"why"`
+	// MovedTo is the checkpoint that holds the file, if it was taken out of the workspace.
+	MovedTo string `json:"moved_to,omitempty"`
+}
+
+// Rewinding records an undo, a redo or a restore.
+type Rewinding struct {
+	Change int64  `json:"change"`
+	Kind   string `json:"kind"`
+	// Subject is the run, undo or restore that is taken back, if any.
+	Subject int64  `json:"subject,omitempty"`
+	Target  string `json:"target"`
+	Saved   string `json:"saved"`
+	// Error is set if it stopped part of the way.
+	Error string `json:"error,omitempty"`
+}
+
+// Pruned records what retention forgot.
+type Pruned struct {
+	Changes     int `json:"changes"`
+	Checkpoints int `json:"checkpoints"`
+}

@@ -1,0 +1,139 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// overdue is how long past a timeout the guest has to report, before the host kills it.
+const overdue = 15 * time.Second
+
+// Command is something to run, and its streams.
+type Command struct {
+	Argv         []string
+	NoCheckpoint bool
+	// Stdin may be nil, for none. It is read from a goroutine that may outlive the call.
+	Stdin  io.Reader
+	Stdout io.Writer
+	// Stderr may be nil, to make it one stream with Stdout.
+	Stderr io.Writer
+	// Terminal, if set, gives the command a terminal of that size.
+	Terminal *wire.Window
+	// Attach, if set, is called once the command runs and before any of its
+	// streams is used. What it returns is called when the command has ended.
+	Attach func(*Job) (detach func())
+}
+
+// Job is a running command.
+type Job struct {
+	// Stopped receives when the command is suspended from its terminal.
+	Stopped chan struct{}
+
+	sandbox  *sandbox
+	id       int64
+	typed    atomic.Bool
+	messages tail
+}
+
+// Control signals, suspends, resumes or resizes the command.
+func (j *Job) Control(ctx context.Context, p wire.ControlParams) error {
+	p.Job = j.id
+	_, err := wire.Control.Do(ctx, j.sandbox.Conn(), p)
+	return err
+}
+
+func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.ExecResult, error) {
+	box, timeout := j.sandbox, j.sandbox.policy.Limits.Timeout
+	call, err := wire.Exec.Start(ctx, box.Conn(), wire.ExecParams{
+		Job: j.id, Argv: cmd.Argv, Env: env.Pairs(), Dir: wire.Text(box.View().Dir),
+		Timeout: timeout, Terminal: cmd.Terminal, JoinStderr: cmd.Stderr == nil, KillRest: true,
+	})
+	if err != nil {
+		return wire.ExecResult{}, err
+	}
+	defer call.Close()
+	if timeout > 0 {
+		defer j.backstop(ctx, timeout)()
+	}
+	j.Stopped = make(chan struct{}, 1)
+	detach, started := func() {}, false
+	defer func() { detach() }()
+	outputs := map[wire.Kind]io.Writer{wire.Stdout: cmd.Stdout, wire.Stderr: cmd.Stderr}
+	return call.Wait(func(kind wire.Kind, data []byte) error {
+		switch {
+		case kind == wire.Started && !started:
+			if started = true; cmd.Attach != nil {
+				detach = cmd.Attach(j)
+			}
+			go j.feed(call.Stream, cmd.Stdin)
+		case kind == wire.Stopped:
+			select {
+			case j.Stopped <- struct{}{}:
+			default:
+			}
+		case kind == wire.Stdout || kind == wire.Stderr:
+			if kind == wire.Stderr || cmd.Stderr == nil {
+				j.messages.add(data)
+			}
+			if w := outputs[kind]; w != nil {
+				if _, err := w.Write(data); err != nil {
+					outputs[kind] = nil
+					go func() { _ = j.Control(ctx, wire.ControlParams{CloseOutput: kind}) }() // it may have ended
+				}
+			}
+		default:
+			return wire.Unexpected(kind)
+		}
+		return nil
+	})
+}
+
+// backstop kills the sandbox if, well after a timeout, its guest does not answer.
+// The call itself may rightly go on for longer, while its output waits for a slow reader.
+func (j *Job) backstop(ctx context.Context, timeout time.Duration) (cancel func()) {
+	ctx, cancel = context.WithCancel(ctx)
+	timer := time.AfterFunc(timeout+time.Second, func() {
+		answered, stop := context.WithTimeout(ctx, overdue)
+		defer stop()
+		if _ = j.Control(answered, wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
+			_ = j.sandbox.Close()
+		}
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
+	return cancel
+}
+
+func (j *Job) feed(stream *wire.Stream, stdin io.Reader) {
+	for buffer := make([]byte, 32<<10); stdin != nil; {
+		n, err := stdin.Read(buffer)
+		if n > 0 {
+			if j.typed.Store(true); stream.Send(wire.Stdin, buffer[:n]) != nil {
+				return
+			}
+		}
+		if err != nil {
+			break
+		}
+	}
+	_ = stream.Send(wire.End, nil) // fails only if the call is over
+}
+
+// tail keeps the end of a stream.
+type tail struct{ data []byte }
+
+const tailSize = 8 << 10
+
+func (t *tail) add(data []byte) {
+	t.data = append(t.data, data[max(0, len(data)-tailSize):]...)
+	if len(t.data) > 2*tailSize {
+		t.data = append(t.data[:0], t.data[len(t.data)-tailSize:]...)
+	}
+}
+
+func (t *tail) String() string { return string(t.data) }

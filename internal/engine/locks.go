@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// The kernel drops a file lock when its holder dies, however it dies. So a lock
+// is how one process knows that another is still at work.
+
+// lock is a held file lock.
+type lock struct{ file *os.File }
+
+func (l lock) release() { _ = l.file.Close() }
+
+// tryLock returns syscall.EWOULDBLOCK if someone else has the lock.
+func (e *Engine) tryLock(name string, how int) (lock, error) {
+	name = filepath.Join(e.StateDir, "locks", name)
+	f, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(filepath.Dir(name), 0o700) == nil {
+		f, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return lock{}, fmt.Errorf("take a lock: %w", err)
+	}
+	if err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err != nil {
+		_ = f.Close()
+		return lock{}, fmt.Errorf("lock %s: %w", name, err)
+	}
+	return lock{f}, nil
+}
+
+// lockWorkspace is held shared to save a workspace, and exclusively to restore
+// it, so that no checkpoint is of a half-restored one. It reports whether it had to wait.
+func (e *Engine) lockWorkspace(ctx context.Context, workspace string, how int) (lock, bool, error) {
+	sum := sha256.Sum256([]byte(workspace))
+	const interval, patience = 5 * time.Millisecond, 200
+	for tries := 0; ; tries++ {
+		l, err := e.tryLock("workspace-"+hex.EncodeToString(sum[:8]), how)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return l, tries > 0, err
+		}
+		if tries == patience {
+			e.notify("waiting for another Redoubt that is saving or restoring this workspace")
+		}
+		select {
+		case <-ctx.Done():
+			return lock{}, true, context.Cause(ctx)
+		case <-time.After(interval):
+		}
+	}
+}
+
+// lockRun marks a run as live. It is taken before the run's row is committed.
+func (e *Engine) lockRun(id int64, how int) (lock, error) {
+	return e.tryLock("run-"+strconv.FormatInt(id, 10), how)
+}
+
+// discard releases a run's lock for good.
+func (l lock) discard() {
+	_ = os.Remove(l.file.Name())
+	l.release()
+}
+
+// alive reports whether a run's process still is. In doubt it says yes.
+func (e *Engine) alive(run *change) bool {
+	l, err := e.lockRun(run.id, syscall.LOCK_SH)
+	if err == nil {
+		l.discard()
+	}
+	return err != nil
+}

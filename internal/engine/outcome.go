@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/rewind"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Outcome is what an undo, a redo or a restore did, or would do.
+type Outcome struct {
+	Kind    string `json:"kind"`
+	Applied bool   `json:"applied"`
+	// Subject names what is taken back, or the checkpoint that is restored.
+	Subject string `json:"subject"`
+	Target  string `json:"target"`
+	// Saved is the checkpoint of the workspace as it was just before.
+	Saved   string       `json:"saved"`
+	Files   []FileChange `json:"files"`
+	Summary tree.Summary `json:"summary"`
+	// Conflicts changed again after the subject. Left are hidden, excluded or unreadable.
+	Conflicts wire.Texts `json:"conflicts,omitempty"`
+	Left      wire.Texts `json:"left,omitempty"`
+	// Doubt says why some of Files may not be the subject's own work.
+	Doubt    string   `json:"doubt,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// FileChange is one path that differs.
+type FileChange struct {
+	Path   wire.Text `json:"path"`
+	Status string    `json:"status"` // added, modified or deleted
+	Folder bool      `json:"folder,omitempty"`
+}
+
+func fileChange(c tree.Change) FileChange {
+	f := FileChange{wire.Text(c.Path), "modified", c.New.Is(tree.Dir)}
+	if c.Old == nil {
+		f.Status = "added"
+	} else if c.New == nil {
+		f.Status, f.Folder = "deleted", c.Old.Is(tree.Dir)
+	}
+	return f
+}
+
+// String names a change for people.
+func (c *change) String() string {
+	if c.kind != KindRun {
+		return "the last " + c.kind
+	}
+	return fmt.Sprintf("run %d (%s)", c.id, printable.Command(c.Argv, 60))
+}
+
+func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error) {
+	c, e := r.change, r.box.engine
+	o := &Outcome{
+		Kind: c.kind, Subject: "checkpoint " + c.Target, Target: c.Target, Saved: c.before, Files: []FileChange{},
+		Summary: tree.Summarize(plan.Changes), Conflicts: plan.Conflicts, Left: plan.Left,
+	}
+	for _, leaf := range tree.Leaves(plan.Changes) {
+		o.Files = append(o.Files, fileChange(leaf))
+	}
+	if subject != nil {
+		if o.Subject = subject.String(); subject.Doubt != "" {
+			o.Doubt = fmt.Sprintf("%s %s, so what you or others saved meanwhile cannot be told from its own work", o.Subject, subject.Doubt)
+		}
+	}
+	warn := func(format string, args ...any) { o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...)) }
+	if moved := movedRefs(plan.Changes); len(moved) > 0 {
+		warn("this moves git's %s", strings.Join(first(moved, 5), ", "))
+	}
+	if len(plan.Left) > 0 {
+		warn("left alone, being hidden, excluded or unreadable then or now: %s", strings.Join(first(plan.Left, 5), ", "))
+	}
+	if plan.Retimed > 0 {
+		warn("files that stay may have been built from %d that go back, so those get a new time and build tools will rebuild", plan.Retimed)
+	}
+	return o, e.db.Read(func(tx *eventlog.Tx) error {
+		live, err := e.liveRuns(tx, c.workspace)
+		if err != nil {
+			return err
+		}
+		for _, run := range live {
+			warn("%s is still running in a live sandbox that shares this folder", run)
+		}
+		runs, err := queryChanges(tx, `workspace = ? AND started >= ?`, c.workspace, r.target.Time.UnixNano())
+		var elsewhere []string
+		for _, run := range runs {
+			if subject == nil {
+				elsewhere = union(elsewhere, run.Writable)
+			}
+		}
+		if subject != nil {
+			elsewhere = subject.Writable
+		}
+		if len(elsewhere) > 0 {
+			warn("no checkpoint covers what was written in %s", strings.Join(first(elsewhere, 5), ", "))
+		}
+		return err
+	})
+}
+
+// movedRefs names the branches that the changes move or delete.
+func movedRefs(changes []tree.Change) (moved []string) {
+	for _, c := range changes {
+		repository, inGit, ok := strings.Cut("/"+c.Path, "/.git/")
+		if !ok || tree.SameData(c.Old, c.New) || c.Old.Is(tree.Dir) || c.New.Is(tree.Dir) {
+			continue
+		}
+		name, isBranch := strings.CutPrefix(inGit, "refs/heads/")
+		switch {
+		case isBranch && c.Old != nil:
+			name = "branch " + name
+		case inGit == "HEAD" && c.Old != nil:
+			name = "HEAD"
+		case inGit == "packed-refs" && c.Old != nil:
+			name = "packed branches"
+		default:
+			continue
+		}
+		if repository != "" {
+			name += " in " + repository[1:]
+		}
+		moved = append(moved, name)
+	}
+	return slices.Clip(moved)
+}

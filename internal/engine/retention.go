@@ -1,0 +1,218 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// retention says how much automatic history a workspace keeps.
+type retention struct {
+	count int       // of each sort; negative for no limit
+	since time.Time // zero for no limit
+}
+
+func retentionOf(p policy.Checkpoints) retention {
+	r := retention{count: cmp.Or(p.KeepRuns, -1)}
+	if p.KeepDays > 0 {
+		r.since = time.Now().AddDate(0, 0, -p.KeepDays)
+	}
+	return r
+}
+
+// keeps decides on the nth newest of its sort, from 0. Age alone never takes the newest.
+func (r retention) keeps(n int, made time.Time) bool {
+	return (r.count < 0 || n < r.count) && (n == 0 || made.After(r.since))
+}
+
+// expired returns the changes to forget. Those that changed nothing are counted
+// apart, so that no number of them pushes out one that could be undone.
+func (r retention) expired(changes []*change) (old []*change) {
+	seen := map[bool]int{}
+	for _, c := range changes {
+		idle := c.state == stateUnchanged
+		if c.state != stateOpen && !r.keeps(seen[idle], c.started) {
+			old = append(old, c)
+		}
+		seen[idle]++
+	}
+	return old
+}
+
+// tidy applies retention once there is enough to forget to be worth a collection.
+// The caller holds the workspace's lock.
+func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) error {
+	changes, err := e.changes(`workspace = ?`, workspace)
+	r := retentionOf(p.Checkpoints)
+	if old := r.expired(changes); err != nil || len(old) == 0 || len(old) <= r.count/10 && old[len(old)-1].started.After(r.since.AddDate(0, 0, -1)) {
+		return err
+	}
+	if _, err := e.prune(workspace, r, nil); err != nil {
+		return err
+	}
+	_, _, err = e.store.TryCollect(ctx)
+	return err
+}
+
+// prune forgets what retention does not keep, the checkpoints in drop, and the changes that need those.
+func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pruned, err error) {
+	checkpoints, err := e.store.List(workspace)
+	if err != nil {
+		return pruned, err
+	}
+	err = e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		changes, err := queryChanges(tx, `workspace = ?`, workspace)
+		if err != nil {
+			return err
+		}
+		old, needed, loose := r.expired(changes), map[string]bool{}, 0
+		var newestOpen time.Time
+		for _, c := range changes {
+			uses := []string{c.before, c.after}
+			if c.state == stateOpen {
+				uses, newestOpen = append(uses, c.Base, c.Target), c.started
+			}
+			dropped := slices.ContainsFunc(uses, func(id string) bool { return slices.Contains(drop, id) })
+			forget := dropped || slices.Contains(old, c)
+			if dropped && c.state == stateOpen && (c.kind != KindRun || e.alive(c)) {
+				return fault.New(fault.Conflict, "%s is not finished, and needs that checkpoint", c).WithHint("let it finish first")
+			}
+			if forget {
+				if pruned.Changes++; err == nil {
+					err = c.remove(tx)
+				}
+			}
+			for _, id := range uses {
+				needed[id] = needed[id] || !forget
+			}
+		}
+		for _, cp := range slices.Backward(checkpoints) {
+			keep, used := needed[cp.ID]
+			if !used { // it may be one that an open run has made and not yet recorded
+				keep = r.keeps(loose, cp.Time) || !newestOpen.IsZero() && cp.Time.After(newestOpen)
+				if cp.Auto {
+					loose++
+				}
+			}
+			if cp.Auto && !keep && !slices.Contains(drop, cp.ID) {
+				drop = append(drop, cp.ID)
+			}
+		}
+		if pruned.Checkpoints = len(drop); err != nil || pruned == (Pruned{}) {
+			return err
+		}
+		_, err = tx.Append(workspace, EventPruned, pruned)
+		return cmp.Or(err, e.store.Drop(tx, drop))
+	})
+	return pruned, err
+}
+
+// GCOptions say what to forget beside what retention does.
+type GCOptions struct {
+	// All applies retention to every workspace, those that no longer exist too.
+	All bool
+	// Keep, if set, is how many runs to keep in place of the policy's number.
+	Keep *int
+	// Drop names checkpoints to forget, whoever made them.
+	Drop []string
+	// Home erases the workspace's private home.
+	Home bool
+}
+
+// GCResult is what GC did.
+type GCResult struct {
+	Pruned
+	checkpoint.Collected
+}
+
+// GC applies retention, and frees the space of all that no checkpoint needs.
+func (e *Engine) GC(ctx context.Context, p policy.Policy, o GCOptions) (result GCResult, err error) {
+	own, err := e.Workspace(p)
+	if err = cmp.Or(err, e.openStore()); err != nil {
+		return result, err
+	}
+	r := retentionOf(p.Checkpoints)
+	if o.Keep != nil {
+		r.count = *o.Keep
+	}
+	drops, err := e.gcTargets(own, o)
+	if err != nil {
+		return result, err
+	}
+	for workspace, drop := range drops {
+		held, _, err := e.lockWorkspace(ctx, workspace, syscall.LOCK_SH)
+		if err != nil {
+			return result, err
+		}
+		pruned, err := e.prune(workspace, r, drop)
+		if held.release(); err != nil {
+			return result, err
+		}
+		result.Changes, result.Checkpoints = result.Changes+pruned.Changes, result.Checkpoints+pruned.Checkpoints
+	}
+	if o.Home {
+		if err := e.eraseHome(p); err != nil {
+			return result, fmt.Errorf("erase the private home: %w", err)
+		}
+	}
+	result.Collected, err = e.store.Collect(ctx)
+	return result, err
+}
+
+// gcTargets returns each workspace to prune, with the checkpoints to drop there.
+func (e *Engine) gcTargets(own string, o GCOptions) (map[string][]string, error) {
+	drops := map[string][]string{own: nil}
+	owners := map[string]string{}
+	if o.All {
+		all, err := e.store.List("")
+		if err != nil {
+			return nil, err
+		}
+		for _, cp := range all {
+			drops[cp.Workspace], owners[cp.ID] = nil, cp.Workspace
+		}
+	}
+	for _, ref := range o.Drop {
+		cp, err := e.store.Find(cmp.Or(owners[ref], own), ref)
+		if err != nil {
+			return nil, err
+		}
+		drops[cp.Workspace] = union(drops[cp.Workspace], []string{cp.ID})
+	}
+	return drops, nil
+}
+
+func (e *Engine) eraseHome(p policy.Policy) error {
+	v, err := e.View(p)
+	if err != nil {
+		return err
+	}
+	if err := e.db.Read(func(tx *eventlog.Tx) error {
+		live, err := e.liveRuns(tx, v.Workspace)
+		if len(live) > 0 {
+			return fault.New(fault.Conflict, "%s is using it", live[0]).WithHint("let it finish first")
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	// Go's module cache, for one, is made of read-only folders.
+	_ = filepath.WalkDir(v.PrivateHome, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(v.PrivateHome)
+}

@@ -1,0 +1,228 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// maxLoggedArg bounds each argument in the log, in bytes.
+const maxLoggedArg = 16 << 10
+
+// run is one call of Run.
+type run struct {
+	*sandbox
+	*change
+	env      policy.Environ
+	redactor *strings.Replacer
+	live     lock
+	event    int64 // its RunStarted
+}
+
+// Run confines one command in a sandbox of its own, between two checkpoints.
+// If the command ran, there is a result, even if there is an error too.
+func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunResult, error) {
+	if len(cmd.Argv) == 0 {
+		return nil, fault.New(fault.Invalid, "no command to run")
+	}
+	box, held, err := e.enter(ctx, p, entry{unsaved: cmd.NoCheckpoint})
+	if err != nil {
+		return nil, err
+	}
+	defer box.Close()
+	r := &run{
+		sandbox: box, change: &change{workspace: box.workspace, kind: KindRun},
+		env: p.Environment(e.Host.Env, box.View().Env), redactor: p.Redactor(e.Host.Env),
+	}
+	before, err := r.begin(ctx, cmd)
+	if held.release(); r.live.file != nil {
+		defer r.live.discard()
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	result, execErr := r.execute(ctx, cmd)
+	if errors.Is(execErr, wire.ErrLost) || ctx.Err() != nil {
+		// Its row stays open, and the next use of the workspace saves what it left.
+		return nil, cmp.Or(execErr, context.Cause(ctx), r.record(result))
+	}
+	if err = r.record(result); before == nil {
+		_, reviewErr := box.review(ctx, r.id, box.View().Appeared())
+		err = cmp.Or(err, reviewErr)
+	} else {
+		var saveErr error
+		result.Changes, saveErr = r.end(ctx, before)
+		err = cmp.Or(saveErr, err)
+	}
+	if execErr != nil {
+		return nil, execErr
+	}
+	return result, err
+}
+
+// begin tells the user what is not as they asked, and records the start.
+func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, error) {
+	e := r.engine
+	for _, notice := range r.View().Notices {
+		e.notify("%s", notice)
+	}
+	enforced := r.Enforced()
+	for i, m := range []driver.Mechanism{enforced.Memory, enforced.CPUs, enforced.Pids} {
+		if asked := i < 2 || r.policy.Limits.Pids != policy.DefaultPids; asked && m.Weakness != "" {
+			e.notify("no cgroup here, so the %s limit is kept by %s: %s", []string{"memory", "CPU", "process"}[i], m.By, m.Weakness)
+		}
+	}
+	for _, arg := range cmd.Argv {
+		if arg = r.redactor.Replace(arg); len(arg) > maxLoggedArg {
+			arg = strings.ToValidUTF8(arg[:maxLoggedArg], "") + "…"
+		}
+		r.Argv = append(r.Argv, arg)
+	}
+	r.Writable = r.View().WritableElsewhere()
+	if cmd.NoCheckpoint {
+		return nil, e.db.Write(eventlog.Logged, r.open)
+	}
+	before, err := r.save(ctx, "before a run", func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
+		r.before = cp.ID
+		return r.open(tx)
+	})
+	if fault.Is(err, fault.TooLarge) || fault.Is(err, fault.NoSpace) {
+		return nil, fault.New(fault.From(err).Code, "%w", err).WithHint("%s; or run with --no-checkpoint", fault.From(err).Hint)
+	}
+	return before, err
+}
+
+func (r *run) open(tx *eventlog.Tx) (err error) {
+	workspace := r.sandbox.workspace
+	if r.before != "" {
+		others, err := r.engine.liveRuns(tx, workspace)
+		if err != nil {
+			return err
+		}
+		if len(others) > 0 {
+			r.Doubt = doubtOverlap
+		}
+	}
+	if err := cmp.Or(r.insert(tx), remember(tx, workspace, r.View().Found)); err != nil {
+		return err
+	}
+	if r.live.file != nil {
+		r.live.discard() // of a transaction that failed
+	}
+	if r.live, err = r.engine.lockRun(r.id, syscall.LOCK_EX); err != nil {
+		return err
+	}
+	r.event, err = tx.Append(workspace, EventRunStarted, RunStarted{
+		Run: r.id, Argv: r.Argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
+		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before,
+	})
+	return err
+}
+
+// liveRuns returns the runs in progress that can write in the workspace.
+func (e *Engine) liveRuns(tx *eventlog.Tx, workspace string) ([]*change, error) {
+	runs, err := queryChanges(tx, `state = ? AND kind = ?`, stateOpen, KindRun)
+	overlaps := func(dir string) bool { return policy.Within(dir, workspace) || policy.Within(workspace, dir) }
+	return slices.DeleteFunc(runs, func(c *change) bool {
+		return !overlaps(c.workspace) && !slices.ContainsFunc(c.Writable, overlaps) || !e.alive(c)
+	}), err
+}
+
+// execute always returns a result to record.
+func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
+	started := time.Now()
+	job := &Job{sandbox: r.sandbox, id: r.id}
+	outcome, err := job.run(ctx, cmd, r.env)
+	result := &RunResult{Run: r.id, ExecResult: outcome, Duration: time.Since(started)}
+	if err != nil {
+		err = r.explainLaunch(r.Explain(err), cmd.Argv[0])
+		result.Error = r.redactor.Replace(err.Error())
+		return result, err
+	}
+	usage := r.Usage()
+	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OutOfMemory, result.OutOfPids || usage.OutOfPids
+	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
+	if cmd.Terminal != nil && job.typed.Load() {
+		r.Doubt = doubtTyped
+	}
+	return result, nil
+}
+
+// record logs how the command ended.
+func (r *run) record(result *RunResult) error {
+	return r.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		for _, d := range result.Denials {
+			d.Target, d.Reason, d.Remedy = r.redactor.Replace(d.Target), r.redactor.Replace(d.Reason), r.redactor.Replace(d.Remedy)
+			if _, err := tx.Append(r.sandbox.workspace, EventDenied, d); err != nil {
+				return err
+			}
+		}
+		if _, err := tx.Append(r.sandbox.workspace, EventRunFinished, result); err != nil || r.before != "" {
+			return err
+		}
+		return r.remove(tx)
+	})
+}
+
+// end saves what the command left.
+func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Summary, error) {
+	e, workspace := r.engine, r.sandbox.workspace
+	held, _, err := e.lockWorkspace(ctx, workspace, syscall.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer held.release()
+	since, _ := e.db.Events(eventlog.Filter{Workspace: workspace, After: r.event}) // the save will meet any error too
+	if slices.ContainsFunc(since, func(e eventlog.Event) bool { return e.Type == EventRunStarted || e.Type == EventRewindStarted }) {
+		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
+	}
+	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)
+	if err != nil {
+		return nil, fmt.Errorf("save the workspace after the run: %w", err)
+	}
+	if err := e.tidy(ctx, r.policy, workspace); err != nil {
+		e.notify("could not thin out old checkpoints: %v", err)
+	}
+	return summary, nil
+}
+
+// conclude makes a run's second checkpoint, looks over what it wrote, and closes its row.
+func (s *sandbox) conclude(ctx context.Context, run *change, before *checkpoint.Checkpoint, appeared []string, event string) (*tree.Summary, error) {
+	e, label := s.engine, fmt.Sprintf("after run %d", run.id)
+	// First what needs no checkpoint: a command could make that fail on purpose.
+	reported, reviewErr := s.review(ctx, run.id, appeared)
+	after, err := s.save(ctx, label, nil)
+	if err != nil {
+		return nil, err
+	}
+	changes, err := e.compare(ctx, before, after)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.review(ctx, run.id, s.suspects(changes), reported...)
+	reviewErr = cmp.Or(reviewErr, err)
+
+	summary := tree.Summarize(changes)
+	if run.after, run.state = after.ID, stateDone; summary.Total() == 0 {
+		run.state = stateUnchanged
+	}
+	// If power fails before this is on disk, the run is closed again as a lost one.
+	return &summary, cmp.Or(e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		_, err := tx.Append(s.workspace, event, RunChanged{run.id, after.ID, summary})
+		return cmp.Or(err, run.update(tx))
+	}), reviewErr)
+}

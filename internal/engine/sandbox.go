@@ -1,0 +1,112 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// sandbox is a running guest, and the scope of its checkpoints.
+type sandbox struct {
+	driver.Guest
+	engine    *Engine
+	policy    policy.Policy
+	workspace string
+	scope     wire.ScanParams
+}
+
+func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*sandbox, error) {
+	spec := driver.Spec{Policy: p, Host: e.Host}
+	spec.Host.FilesOnly = filesOnly
+	guest, err := e.Driver.Start(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return &sandbox{guest, e, p, guest.View().Workspace, wire.ScanParams{
+		Hidden: guest.View().HiddenInWorkspace(), Exclude: p.Checkpoints.Exclude,
+		MaxFiles: p.Checkpoints.MaxFiles, MaxSize: p.Checkpoints.MaxSize,
+	}}, nil
+}
+
+// inherit also leaves out what an earlier checkpoint did. A secret that one run
+// hid must not reach the store because the undo was given no flag.
+func (s *sandbox) inherit(cp *checkpoint.Checkpoint) {
+	s.scope.Hidden = union(s.scope.Hidden, cp.Hidden)
+	s.scope.Exclude = union(s.scope.Exclude, cp.Exclude)
+}
+
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// recorder runs in the transaction that commits a checkpoint.
+type recorder func(*eventlog.Tx, *checkpoint.Checkpoint) error
+
+// save makes an automatic checkpoint.
+func (s *sandbox) save(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error) {
+	return s.saveWith(ctx, checkpoint.SaveOptions{Label: label, Auto: true, Scan: s.scope, Also: also})
+}
+
+func (s *sandbox) saveWith(ctx context.Context, o checkpoint.SaveOptions) (*checkpoint.Checkpoint, error) {
+	e := s.engine
+	if err := e.openStore(); err != nil {
+		return nil, err
+	}
+	o.Workspace, o.Quota, o.MinFree = s.workspace, s.policy.Checkpoints.Quota, s.policy.Checkpoints.MinFree
+	if e.Progress != nil {
+		o.Progress = func(p wire.ScanProgress) { e.Progress(&p) }
+		defer e.Progress(nil)
+	}
+	cp, err := e.store.Save(ctx, s.Conn(), o)
+	if fault.Is(err, fault.NoSpace) {
+		if freed, _, _ := e.store.TryCollect(ctx); freed.BytesFreed > 0 {
+			cp, err = e.store.Save(ctx, s.Conn(), o)
+		}
+	}
+	return cp, s.Explain(err)
+}
+
+// roots returns the workspace folder of each checkpoint.
+func (e *Engine) roots(checkpoints ...*checkpoint.Checkpoint) (roots []*tree.Entry, err error) {
+	roots = make([]*tree.Entry, len(checkpoints))
+	for i, cp := range checkpoints {
+		if roots[i], err = e.store.Loader().Root(cp.Root); err != nil {
+			return nil, err
+		}
+	}
+	return roots, nil
+}
+
+// compare lists what differs between two checkpoints.
+func (e *Engine) compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]tree.Change, error) {
+	release, err := e.store.Hold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	roots, err := e.roots(from, to)
+	if err != nil {
+		return nil, err
+	}
+	return e.store.Loader().Diff(roots[0], roots[1])
+}
+
+// find returns the workspace's checkpoints of those names.
+func (e *Engine) find(workspace string, refs ...string) (found []*checkpoint.Checkpoint, err error) {
+	found = make([]*checkpoint.Checkpoint, len(refs))
+	for i, ref := range refs {
+		if found[i], err = e.store.Find(workspace, ref); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
