@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"syscall"
 
@@ -43,6 +44,15 @@ func (e *Engine) Checkpoints(ctx context.Context, p policy.Policy, all bool) ([]
 		e.notify("%v", err)
 	} else {
 		held.release()
+	}
+	return e.store.List(workspace)
+}
+
+// Saved lists the workspace's checkpoints as they stand, and finishes nothing that was cut off.
+func (e *Engine) Saved(p policy.Policy) ([]checkpoint.Checkpoint, error) {
+	workspace, err := e.Workspace(p)
+	if err = cmp.Or(err, e.openStore()); err != nil {
+		return nil, err
 	}
 	return e.store.List(workspace)
 }

@@ -85,7 +85,7 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 			}
 			dropped := slices.ContainsFunc(uses, func(id string) bool { return slices.Contains(drop, id) })
 			forget := dropped || slices.Contains(old, c)
-			if dropped && c.state == stateOpen && (c.kind != KindRun || e.alive(c)) {
+			if dropped && c.state == stateOpen && c.kind == KindRun && e.alive(c) {
 				return fault.New(fault.Conflict, "%s is not finished, and needs that checkpoint", c).WithHint("let it finish first")
 			}
 			if forget {

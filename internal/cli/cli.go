@@ -1,0 +1,205 @@
+// Package cli is the redoubt command: it turns arguments into calls on the
+// engine, and results into text. Reports go to stdout; all else that Redoubt
+// itself says goes to stderr.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+)
+
+// Exit statuses, beside a command's own.
+const (
+	exitProblems    = 1 // fsck or doctor found some
+	exitTimedOut    = 124
+	exitRefused     = 125
+	exitNotRunnable = 126
+	exitNotFound    = 127
+	exitSignal      = 128
+)
+
+// app is one invocation.
+type app struct {
+	env     policy.Environ
+	flags   policyFlags
+	json    bool
+	signals *signals
+	status  int // to exit with, if there is no error
+}
+
+// Main runs the command line and returns its exit status.
+func Main(args []string) int {
+	a := &app{env: policy.ParseEnviron(os.Environ())}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	a.signals = catchSignals(cancel)
+	root := a.root()
+	root.SetArgs(args)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return a.status
+	}
+	if stop, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
+		if hint := fault.From(err).Hint; hint != "" {
+			complain(err)
+		}
+		return exitSignal + int(stop)
+	}
+	if errors.Is(err, syscall.EPIPE) {
+		return exitSignal + int(syscall.SIGPIPE)
+	}
+	complain(err)
+	switch fault.From(err).Code {
+	case fault.NoCommand:
+		return exitNotFound
+	case fault.NotRunnable:
+		return exitNotRunnable
+	default:
+		return exitRefused
+	}
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "redoubt",
+		Short: "Run commands in a sandbox, see what they changed, and take it back",
+		Long: `Redoubt runs a command away from your secrets and the network, saves the
+workspace before and after, and can take back whatever the command did.
+
+State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
+		Example: `  redoubt run -- make test
+  redoubt diff --stat
+  redoubt undo`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(explainFlagError)
+	cobra.EnableCommandSorting = false
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Run and review:", []*cobra.Command{a.run(), a.diff(), a.undo(), a.redo(), a.log()}},
+		{"Checkpoints:", []*cobra.Command{a.checkpoint(), a.checkpoints(), a.restore(), a.gc(), a.fsck()}},
+		{"This machine:", []*cobra.Command{a.policy(), a.doctor()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// buildVersion lets a build name its commit.
+var buildVersion string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && buildVersion == "" {
+		return info.Main.Version
+	}
+	return cmp.Or(buildVersion, "unknown")
+}
+
+// action is a command's work.
+type action func(ctx context.Context, e *engine.Engine, p policy.Policy, args []string) error
+
+// do gives an action its engine and its policy.
+func (a *app) do(work action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		config, err := a.config()
+		if err != nil {
+			return err
+		}
+		p, err := a.flags.policy(cmd.Flags(), a.configDir(), config.Host.Cwd)
+		if err != nil {
+			return err
+		}
+		e := engine.New(config)
+		defer e.Close()
+		return work(cmd.Context(), e, p, args)
+	}
+}
+
+// xdg returns Redoubt's folder under one of the XDG bases, or "" if there is none.
+func (a *app) xdg(variable, fallback string) string {
+	if base := a.env[variable]; filepath.IsAbs(base) {
+		return filepath.Join(base, "redoubt")
+	}
+	if home := a.env["HOME"]; filepath.IsAbs(home) {
+		return filepath.Join(home, fallback, "redoubt")
+	}
+	return ""
+}
+
+func (a *app) configDir() string { return a.xdg("XDG_CONFIG_HOME", ".config") }
+
+func (a *app) config() (engine.Config, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		return engine.Config{}, fault.New(fault.Invalid, "cannot tell the current folder: %w", err).WithHint("change to one that exists")
+	}
+	usual := a.xdg("XDG_STATE_HOME", ".local/state")
+	state := cmp.Or(a.env["REDOUBT_HOME"], usual)
+	if state == "" {
+		return engine.Config{}, fault.New(fault.Invalid, "there is no folder to keep state in").WithHint("set HOME or REDOUBT_HOME")
+	}
+	if !filepath.IsAbs(state) {
+		state = filepath.Join(cwd, state)
+	}
+	host := view.Host{Env: a.env, Cwd: cwd, Root: os.Geteuid() == 0}
+	host.Executable, _ = os.Executable() // if it has no name, nothing can overwrite it
+	if dir := a.configDir(); dir != "" {
+		host.Own = append(host.Own, dir)
+	}
+	if _, err := os.Lstat(usual); err == nil && usual != state {
+		host.Own = append(host.Own, usual)
+	}
+	return engine.Config{
+		StateDir: state, Driver: local.Driver{}, Host: host,
+		Notify: func(text string) { say("%s", text) }, Alarm: soundAlarm, Progress: newProgressBar().update,
+	}, nil
+}
+
+// argCount refuses too few or too many arguments.
+func argCount(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		problem := "an argument is missing"
+		if len(args) > most {
+			problem = fmt.Sprintf("unexpected argument %q", args[most])
+		} else if len(args) >= least {
+			return nil
+		}
+		return fault.New(fault.Invalid, "%s", problem).WithHint("usage: %s", cmd.UseLine())
+	}
+}
+
+// completeCheckpoints completes checkpoint ids in the shell.
+func (a *app) completeCheckpoints(cmd *cobra.Command, args []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	_ = a.do(func(_ context.Context, e *engine.Engine, p policy.Policy, _ []string) error {
+		list, err := e.Saved(p)
+		for _, cp := range slices.Backward(list) {
+			ids = append(ids, cobra.CompletionWithDesc(cp.ID, clock(cp.Time)+" "+printable.Line(cp.Label)))
+		}
+		return err
+	})(cmd, args) // a shell has nowhere to show an error
+	return ids, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+)
+
+func (a *app) log() *cobra.Command {
+	var all, follow bool
+	cmd := &cobra.Command{
+		Use:     "log",
+		Short:   "List the workspace's runs, checkpoints and restores",
+		Long:    "List what has happened in the workspace, oldest first. With --json, each line is one event.",
+		Example: "  redoubt log -n 20\n  redoubt log --all --follow --json",
+		Args:    argCount(0, 0),
+	}
+	cmd.RunE = a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string) (err error) {
+		var filter eventlog.Filter
+		if !all {
+			filter.Workspace, err = e.Workspace(p)
+		}
+		if err = cmp.Or(err, parseFlag(cmd.Flags(), "last", &filter.Last, parseCount)); err != nil {
+			return err
+		}
+		return e.Events(ctx, filter, follow, func(event eventlog.Event) error {
+			if a.json {
+				return writeJSON(os.Stdout, event, "")
+			}
+			line := describeEvent(event)
+			if all && event.Workspace != "" {
+				line = event.Workspace + ": " + line
+			}
+			_, err := fmt.Println(clock(event.Time) + "  " + printable.Line(line))
+			return err
+		})
+	})
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on with new events as they come")
+	cmd.Flags().StringP("last", "n", "", "show only this `number` of the newest")
+	cmd.Flags().BoolVar(&all, "all", false, "show every workspace's, and the store's own")
+	a.addJSON(cmd)
+	a.flags.addWorkspace(cmd)
+	return cmd
+}
+
+// describeEvent falls back on the raw form, for events that have no more to say or come from a later version.
+func describeEvent(event eventlog.Event) string {
+	var line string
+	switch event.Type {
+	case engine.EventRunStarted:
+		line = as(event, func(r engine.RunStarted) string {
+			return fmt.Sprintf("run %d: %s", r.Run, printable.Command(r.Argv, 200))
+		})
+	case engine.EventRunFinished:
+		line = as(event, describeEnd)
+	case engine.EventRunChanged:
+		line = as(event, func(r engine.RunChanged) string { return fmt.Sprintf("run %d: %s", r.Run, summarize(r.Changes)) })
+	case engine.EventRunLost:
+		line = as(event, func(r engine.RunChanged) string {
+			if r.After == "" {
+				return fmt.Sprintf("run %d was cut off", r.Run)
+			}
+			return fmt.Sprintf("run %d was cut off; since it began: %s", r.Run, summarize(r.Changes))
+		})
+	case engine.EventDenied:
+		line = as(event, func(d engine.Denial) string { return fmt.Sprintf("run %d: %s", d.Run, describeDenial(d)) })
+	case engine.EventAlarm:
+		line = as(event, func(a engine.Alarm) string {
+			return fmt.Sprintf("run %d: WARNING: it wrote %s: %s", a.Run, a.Path, a.Why)
+		})
+	case engine.EventRewindStarted:
+		line = as(event, func(r engine.Rewinding) string {
+			return fmt.Sprintf("%s: going back to checkpoint %s, with the present saved as %s", r.Kind, r.Target, r.Saved)
+		})
+	case engine.EventRewindFinished:
+		line = as(event, func(r engine.Rewinding) string { return r.Kind + ": " + cmp.Or(r.Error, "done") })
+	case checkpoint.EventSaved:
+		line = as(event, func(cp checkpoint.Checkpoint) string {
+			return fmt.Sprintf("checkpoint %s (%s): %s, %s new", cp.ID, cmp.Or(cp.Label, "no label"), plural(cp.Files, "file"), size(cp.Added))
+		})
+	}
+	return cmp.Or(line, event.Type+" "+string(event.Data))
+}
+
+func as[T any](event eventlog.Event, describe func(T) string) string {
+	var data T
+	if json.Unmarshal(event.Data, &data) != nil {
+		return ""
+	}
+	return describe(data)
+}
+
+func describeEnd(r engine.RunResult) string {
+	how := fmt.Sprintf("ended with status %d", r.ExitCode)
+	switch {
+	case r.Error != "":
+		return fmt.Sprintf("run %d failed: %s", r.Run, r.Error)
+	case r.TimedOut:
+		how = "timed out"
+	case r.OutOfMemory:
+		how += ", out of memory,"
+	case r.OutOfPids:
+		how += ", out of processes,"
+	}
+	return fmt.Sprintf("run %d %s after %s", r.Run, how, r.Duration.Round(time.Millisecond))
+}

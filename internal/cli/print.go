@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Names and messages may come from a sandbox, so everything printed here is escaped.
+
+// say writes one line of Redoubt's own.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "redoubt: "+printable.Line(fmt.Sprintf(format, args...)))
+}
+
+func complain(err error) {
+	// Later lines are indented, so that none can pass for a message of its own.
+	block := func(text string) string {
+		return strings.ReplaceAll(printable.Text(strings.TrimSpace(text)), "\n", "\n  ")
+	}
+	failure := fault.From(err)
+	fmt.Fprintln(os.Stderr, "redoubt: "+block(failure.Message))
+	if failure.Hint != "" {
+		fmt.Fprintln(os.Stderr, "hint: "+block(failure.Hint))
+	}
+}
+
+func soundAlarm(alarm engine.Alarm) {
+	advice := "look at it before you use this folder outside the sandbox"
+	if alarm.MovedTo != "" {
+		advice = "it has been moved into the store; redoubt restore " + alarm.MovedTo + " brings it back"
+	}
+	line := "redoubt: WARNING: " + printable.Line(fmt.Sprintf("run %d wrote %s: %s; %s", alarm.Run, alarm.Path, alarm.Why, advice))
+	fmt.Fprintln(os.Stderr, paint(wantsColor(os.Stderr), boldRed, line))
+}
+
+// Colours, as ANSI codes.
+const (
+	red     = "31"
+	green   = "32"
+	yellow  = "33"
+	boldRed = "1;31"
+)
+
+func paint(on bool, code, text string) string {
+	if !on || text == "" {
+		return text
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[m"
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(descriptor(f)) }
+
+// descriptor is f.Fd without its side effect, which is to make a shared file blocking.
+func descriptor(f *os.File) (fd int) {
+	fd = -1
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(raw uintptr) { fd = int(raw) })
+	}
+	return fd
+}
+
+func wantsColor(f *os.File) bool {
+	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && isTerminal(f)
+}
+
+func (a *app) addJSON(cmd *cobra.Command) { cmd.Flags().BoolVar(&a.json, "json", false, "print JSON") }
+
+// report prints v as JSON if that was asked for, and otherwise what text writes.
+func (a *app) report(v any, text func(w io.Writer)) error {
+	w := bufio.NewWriter(os.Stdout)
+	if !a.json {
+		text(w)
+	} else if err := writeJSON(w, v, "  "); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+// writeJSON also escapes the control characters that JSON allows and terminals act on.
+func writeJSON(w io.Writer, v any, indent string) error {
+	var encoded, escaped bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r < 0x7f || unicode.IsGraphic(r) {
+			escaped.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&escaped, `\u%04x`, unit)
+		}
+	}
+	_, err := escaped.WriteTo(w)
+	return err
+}
+
+// table writes rows in aligned columns.
+func table(w io.Writer, rows [][]string) {
+	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = strings.ReplaceAll(printable.Line(cell), "\t", " ")
+		}
+		fmt.Fprintln(aligned, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+	}
+	_ = aligned.Flush() // the caller's Flush reports it
+}
+
+func clock(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func plural[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// size writes a number of bytes roughly.
+func size[N int64 | policy.Size](n N) string {
+	value := float64(n)
+	for _, unit := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if value /= 1024; value >= 1 && (value < 1024 || unit == "TiB") {
+			return fmt.Sprintf("%.1f %s", value, unit)
+		}
+	}
+	return fmt.Sprintf("%d B", int64(n))
+}
+
+// summarize writes, for example, "2 added, 1 deleted".
+func summarize(s tree.Summary) string {
+	var parts []string
+	for i, n := range []int{s.Added, s.Modified, s.Deleted} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, []string{"added", "modified", "deleted"}[i]))
+		}
+	}
+	if len(parts) == 0 {
+		return "nothing changed"
+	}
+	return strings.Join(parts, ", ")
+}
+
+// progressBar shows a scan that takes long enough to be wondered about.
+type progressBar struct {
+	started time.Time
+	shown   bool
+}
+
+func newProgressBar() *progressBar { return new(progressBar) }
+
+func (b *progressBar) update(p *wire.ScanProgress) {
+	const patience, width, eraseLine = 300 * time.Millisecond, 24, "\r\x1b[K"
+	switch {
+	case p == nil:
+		if b.shown {
+			fmt.Fprint(os.Stderr, eraseLine)
+		}
+		*b = progressBar{}
+	case b.started.IsZero():
+		b.started = time.Now()
+	case time.Since(b.started) > patience && p.TotalBytes > 0 && os.Getenv("TERM") != "dumb" && isTerminal(os.Stderr):
+		done := min(max(int(width*float64(p.Bytes)/float64(p.TotalBytes)), 0), width)
+		fmt.Fprintf(os.Stderr, "%ssaving [%s%s] %d/%d files, %s of %s", eraseLine,
+			strings.Repeat("#", done), strings.Repeat(".", width-done), p.Files, p.TotalFiles, size(p.Bytes), size(p.TotalBytes))
+		b.shown = true
+	}
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+func (a *app) run() *cobra.Command {
+	var command engine.Command
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a command in a sandbox",
+		Long: `Run a command that can write only in the workspace, and sees none of your
+secrets and no network. The workspace is saved before and after.
+
+A path may be absolute, start with ~/, or be relative to the workspace, and may
+be a glob. Flags that take one can be repeated.
+
+The exit status is the command's own, 128+N for signal N, 124 after a timeout,
+125 if Redoubt failed or refused, 126 if the command cannot be run, and 127 if
+it was not found.`,
+		Example: `  redoubt run -- make test
+  redoubt run --net host --env API_KEY -- npm install
+  redoubt run --ro ~/data --hide 'secrets/**' --timeout 10m --memory 2G -- python train.py
+  redoubt run -- bash`,
+		DisableFlagsInUseLine: true,
+		RunE: a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, args []string) error {
+			if command.Argv = args; len(args) == 0 {
+				return fault.New(fault.Invalid, "no command to run").WithHint("name it after two dashes: redoubt run -- make test")
+			}
+			console := connect(ctx, &command, a.signals)
+			result, err := e.Run(ctx, p, command)
+			if result == nil {
+				return err
+			}
+			console.giveBack(result.StdinRead)
+			a.status = reportRun(result, p.Limits)
+			if err != nil {
+				return fmt.Errorf("the command ended with status %d, but: %w", a.status, err)
+			}
+			return nil
+		}),
+	}
+	a.flags.addAll(cmd)
+	cmd.Flags().BoolVar(&command.NoCheckpoint, "no-checkpoint", false, "save nothing, so that this run cannot be undone")
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}
+
+// reportRun says what the sandbox did to the command and the command to the
+// workspace, and returns the status to exit with.
+func reportRun(result *engine.RunResult, limits policy.Limits) int {
+	for _, d := range result.Denials {
+		say("%s", describeDenial(d))
+	}
+	if result.OutOfMemory {
+		say("a process was killed for going over the memory limit of %s; --memory raises it", limits.Memory)
+	}
+	if result.OutOfPids {
+		say("the command reached the limit of %d processes and threads; --pids raises it", limits.Pids)
+	}
+	status := result.ExitCode
+	if result.TimedOut {
+		say("the command timed out after %s; --timeout raises the limit", limits.Timeout)
+		status = exitTimedOut
+	}
+	if result.Changes != nil {
+		line := summarize(*result.Changes)
+		if result.Changes.Total() > 0 {
+			line += "; see it with redoubt diff, take it back with redoubt undo"
+		}
+		say("%s", line)
+	}
+	return status
+}
+
+func describeDenial(d engine.Denial) string {
+	if d.Guess {
+		return fmt.Sprintf("a guess from the command's messages: %s; %s", d.Reason, d.Remedy)
+	}
+	return d.Reason + "; " + d.Remedy
+}
