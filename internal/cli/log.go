@@ -86,7 +86,11 @@ func describeEvent(event eventlog.Event) string {
 	case engine.EventRewindFinished:
 		line = as(event, func(r engine.Rewinding) string { return r.Kind + ": " + cmp.Or(r.Error, "done") })
 	case checkpoint.EventSaved:
-		line = as(event, func(cp checkpoint.Checkpoint) string {
+		type saved struct {
+			ID, Label    string
+			Files, Added int64
+		}
+		line = as(event, func(cp saved) string {
 			return fmt.Sprintf("checkpoint %s (%s): %s, %s new", cp.ID, cmp.Or(cp.Label, "no label"), plural(cp.Files, "file"), size(cp.Added))
 		})
 	}
