@@ -20,7 +20,7 @@ import (
 )
 
 // patience is how long anything may take before it counts as hung.
-const patience = 3 * time.Minute
+const patience = 2 * time.Minute
 
 // world is one user's scratch machine: a home with a project in it, Redoubt's
 // state in its usual place, and a folder that nothing grants.
