@@ -182,7 +182,7 @@ func (p *project) againstSrt() error {
 
 // checkLog checks that every one of Redoubt's runs was logged.
 func (p *project) checkLog() error {
-	out, _, err := p.run("redoubt", "log", "--json", "--limit", "0")
+	out, _, err := p.run("redoubt", "log", "--json")
 	if logged := strings.Count(out, `"type":"run.finished"`); err == nil && logged != p.runs {
 		err = fmt.Errorf("the log has %d of %d runs", logged, p.runs)
 	}
