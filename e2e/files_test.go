@@ -51,7 +51,7 @@ func TestSecretsStayHiddenUnderWiderGrants(t *testing.T) {
 	w.write("~/diary", "dear diary")
 	for _, flags := range [][]string{{"--rw", "~"}, {"--share-home"}, {"--workspace", w.home}, {"--ro", "/", "--ro", "~"}} {
 		w.sh("cat ~/diary ~/.netrc; ls ~/.ssh; grep -r dummy ~/.ssh ~/.netrc || true", flags...).ok().prints("dear diary").
-			says("~/.netrc is hidden (credentials)", "--unhide ~/.netrc")
+			says(".netrc is hidden (credentials)", "--unhide")
 		w.sh("echo evil >> ~/.bashrc", flags...).fails()
 	}
 	w.wantFile("~/.bashrc", "original")

@@ -15,7 +15,7 @@ func TestGit(t *testing.T) {
 	w.host("git config --global http.extraHeader 'Authorization: " + secret + "'").ok()
 	w.sh(everydayGit).ok().prints(author).lacks("WARNING")
 	w.sh("git config --list").ok().lacks(secret)
-	w.host("git fsck --no-progress; git log --format=%s").ok().prints("third\nsecond\nfirst\n")
+	w.host("git fsck --no-dangling; git log --format=%s").ok().prints("third\nsecond\nfirst\n")
 
 	for _, command := range []string{"git remote add origin /nowhere", "git clone -q --bare . /tmp/r; git push -q -u /tmp/r topic; git config branch.topic.remote"} {
 		w.sh(command).fails().says(".git/config is protected", "--unprotect .git/config").lacks("a guess")

@@ -48,7 +48,8 @@ func TestCommandsHaveNoPrivileges(t *testing.T) {
 // Started by root, a command owns the machine's files and settings, capabilities or not.
 func TestTheSystemIsNotTheCommandsToChange(t *testing.T) {
 	w := newWorld(t)
-	w.sh(`find /proc /sys /etc -path '/proc/[0-9]*' -prune -o \( -type f -o -type d \) -writable -print 2>/dev/null || true`).ok().prints("")
+	// Anyone may write to /proc/pressure, which changes nothing.
+	w.sh(`find /proc /sys /etc -path '/proc/[0-9]*' -prune -o -path /proc/pressure -prune -o \( -type f -o -type d \) -writable -print 2>/dev/null || true`).ok().prints("")
 	w.sh("test -w /proc/self/comm; head -1 /proc/meminfo; echo x > /dev/null; head -c1 /dev/urandom | wc -c").ok().shows("MemTotal")
 	w.sh("chmod 666 /dev/null").fails()
 	w.sh("find /dev -type b; ls /dev").ok().prints("fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero\n")

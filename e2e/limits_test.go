@@ -39,7 +39,7 @@ func TestMemoryLimit(t *testing.T) {
 			r.fail("want a word about the fallback exactly when it is used")
 		}
 		// The guest lives on: it reports the death and makes the second checkpoint.
-		run("--memory 64M -- sh -c 'touch f; exec probe eat 400 hold'").exits(137).says("memory limit of 64M", "1 added")
+		run("--memory 64M -- sh -c 'touch f; exec probe eat 400 hold'").exits(137).says("memory limit of 64 MiB", "1 added")
 		if r := run("--memory 64M -- sh -c 'exec head -c 200000000 /dev/zero > /tmp/f'"); r.status == 0 {
 			r.fail("want /tmp to count as memory")
 		}
@@ -48,8 +48,8 @@ func TestMemoryLimit(t *testing.T) {
 
 func TestProcessLimit(t *testing.T) {
 	withAndWithoutCgroups(t, func(_ *world, run func(string) *result, _ bool) {
-		run("--pids 60 -- probe spawn 10").ok().prints("10\n").lacks("reached the limit")
-		r := run("--pids 60 -- sh -c 'touch f; probe spawn 200; exec sleep 3'").says("reached the limit of 60 processes", "1 added")
+		run("--pids 60 -- probe spawn 10").ok().prints("10\n").lacks("the limit of")
+		r := run("--pids 60 -- sh -c 'touch f; probe spawn 200; exec sleep 3'").says("the limit of 60 processes", "1 added")
 		// Root is exempt from the rlimit, so without a cgroup it is killed instead.
 		if n, err := strconv.Atoi(r.line()); r.status != 137 && (err != nil || n < 30 || n > 70) {
 			r.fail("want about 60 processes")

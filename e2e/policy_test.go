@@ -40,7 +40,7 @@ func TestPolicyExplains(t *testing.T) {
 	w := newWorld(t)
 	w.gitInit()
 	w.write("~/.ssh/key", secret)
-	w.redoubt("policy", "--memory", "1G").ok().shows(w.ws, "1G, by", "protected", ".git/config", "read-only", "/usr", "3 levels deep")
+	w.redoubt("policy", "--memory", "1G").ok().shows(w.ws, "1 GiB, by", "protected", ".git/config", "read-only", "/usr", "3 levels deep")
 	w.redoubt("policy", "--share-home", "~/.ssh/key", ".git/hooks/new", "src", "/usr", w.beyond).ok().shows(
 		"~/.ssh/key is hidden: it is in ~/.ssh (credentials)", "--unhide ~/.ssh/key",
 		".git/hooks/new is protected", "--unprotect .git/hooks", "src is writable", "/usr is read-only (a system folder)",

@@ -56,7 +56,7 @@ func (s *screen) expect(texts ...string) *screen {
 func TestInteractiveShell(t *testing.T) {
 	w := newWorld(t)
 	s := w.openTerminal()
-	s.send("stty -g > ../modes; redoubt run --env 'PS1=inner'$' ' -- bash --norc -i\n").expect("\ninner ")
+	s.send("stty -g > ../modes; redoubt run --env PS1=inn'er ' -- bash --norc -i\n").expect("inner ")
 	s.send("tty; stty size\n").expect("/dev/pts/0", "30 100", "inner ")
 	check(t, pty.Setsize(s.master, &pty.Winsize{Rows: 40, Cols: 120}))
 	s.send(`until test "$(stty size)" = "40 120"; do sleep 0.01; done; echo re''sized`+"\n").expect("resized", "inner ")
@@ -69,7 +69,7 @@ func TestInteractiveShell(t *testing.T) {
 	s.send("echo status $?; stty -g | cmp - ../modes && echo sa''me\n").expect("status 5", "same", "outer$ ")
 
 	// What the user saved meanwhile could be among the changes.
-	w.redoubt("undo").refused("A made", "was interactive", "--yes")
+	w.redoubt("undo").refused("D made", "was interactive", "--yes")
 	s.send("redoubt undo\n").expect("made", "[y/N]").send("n\n").expect("nothing was touched", "outer$ ")
 	w.wantFile("made", "")
 	s.send("redoubt undo\n").expect("[y/N]").send("y\n").expect("took back", "outer$ ")

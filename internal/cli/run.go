@@ -64,6 +64,8 @@ func reportRun(result *engine.RunResult, limits policy.Limits) int {
 	}
 	if result.OutOfPids {
 		say("the command reached the limit of %d processes and threads; --pids raises it", limits.Pids)
+	} else if result.NearPids {
+		say("the command came close to the limit of %d processes and threads, and may have reached it; --pids raises it", limits.Pids)
 	}
 	status := result.ExitCode
 	if result.TimedOut {

@@ -53,6 +53,8 @@ type ExecResult struct {
 	// OutOfMemory and OutOfPids report that the command met those limits.
 	OutOfMemory bool `json:"out_of_memory,omitempty"`
 	OutOfPids   bool `json:"out_of_pids,omitempty"`
+	// NearPids is set if it came close to a process limit whose refusals cannot be seen.
+	NearPids bool `json:"near_pids,omitempty"`
 	// StdinRead is how much of its input the command consumed.
 	StdinRead int64 `json:"stdin_read,omitempty"`
 	// Bumped are the hidden paths that it opened, and the protected files that it tried to replace.

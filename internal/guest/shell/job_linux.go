@@ -53,7 +53,7 @@ func (s *Shell) Exec(p wire.ExecParams, stream *wire.Stream) (result wire.ExecRe
 	abandoned := j.stdio.relay(stream)
 	limits := watchLimits(j.tree, s.box.Unenforced)
 	status, timedOut := j.await(stream, abandoned)
-	result.OutOfMemory, result.OutOfPids = limits.stop()
+	result.OutOfMemory, result.OutOfPids, result.NearPids = limits.stop()
 	if result.TimedOut = timedOut; timedOut || p.KillRest {
 		j.tree.kill()
 	}

@@ -23,7 +23,7 @@ type limitWatch struct {
 	tree       *tree
 	quit, done chan struct{}
 
-	outOfMemory, outOfPids bool
+	outOfMemory, outOfPids, nearPids bool
 }
 
 func watchLimits(t *tree, limits policy.Limits) *limitWatch {
@@ -48,11 +48,11 @@ func watchLimits(t *tree, limits policy.Limits) *limitWatch {
 }
 
 // stop says which limits were met.
-func (w *limitWatch) stop() (outOfMemory, outOfPids bool) {
+func (w *limitWatch) stop() (outOfMemory, outOfPids, nearPids bool) {
 	close(w.quit)
 	<-w.done
 	w.checkPids()
-	return w.outOfMemory, w.outOfPids
+	return w.outOfMemory, w.outOfPids, w.nearPids
 }
 
 // checkMemory kills the largest process, as the kernel would.
@@ -80,21 +80,20 @@ func (w *limitWatch) checkMemory() {
 	}
 }
 
-// checkPids notices that the rlimit was reached. Root is exempt from that limit,
-// so its commands are killed instead.
+// checkPids notices a command near its rlimit: only the command learns of a fork
+// that was refused. Root is exempt from that limit, so its commands are killed instead.
 func (w *limitWatch) checkPids() {
 	// Ids are given out in order, so few ids means few tasks.
-	if w.Pids == 0 || procfs.LastPID() < min(w.Pids, 300) {
+	if w.Pids == 0 || procfs.LastPID() < min(w.Pids*3/4, 300) {
 		return
 	}
 	tasks := 0
 	for _, p := range procfs.Processes() {
 		tasks += p.Threads
 	}
-	// The guest's own threads come and go within the same count.
-	const slack = 4
-	w.outOfPids = w.outOfPids || tasks >= max(w.Pids-slack, w.Pids*3/4+1)
+	w.nearPids = w.nearPids || tasks > w.Pids*3/4
 	if tasks > w.Pids && os.Geteuid() == 0 {
+		w.outOfPids = true
 		w.tree.kill()
 	}
 }
