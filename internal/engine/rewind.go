@@ -3,19 +3,14 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
-	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -133,74 +128,6 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, o RewindOptions, c
 	return outcome, nil
 }
 
-// rewinder is a rewind with the present saved.
-type rewinder struct {
-	box                   *sandbox
-	change                *change
-	base, target, present *checkpoint.Checkpoint // base is nil for a restore
-	close                 func()
-}
-
-// prepare starts a sandbox for the change, and saves the present.
-func (e *Engine) prepare(ctx context.Context, p policy.Policy, c *change) (_ *rewinder, err error) {
-	found, err := e.find(c.workspace, slices.DeleteFunc([]string{c.Target, c.Base, c.before}, func(id string) bool { return id == "" })...)
-	if err != nil {
-		return nil, err
-	}
-	r := &rewinder{change: c, target: found[0]}
-	if c.Base != "" {
-		// A .env file that the subject itself made or changed is hidden by now, and still its to take back.
-		r.base = found[1]
-		changes, err := e.compare(ctx, r.base, r.target)
-		if err != nil {
-			return nil, err
-		}
-		for _, changed := range changes {
-			if policy.IsEnvFile(path.Base(changed.Path)) {
-				p.Unhide = append(slices.Clip(p.Unhide), "./"+changed.Path)
-			}
-		}
-	}
-	if r.box, err = e.start(ctx, p, true); err != nil {
-		return nil, err
-	}
-	for _, cp := range found {
-		r.box.inherit(cp)
-	}
-	var release func()
-	if r.present, err = r.box.save(ctx, "before "+c.kind, nil); err == nil {
-		release, err = e.store.Hold(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("save the present first: %w", err), r.box.Close())
-	}
-	r.close = func() { release(); _ = r.box.Close() }
-	return r, nil
-}
-
-// plan merges the change into the workspace as it was at from.
-func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
-	e := r.box.engine
-	roots, err := e.roots(cmp.Or(r.base, from), r.target, from)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range r.change.Only {
-		known := policy.IsGlob(name) || name == "."
-		for _, root := range roots {
-			entry, err := e.store.Loader().Lookup(root, name)
-			known = known || entry != nil || err != nil
-		}
-		if !known {
-			return nil, fault.New(fault.NotFound, "%s is neither in the workspace nor in the checkpoint", name).
-				WithHint("paths start at the workspace; redoubt diff --stat lists them")
-		}
-	}
-	return rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], rewind.Options{
-		Only: policy.Patterns(r.change.Only), Exclude: policy.Patterns(from.Exclude), Force: r.change.Force, Now: time.Now(),
-	})
-}
-
 // refuse returns an error if the rewind needs a word from the user that it does not have.
 func (r *rewinder) refuse(outcome *Outcome, o RewindOptions) error {
 	switch {
@@ -220,108 +147,4 @@ func first(names wire.Texts, n int) []string {
 		return names
 	}
 	return append(slices.Clone(names[:n]), fmt.Sprintf("and %d more", len(names)-n))
-}
-
-func (r *rewinder) event(failure error) Rewinding {
-	c := r.change
-	event := Rewinding{Change: c.id, Kind: c.kind, Subject: c.Subject, Target: c.Target, Saved: c.before}
-	if failure != nil {
-		event.Error = failure.Error()
-	}
-	return event
-}
-
-// passing reports whether trying again later could work.
-func passing(ctx context.Context, err error) bool {
-	return ctx.Err() != nil || errors.Is(err, wire.ErrLost) || fault.Is(err, fault.NoSpace)
-}
-
-// apply carries out a plan whose change is open, and closes that.
-func (r *rewinder) apply(ctx context.Context, plan *rewind.Plan) error {
-	time.Sleep(time.Until(plan.NotBefore))
-	return r.finish(ctx, r.box.Explain(r.box.engine.store.Apply(ctx, r.box.Conn(), plan.Steps)))
-}
-
-// finish closes the change, unless it failed in a way that the next use can mend.
-func (r *rewinder) finish(ctx context.Context, failure error) error {
-	c := r.change
-	err := failure
-	if failure == nil || !passing(ctx, failure) {
-		_, err = r.box.save(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
-			if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
-				c.state = stateUnchanged
-			}
-			_, err := tx.Append(c.workspace, EventRewindFinished, r.event(failure))
-			if err == nil && failure == nil && len(c.Only) == 0 {
-				err = markTakenBack(tx, c)
-			}
-			return cmp.Or(err, c.update(tx))
-		})
-	}
-	switch {
-	case err != nil:
-		return fault.New(fault.From(err).Code, "the %s is not finished: %w", c.kind, cmp.Or(failure, err)).
-			WithHint("nothing is lost: the next redoubt command here finishes it, and checkpoint %s has the workspace as it was", c.before)
-	case failure != nil:
-		return fault.New(fault.From(failure).Code, "the %s stopped part of the way: %w", c.kind, failure).
-			WithHint("nothing is lost: try it again, or go back with redoubt restore %s", c.before)
-	}
-	return nil
-}
-
-// markTakenBack moves the subject out of the way of the next undo or redo. To
-// redo an undo makes its run the next to undo again.
-func markTakenBack(tx *eventlog.Tx, c *change) error {
-	subjects, err := queryChanges(tx, `id = ?`, c.Subject)
-	if err != nil || len(subjects) == 0 {
-		return err
-	}
-	const set = `UPDATE changes SET state = ? WHERE id = ?`
-	return cmp.Or(tx.Exec(set, stateTakenBack, c.Subject), tx.Exec(set, stateDone, subjects[0].Subject))
-}
-
-// resume finishes a rewind whose process died. What the user has changed since is kept.
-func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change) error {
-	r, err := e.prepare(ctx, p, c)
-	if err != nil {
-		return err
-	}
-	defer r.close()
-	c.Doubt = doubtKilled
-	plan, err := r.remainder(ctx)
-	if err == nil {
-		err = r.apply(ctx, plan)
-	} else {
-		err = r.finish(ctx, err)
-	}
-	switch {
-	case c.state == stateOpen || passing(ctx, err):
-		return err
-	case err != nil: // it is closed, and must not block every later command
-		e.notify("%v; %s", err, fault.From(err).Hint)
-	default:
-		e.notify("finished an interrupted %s; checkpoint %s has the workspace as it was before", c.kind, c.before)
-	}
-	return nil
-}
-
-func (r *rewinder) remainder(ctx context.Context) (*rewind.Plan, error) {
-	e := r.box.engine
-	before, err := e.store.Find(r.change.workspace, r.change.before)
-	if err != nil {
-		return nil, err
-	}
-	whole, err := r.plan(before)
-	if err != nil {
-		return nil, err
-	}
-	roots, err := e.roots(r.present)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := whole.Resume(roots[0], time.Now())
-	if err != nil {
-		return nil, err
-	}
-	return plan, e.store.Verify(ctx, plan.Steps)
 }
