@@ -29,6 +29,12 @@ func TestANewProtectedFileRaisesAnAlarm(t *testing.T) {
 	}
 }
 
+func TestARepositoryBuiltInStepsRaisesAnAlarm(t *testing.T) {
+	w := newWorld(t)
+	w.sh(`mkdir -p d/refs; printf '[core]\npager = x\n' > d/config; echo 'ref: refs/heads/main' > d/HEAD`).ok().lacks("WARNING")
+	w.sh("mkdir d/objects").ok().says("wrote d/config:", "core.pager")
+}
+
 func TestAlarmsNeedNoCheckpoint(t *testing.T) {
 	w := newWorld(t)
 	w.gitInit()

@@ -64,7 +64,7 @@ func TestSecretsStayHiddenUnderWiderGrants(t *testing.T) {
 func TestOwnFilesAreOutOfReach(t *testing.T) {
 	w := newWorld(t)
 	w.write("policy.json", `{"limits": {"timeout": "1h"}}`)
-	w.sh("true").ok()
+	w.sh("ls -A "+w.state, "--share-home").ok().prints("") // even as it is first made
 	for _, flags := range [][]string{{"--rw", "~"}, {"--workspace", w.home}, {"--rw", "~", "--unhide", "~/**", "--unprotect", "~/**"}} {
 		w.sh("ls -A "+w.state+" ~/.config/redoubt | grep -v :", flags...).ok().prints("\n")
 		w.sh("mkdir -p ~/.config/redoubt; echo {} > ~/.config/redoubt/policy.json", flags...).fails()

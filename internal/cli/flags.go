@@ -21,9 +21,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
-// maxPolicyRead is more than a policy file may hold, so that an endless one is refused for its size.
-const maxPolicyRead = 16 << 20
-
 // policyFlags are laid over the policy file: lists add to its lists, and other values replace its.
 type policyFlags struct {
 	policy.Policy
@@ -123,7 +120,7 @@ func load(p *policy.Policy, name string) error {
 		return fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("check the path; docs/policy.md describes the file")
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxPolicyRead))
+	data, err := io.ReadAll(io.LimitReader(file, policy.MaxFileSize+1))
 	if err != nil {
 		return fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("name a file; docs/policy.md describes it")
 	}

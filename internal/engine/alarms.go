@@ -21,8 +21,18 @@ import (
 // suspects returns the changed paths that a default would have protected.
 func (s *sandbox) suspects(changes []tree.Change) (names []string) {
 	for _, c := range changes {
-		if c.New != nil && c.Visible() {
-			if name, ok := s.View().Suspect(c.Path); ok {
+		if c.New == nil || !c.Visible() {
+			continue
+		}
+		paths := []string{c.Path}
+		// A folder that has just become a repository gives meaning to files written earlier.
+		if c.Old == nil && slices.Contains([]string{"HEAD", "objects", "refs"}, path.Base(c.Path)) {
+			for _, name := range policy.GitStartup() {
+				paths = append(paths, path.Join(path.Dir(c.Path), name))
+			}
+		}
+		for _, rel := range paths {
+			if name, ok := s.View().Suspect(rel); ok {
 				names = append(names, name)
 			}
 		}
@@ -43,7 +53,7 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 	}
 	findings := inspected.Findings
 	for _, name := range []string{s.workspace + "/.git/commondir", s.workspace + "/.git/config.worktree"} {
-		if slices.Contains(paths, name) && !slices.ContainsFunc(findings, func(f wire.Finding) bool { return string(f.Path) == name }) {
+		if _, exists := s.View().Explain(name); exists && slices.Contains(paths, name) && !slices.ContainsFunc(findings, func(f wire.Finding) bool { return string(f.Path) == name }) {
 			findings = append(findings, wire.Finding{Path: wire.Text(name), Why: "git would read it as settings"})
 		}
 	}

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"os"
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -23,6 +25,10 @@ type sandbox struct {
 }
 
 func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*sandbox, error) {
+	// Only what exists can be hidden, and the database may be opened at this very moment.
+	if err := os.MkdirAll(e.StateDir, 0o700); err != nil {
+		return nil, cmp.Or(e.openLog(), err)
+	}
 	spec := driver.Spec{Policy: p, Host: e.Host}
 	spec.Host.FilesOnly = filesOnly
 	guest, err := e.Driver.Start(ctx, spec)

@@ -21,7 +21,10 @@ const (
 
 const gitRuns = "it tells git what to run"
 
-func (r resolver) isGitDir(dir string) bool { return !r.resolve(dir + "/HEAD").missing() }
+func (r resolver) isGitDir(dir string) bool {
+	has := func(name string) bool { return !r.resolve(dir + "/" + name).missing() }
+	return has("HEAD") && (has("objects") || has("commondir"))
+}
 
 // gitDir returns the git folder of a working tree, following a .git file.
 func (b *builder) gitDir(worktree string) place {
