@@ -247,11 +247,14 @@ func TestRetime(t *testing.T) {
 		times   string
 		retimed int
 	}{
-		"the whole tree keeps its times":  {merge{base, target, nil, Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
-		"an older file stays":             {merge{base, target, later("notes", "mine @9"), Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
-		"an output stays":                 {merge{base, target, nil, Options{Only: sources}}, "a.c 100+502 b.c 100+501", 2},
-		"resumed after one was written":   {merge{base, target, later("a.c", "old @50"), Options{Only: sources, Resume: true}}, "a.c 100+502 b.c 100+501", 2},
-		"an output may be excluded":       {merge{base, target, nil, Options{Exclude: policy.Patterns{"build"}}}, "a.c 100+502 b.c 100+501 out 100+503", 3},
+		"the whole tree keeps its times": {merge{base, target, nil, Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
+		"an older file stays":            {merge{base, target, later("notes", "mine @9"), Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
+		"an output stays":                {merge{base, target, nil, Options{Only: sources}}, "a.c 100+502 b.c 100+501", 2},
+		"resumed after one was written":  {merge{base, target, later("a.c", "old @50"), Options{Only: sources, Resume: true}}, "a.c 100+502 b.c 100+501", 2},
+		"an output may be excluded":      {merge{base, target, nil, Options{Exclude: policy.Patterns{"build"}}}, "a.c 100+502 b.c 100+501 out 100+503", 3},
+		"a product keeps its time": {merge{files{"a.c": "run @10", "a.o": "run @11", "b.c": "x @1"}, files{"a.c": "old @2", "a.o": "old @3", "b.c": "x @1"},
+			files{"a.c": "run @10", "a.o": "run @11", "b.c": "mine @12"}, Options{}}, "a.c 100+501 a.o 3+0", 1},
+		"only git's files stay":           {merge{base, target, later(".git/index", "mine @12"), Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
 		"same size and same whole second": {merge{files{"a.c": "run @100", "a.pyc": "x @100"}, files{"a.c": "old @2"}, nil, Options{Only: sources}}, "a.c 101+1", 1},
 	} {
 		t.Run(name, func(t *testing.T) {

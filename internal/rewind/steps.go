@@ -73,10 +73,14 @@ func linkSource(load tree.Loader, c tree.Change, written map[string]tree.Change,
 // stays that may have been built from the version being replaced (it is no
 // older, or it is excluded and so unknown), the saved time would make that
 // stale output look current. Such files get the present time, in their saved order.
+//
+// Products are spared: with a new time, one would look built from a source that
+// stays, while with its saved time it is at worst built again. Git's own files
+// are neither sources nor products.
 func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, opts Options) error {
 	var newest *tree.Time
 	for _, c := range stay {
-		if c.New.Is(tree.File) && !tree.SameData(c.Old, c.New) && (newest == nil || newest.Compare(c.New.MTime) < 0) {
+		if c.New.Is(tree.File) && !tree.SameData(c.Old, c.New) && !inFolder(c.Path, ".git") && (newest == nil || newest.Compare(c.New.MTime) < 0) {
 			newest = &c.New.MTime
 		}
 	}
@@ -92,7 +96,7 @@ func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, op
 				return err
 			}
 		}
-		if !old.Is(tree.File) || !s.New.Is(tree.File) || tree.SameData(old, s.New) {
+		if !old.Is(tree.File) || !s.New.Is(tree.File) || tree.SameData(old, s.New) || inFolder(s.Path, ".git") || isProduct(s.Path, s.New) {
 			continue
 		}
 		if len(opts.Exclude) == 0 && (newest == nil || newest.Compare(old.MTime) < 0) {
