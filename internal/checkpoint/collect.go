@@ -27,7 +27,7 @@ type Collected struct {
 // If one of a checkpoint's listings cannot be read, any object might lie below
 // it. Collect then only removes what crashes left, and returns a fault.Damaged.
 func (s *Store) Collect(ctx context.Context) (Collected, error) {
-	lock, err := s.lock(ctx, syscall.LOCK_EX)
+	lock, err := s.lockAlone(ctx)
 	if err != nil {
 		return Collected{}, err
 	}

@@ -59,6 +59,20 @@ func (s *Store) lock(ctx context.Context, how int) (*fileLock, error) {
 	return waitLock(ctx, s.path(lockFile), how)
 }
 
+// lockAlone steps out of the turnstile now and then. A holder may wait on a
+// person, as a diff in a pager does, and must not hold up every other command.
+func (s *Store) lockAlone(ctx context.Context) (*fileLock, error) {
+	const turn, aside = 2 * time.Second, 100 * time.Millisecond
+	for {
+		limited, cancel := context.WithTimeout(ctx, turn)
+		lock, err := s.lock(limited, syscall.LOCK_EX)
+		if cancel(); ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return lock, err
+		}
+		time.Sleep(aside)
+	}
+}
+
 // fileLock is an flock, which the kernel releases if the process dies.
 type fileLock struct{ file *os.File }
 
