@@ -154,7 +154,7 @@ bytes stores them again, which mends older checkpoints too.`,
 				}
 				verdict := "all is well"
 				if len(report.Problems) > 0 {
-					verdict = fmt.Sprintf("%s damaged; mend what the workspace still has with redoubt checkpoint, and forget the rest with redoubt gc --drop ID",
+					verdict = fmt.Sprintf("%s damaged; mend what the workspace still has with redoubt checkpoint, and forget the rest with redoubt gc --all --drop ID",
 						plural(report.Damaged, "checkpoint"))
 				}
 				fmt.Fprintf(w, "checked %s and %s (%s): %s\n", plural(report.Checkpoints, "checkpoint"), plural(report.Objects, "object"), size(report.Bytes), verdict)

@@ -34,8 +34,17 @@ func (a *app) log() *cobra.Command {
 		if err = cmp.Or(err, parseFlag(cmd.Flags(), "last", &filter.Last, parseCount)); err != nil {
 			return err
 		}
-		return e.Events(ctx, filter, follow, func(event eventlog.Event) error {
-			if a.json {
+		if cmd.Flags().Changed("last") && filter.Last == 0 { // which to a filter means no limit
+			if err := e.Events(ctx, eventlog.Filter{Last: 1}, false, func(newest eventlog.Event) error {
+				filter.After = newest.ID
+				return nil
+			}); err != nil || !follow {
+				return err
+			}
+		}
+		shown := 0
+		err = e.Events(ctx, filter, follow, func(event eventlog.Event) error {
+			if shown++; a.json {
 				return writeJSON(os.Stdout, event, "")
 			}
 			line := describeEvent(event)
@@ -45,6 +54,10 @@ func (a *app) log() *cobra.Command {
 			_, err := fmt.Println(clock(event.Time) + "  " + printable.Line(line))
 			return err
 		})
+		if err == nil && shown == 0 && !a.json && !all {
+			say("nothing has happened in %s yet; --all shows every workspace", filter.Workspace)
+		}
+		return err
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on with new events as they come")
 	cmd.Flags().StringP("last", "n", "", "show only this `number` of the newest")
@@ -93,6 +106,22 @@ func describeEvent(event eventlog.Event) string {
 		line = as(event, func(cp saved) string {
 			return fmt.Sprintf("checkpoint %s (%s): %s, %s new", cp.ID, cmp.Or(cp.Label, "no label"), plural(cp.Files, "file"), size(cp.Added))
 		})
+	case checkpoint.EventDropped:
+		line = as(event, func(cp struct{ ID string }) string { return "forgot checkpoint " + cp.ID })
+	case engine.EventPruned:
+		line = as(event, func(p engine.Pruned) string {
+			return fmt.Sprintf("thinned out the history by %s and %s", plural(p.Changes, "step"), plural(p.Checkpoints, "checkpoint"))
+		})
+	case checkpoint.EventCollected:
+		line = as(event, func(c checkpoint.Collected) string {
+			return fmt.Sprintf("freed %s; the store takes %s", size(c.BytesFreed), size(c.BytesKept))
+		})
+	case checkpoint.EventChecked:
+		line = as(event, func(r checkpoint.Report) string {
+			return fmt.Sprintf("checked %s: %d damaged", plural(r.Checkpoints, "checkpoint"), r.Damaged)
+		})
+	case checkpoint.EventDamaged:
+		line = as(event, func(d struct{ Objects int }) string { return "a restore met " + plural(d.Objects, "damaged object") })
 	}
 	return cmp.Or(line, event.Type+" "+string(event.Data))
 }

@@ -73,7 +73,7 @@ func (a *app) rewind(cmd *cobra.Command, takesBack bool, call rewindCall) *cobra
 	cmd.Flags().StringArrayVar(&o.Paths, "path", nil, "touch only this `path` or glob of the workspace")
 	if takesBack {
 		cmd.Flags().BoolVar(&o.Force, "force", false, "overwrite files that have changed since, after saving them; implies --yes")
-		cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask after a run that was interactive or cut off")
+		cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask after a run that was interactive, cut off or not alone")
 	}
 	a.addJSON(cmd)
 	a.flags.addScope(cmd)
@@ -86,12 +86,12 @@ func (a *app) rewind(cmd *cobra.Command, takesBack bool, call rewindCall) *cobra
 		if outcome == nil || err != nil && !a.json && !o.DryRun {
 			return err
 		}
-		return cmp.Or(err, a.report(outcome, func(w io.Writer) { writeOutcome(w, outcome) }))
+		return cmp.Or(err, a.report(outcome, func(w io.Writer) { writeOutcome(w, outcome, len(o.Paths) > 0) }))
 	})
 	return cmd
 }
 
-func writeOutcome(w io.Writer, o *engine.Outcome) {
+func writeOutcome(w io.Writer, o *engine.Outcome, inPart bool) {
 	for _, warning := range o.Warnings {
 		say("warning: %s", warning)
 	}
@@ -103,16 +103,27 @@ func writeOutcome(w io.Writer, o *engine.Outcome) {
 		fmt.Fprintf(w, "%s (dry run)\n", summarize(o.Summary))
 		return
 	}
-	if o.Kind == engine.KindRestore {
-		say("restored %s: %s", o.Subject, summarize(o.Summary))
-		fmt.Fprintln(w, o.Saved)
-	} else {
-		say("took back %s: %s", o.Subject, summarize(o.Summary))
+	subject := o.Subject
+	if inPart {
+		subject = "part of " + subject
 	}
-	if o.Kind == engine.KindRedo {
-		say("the workspace as it was is checkpoint %s", o.Saved)
-	} else if len(o.Files) > 0 {
-		say("the workspace as it was is checkpoint %s; redoubt redo brings it back", o.Saved)
+	switch {
+	case len(o.Files) == 0 && inPart:
+		say("there was nothing to change in those paths")
+	case o.Kind == engine.KindRestore:
+		say("restored %s: %s", subject, summarize(o.Summary))
+	default:
+		say("took back %s: %s", subject, summarize(o.Summary))
+	}
+	if o.Kind == engine.KindRestore {
+		fmt.Fprintln(w, o.Saved)
+	}
+	if len(o.Files) > 0 {
+		back := "redoubt redo"
+		if o.Kind == engine.KindRedo {
+			back = "redoubt restore " + o.Saved
+		}
+		say("the workspace as it was is checkpoint %s; %s brings it back", o.Saved, back)
 	}
 }
 

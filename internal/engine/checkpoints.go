@@ -40,7 +40,7 @@ func (e *Engine) Checkpoints(ctx context.Context, p policy.Policy, all bool) ([]
 		return nil, err
 	}
 	// Someone who cannot recover needs this list most.
-	if held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, false); err != nil {
+	if held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, entry{}); err != nil {
 		e.notify("%v", err)
 	} else {
 		held.release()

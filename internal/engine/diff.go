@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
-	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/patch"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -41,7 +40,7 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 	if err = cmp.Or(err, e.openStore()); err != nil {
 		return nil, err
 	}
-	held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, false)
+	held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_SH, entry{})
 	if err != nil {
 		return nil, err
 	}
@@ -70,10 +69,7 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 		}
 		ends = append(ends, present)
 	}
-	host := e.Host
-	host.FilesOnly = true
-	v, err := view.Build(p, host)
-	if err != nil {
+	if d.hidden, err = e.hiddenNow(p); err != nil {
 		return nil, err
 	}
 	if d.Close, err = e.store.Hold(ctx); err != nil {
@@ -86,18 +82,17 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 	}
 	exclude, only := policy.Patterns(p.Checkpoints.Exclude), policy.Patterns(union(ends[0].Only, ends[1].Only))
 	changes = slices.DeleteFunc(changes, func(c tree.Change) bool { return exclude.Covers(c.Path) || len(only) > 0 && !only.Covers(c.Path) })
-	d.From, d.To, d.hidden = ends[0].ID, ends[1].ID, v.HiddenInWorkspace()
+	d.From, d.To = ends[0].ID, ends[1].ID
 	d.leaves, d.Summary = tree.Leaves(changes), tree.Summarize(changes)
 	return d, nil
 }
 
 func (e *Engine) savePresent(ctx context.Context, p policy.Policy, like *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
-	box, err := e.start(ctx, p, true)
+	box, err := e.startForPresent(ctx, p, []*checkpoint.Checkpoint{like}, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer box.Close()
-	box.inherit(like)
 	return box.save(ctx, "for a diff", nil)
 }
 

@@ -17,6 +17,9 @@ import (
 // The kernel drops a file lock when its holder dies, however it dies. So a lock
 // is how one process knows that another is still at work.
 
+// patience is how long a wait may last before the user is told of it.
+const patience = time.Second
+
 // lock is a held file lock.
 type lock struct{ file *os.File }
 
@@ -43,13 +46,13 @@ func (e *Engine) tryLock(name string, how int) (lock, error) {
 // it, so that no checkpoint is of a half-restored one. It reports whether it had to wait.
 func (e *Engine) lockWorkspace(ctx context.Context, workspace string, how int) (lock, bool, error) {
 	sum := sha256.Sum256([]byte(workspace))
-	const interval, patience = 5 * time.Millisecond, 200
+	const interval = 5 * time.Millisecond
 	for tries := 0; ; tries++ {
 		l, err := e.tryLock("workspace-"+hex.EncodeToString(sum[:8]), how)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return l, tries > 0, err
 		}
-		if tries == patience {
+		if tries == int(patience/interval) {
 			e.notify("waiting for another Redoubt that is saving or restoring this workspace")
 		}
 		select {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ type Outcome struct {
 	// Conflicts changed again after the subject. Left are hidden, excluded or unreadable.
 	Conflicts wire.Texts `json:"conflicts,omitempty"`
 	Left      wire.Texts `json:"left,omitempty"`
-	// Doubt says why some of Files may not be the subject's own work.
+	// Doubt says why some of Files may not be what the user means to take back.
 	Doubt    string   `json:"doubt,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -50,8 +51,13 @@ func fileChange(c tree.Change) FileChange {
 
 // String names a change for people.
 func (c *change) String() string {
-	if c.kind != KindRun {
-		return "the last " + c.kind
+	switch c.kind {
+	case KindUndo:
+		return fmt.Sprintf("the undo of run %d", c.Subject)
+	case KindRestore:
+		return "the restore of checkpoint " + c.Target
+	case KindRedo:
+		return "a redo"
 	}
 	return fmt.Sprintf("run %d (%s)", c.id, printable.Command(c.Argv, 60))
 }
@@ -71,6 +77,9 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 		}
 	}
 	warn := func(format string, args ...any) { o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...)) }
+	if c.Force && len(plan.Conflicts) > 0 {
+		warn("--force overwrites what has changed since: %s", strings.Join(first(plan.Conflicts, 5), ", "))
+	}
 	if moved := movedRefs(plan.Changes); len(moved) > 0 {
 		warn("this moves git's %s", strings.Join(first(moved, 5), ", "))
 	}
@@ -78,7 +87,7 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 		warn("left alone, being hidden, excluded or unreadable then or now: %s", strings.Join(first(plan.Left, 5), ", "))
 	}
 	if plan.Retimed > 0 {
-		warn("files that stay may have been built from %d that go back, so those get a new time and build tools will rebuild", plan.Retimed)
+		warn("files that get a new time, so that whatever was built from them is built again: %d", plan.Retimed)
 	}
 	return o, e.db.Read(func(tx *eventlog.Tx) error {
 		live, err := e.liveRuns(tx, c.workspace)
@@ -87,6 +96,9 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 		}
 		for _, run := range live {
 			warn("%s is still running in a live sandbox that shares this folder", run)
+			if c.kind == KindUndo && run.id > subject.id {
+				o.Doubt = cmp.Or(o.Doubt, fmt.Sprintf("%s is still running, so this takes back the earlier %s", run, subject))
+			}
 		}
 		runs, err := queryChanges(tx, `workspace = ? AND started >= ?`, c.workspace, r.target.Time.UnixNano())
 		var elsewhere []string

@@ -16,6 +16,9 @@ type entry struct {
 	filesOnly bool
 	// unsaved means that nothing will be saved, so a lost run need not be either.
 	unsaved bool
+	// overrides means that the user is asking for another state of the workspace,
+	// so a rewind that cannot be finished must not stand in the way.
+	overrides bool
 }
 
 // enter starts a sandbox on a settled workspace, and returns it with the
@@ -30,7 +33,7 @@ func (e *Engine) enter(ctx context.Context, p policy.Policy, purpose entry) (*sa
 	settled := make(chan error)
 	go func() {
 		var err error
-		held, moved, err = e.settle(ctx, p, workspace, syscall.LOCK_SH, purpose.unsaved)
+		held, moved, err = e.settle(ctx, p, workspace, syscall.LOCK_SH, purpose)
 		settled <- err
 	}()
 	box, err := e.start(ctx, p, purpose.filesOnly)
@@ -52,7 +55,7 @@ func (e *Engine) enter(ctx context.Context, p policy.Policy, purpose entry) (*sa
 
 // settle takes the workspace's lock, once what dead processes left open is
 // closed. It reports whether files may have changed meanwhile.
-func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, how int, unsaved bool) (held lock, moved bool, err error) {
+func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, how int, purpose entry) (held lock, moved bool, err error) {
 	if err := e.openLog(); err != nil {
 		return lock{}, false, err
 	}
@@ -65,13 +68,13 @@ func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, 
 		// Whoever restores holds the lock alone, so any open restore is a dead one.
 		dead, err := e.changes(`workspace = ? AND state = ?`, workspace, stateOpen)
 		dead = slices.DeleteFunc(dead, func(c *change) bool {
-			return c.kind == KindRun && (unsaved && c.before != "" || e.alive(c))
+			return c.kind == KindRun && (purpose.unsaved && c.before != "" || e.alive(c))
 		})
 		if err == nil && len(dead) == 0 && mode == how {
 			return held, moved, nil
 		}
 		if err == nil && mode == syscall.LOCK_EX {
-			err = e.recoverAll(ctx, p, dead)
+			err = e.recoverAll(ctx, p, dead, purpose)
 			mode, moved = how, true
 		} else {
 			mode = syscall.LOCK_EX
@@ -82,14 +85,14 @@ func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, 
 	}
 }
 
-func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change) error {
+func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change, purpose entry) error {
 	if err := e.openStore(); err != nil {
 		return err
 	}
 	// Restores first, so that no run is blamed for half of one.
 	for _, c := range dead {
 		if c.kind != KindRun {
-			if err := e.resume(ctx, p, c); err != nil {
+			if err := e.resume(ctx, p, c, purpose.overrides); err != nil {
 				return fmt.Errorf("finish an interrupted %s: %w", c.kind, err)
 			}
 		}

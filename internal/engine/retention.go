@@ -36,16 +36,17 @@ func (r retention) keeps(n int, made time.Time) bool {
 	return (r.count < 0 || n < r.count) && (n == 0 || made.After(r.since))
 }
 
-// expired returns the changes to forget. Those that changed nothing are counted
-// apart, so that no number of them pushes out one that could be undone.
+// expired returns the changes to forget. Rewinds, and those that changed nothing,
+// are counted apart, so that no number of them pushes out a run that could be undone.
 func (r retention) expired(changes []*change) (old []*change) {
-	seen := map[bool]int{}
+	type sort struct{ run, idle bool }
+	seen := map[sort]int{}
 	for _, c := range changes {
-		idle := c.state == stateUnchanged
-		if c.state != stateOpen && !r.keeps(seen[idle], c.started) {
+		s := sort{c.kind == KindRun, c.state == stateUnchanged}
+		if c.state != stateOpen && !r.keeps(seen[s], c.started) {
 			old = append(old, c)
 		}
-		seen[idle]++
+		seen[s]++
 	}
 	return old
 }
@@ -166,6 +167,10 @@ func (e *Engine) GC(ctx context.Context, p policy.Policy, o GCOptions) (result G
 			return result, fmt.Errorf("erase the private home: %w", err)
 		}
 	}
+	waiting := time.AfterFunc(patience, func() {
+		e.notify("freeing space, which waits for any other Redoubt that is saving, restoring or showing a diff")
+	})
+	defer waiting.Stop()
 	result.Collected, err = e.store.Collect(ctx)
 	return result, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -30,38 +31,36 @@ type RewindOptions struct {
 // Undo takes back the last run that changed something and has not been taken back.
 // If it returns an outcome with an error, nothing was changed.
 func (e *Engine) Undo(ctx context.Context, p policy.Policy, o RewindOptions) (*Outcome, error) {
-	return e.rewind(ctx, p, o, func(c *change) (*change, error) {
+	return e.rewind(ctx, p, KindUndo, o, func(c *change) (*change, error) {
 		run, err := e.newest(c.workspace, []string{KindRun}, []string{stateDone})
 		if err == nil && run == nil {
 			err = fault.New(fault.NotFound, "no run in %s is left to undo", c.workspace).
 				WithHint("history is kept for each workspace: run this where you ran the command, or see redoubt checkpoints --all")
 		}
-		c.kind = KindUndo
 		return run, err
 	})
 }
 
 // Redo takes back the last undo or restore that has not been taken back.
 func (e *Engine) Redo(ctx context.Context, p policy.Policy, o RewindOptions) (*Outcome, error) {
-	return e.rewind(ctx, p, o, func(c *change) (*change, error) {
+	return e.rewind(ctx, p, KindRedo, o, func(c *change) (*change, error) {
 		last, err := e.newest(c.workspace, []string{KindUndo, KindRestore}, []string{stateDone})
 		if err == nil && last == nil {
 			err = fault.New(fault.NotFound, "no undo or restore in %s is left to take back", c.workspace).
 				WithHint("redoubt checkpoints lists what you can restore")
 		}
-		c.kind = KindRedo
 		return last, err
 	})
 }
 
 // Restore makes the workspace what it was at a checkpoint.
 func (e *Engine) Restore(ctx context.Context, p policy.Policy, ref string, o RewindOptions) (*Outcome, error) {
-	return e.rewind(ctx, p, o, func(c *change) (*change, error) {
+	return e.rewind(ctx, p, KindRestore, o, func(c *change) (*change, error) {
 		target, err := e.store.Find(c.workspace, ref)
 		if err != nil {
 			return nil, err
 		}
-		if c.kind, c.Target = KindRestore, target.ID; len(target.Only) > 0 {
+		if c.Target = target.ID; len(target.Only) > 0 {
 			// It says nothing of other paths, so it must not delete them.
 			asked := policy.Patterns(c.Only)
 			if c.Only = slices.DeleteFunc(target.Only, func(name string) bool { return len(asked) > 0 && !asked.Covers(name) }); len(c.Only) == 0 {
@@ -72,18 +71,18 @@ func (e *Engine) Restore(ctx context.Context, p policy.Policy, ref string, o Rew
 	})
 }
 
-// rewind is all three. choose gives the change its kind, and either its target or a subject to take back.
-func (e *Engine) rewind(ctx context.Context, p policy.Policy, o RewindOptions, choose func(*change) (*change, error)) (*Outcome, error) {
+// rewind is all three. choose gives the change its target, or returns a subject to take back.
+func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o RewindOptions, choose func(*change) (*change, error)) (*Outcome, error) {
 	workspace, err := e.Workspace(p)
 	if err = cmp.Or(err, e.openStore()); err != nil {
 		return nil, err
 	}
-	held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_EX, false)
+	held, _, err := e.settle(ctx, p, workspace, syscall.LOCK_EX, entry{overrides: kind != KindUndo && !o.DryRun})
 	if err != nil {
 		return nil, err
 	}
 	defer held.release()
-	c := &change{workspace: workspace, detail: detail{Only: o.Paths, Force: o.Force}}
+	c := &change{workspace: workspace, kind: kind, detail: detail{Only: o.Paths, Force: o.Force}}
 	subject, err := choose(c)
 	if err != nil {
 		return nil, err
@@ -91,12 +90,19 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, o RewindOptions, c
 	if subject != nil {
 		c.Subject, c.Base, c.Target = subject.id, subject.after, subject.before
 	}
-	r, err := e.prepare(ctx, p, c)
+	label := "before " + c.String()
+	if o.DryRun {
+		label = "for a dry run"
+	}
+	r, err := e.prepare(ctx, p, c, label)
 	if err != nil {
 		return nil, err
 	}
 	defer r.close()
 	c.before = r.present.ID
+	if err := r.checkPaths(o.Paths); err != nil {
+		return nil, err
+	}
 	plan, err := r.plan(r.present)
 	if err != nil {
 		return nil, err
@@ -126,6 +132,40 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, o RewindOptions, c
 	}
 	outcome.Applied = true
 	return outcome, nil
+}
+
+// checkPaths refuses a path or glob that names nothing, which is likely a typing error.
+func (r *rewinder) checkPaths(paths []string) error {
+	e := r.box.engine
+	roots, err := e.roots(cmp.Or(r.base, r.present), r.target, r.present)
+	if err != nil {
+		return err
+	}
+	for _, name := range paths {
+		if found, err := matches(e.store.Loader(), ".", roots, name); err != nil {
+			return err
+		} else if found || name == "." {
+			continue
+		}
+		problem := "is neither in the workspace nor in the checkpoint"
+		if policy.IsGlob(name) {
+			problem = "matches nothing in the workspace or the checkpoint"
+		}
+		return fault.New(fault.NotFound, "%s %s", name, problem).
+			WithHint("paths start at the workspace, and **/ matches any folders; --dry-run without --path lists what would change")
+	}
+	return nil
+}
+
+// matches reports whether a pattern names something below dir in any of its versions.
+func matches(load tree.Loader, dir string, versions []*tree.Entry, pattern string) (found bool, err error) {
+	err = load.Zip(dir, versions, func(name string, entries []*tree.Entry) (err error) {
+		if found = found || (policy.Patterns{pattern}).Names(name); !found && (policy.IsGlob(pattern) || policy.Within(name, pattern)) {
+			found, err = matches(load, name, entries, pattern)
+		}
+		return err
+	})
+	return found, err
 }
 
 // refuse returns an error if the rewind needs a word from the user that it does not have.

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -14,6 +14,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -23,36 +24,29 @@ type rewinder struct {
 	change                *change
 	base, target, present *checkpoint.Checkpoint // base is nil for a restore
 	close                 func()
+	// giveUp closes the change even if the workspace has no room for the rest of it.
+	giveUp bool
 }
 
 // prepare starts a sandbox for the change, and saves the present.
-func (e *Engine) prepare(ctx context.Context, p policy.Policy, c *change) (_ *rewinder, err error) {
+func (e *Engine) prepare(ctx context.Context, p policy.Policy, c *change, label string) (_ *rewinder, err error) {
 	found, err := e.find(c.workspace, slices.DeleteFunc([]string{c.Target, c.Base, c.before}, func(id string) bool { return id == "" })...)
 	if err != nil {
 		return nil, err
 	}
 	r := &rewinder{change: c, target: found[0]}
+	var changes []tree.Change
 	if c.Base != "" {
-		// A .env file that the subject itself made or changed is hidden by now, and still its to take back.
 		r.base = found[1]
-		changes, err := e.compare(ctx, r.base, r.target)
-		if err != nil {
+		if changes, err = e.compare(ctx, r.base, r.target); err != nil {
 			return nil, err
 		}
-		for _, changed := range changes {
-			if policy.IsEnvFile(path.Base(changed.Path)) {
-				p.Unhide = append(slices.Clip(p.Unhide), "./"+changed.Path)
-			}
-		}
 	}
-	if r.box, err = e.start(ctx, p, true); err != nil {
+	if r.box, err = e.startForPresent(ctx, p, found, changes); err != nil {
 		return nil, err
 	}
-	for _, cp := range found {
-		r.box.inherit(cp)
-	}
 	var release func()
-	if r.present, err = r.box.save(ctx, "before "+c.kind, nil); err == nil {
+	if r.present, err = r.box.save(ctx, label, nil); err == nil {
 		release, err = e.store.Hold(ctx)
 	}
 	if err != nil {
@@ -69,17 +63,6 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range r.change.Only {
-		known := policy.IsGlob(name) || name == "."
-		for _, root := range roots {
-			entry, err := e.store.Loader().Lookup(root, name)
-			known = known || entry != nil || err != nil
-		}
-		if !known {
-			return nil, fault.New(fault.NotFound, "%s is neither in the workspace nor in the checkpoint", name).
-				WithHint("paths start at the workspace; redoubt diff --stat lists them")
-		}
-	}
 	return rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], rewind.Options{
 		Only: policy.Patterns(r.change.Only), Exclude: policy.Patterns(from.Exclude), Force: r.change.Force, Now: time.Now(),
 	})
@@ -95,8 +78,8 @@ func (r *rewinder) event(failure error) Rewinding {
 }
 
 // passing reports whether trying again later could work.
-func passing(ctx context.Context, err error) bool {
-	return ctx.Err() != nil || errors.Is(err, wire.ErrLost) || fault.Is(err, fault.NoSpace)
+func (r *rewinder) passing(ctx context.Context, err error) bool {
+	return ctx.Err() != nil || errors.Is(err, wire.ErrLost) || fault.Is(err, fault.NoSpace) && !r.giveUp
 }
 
 // apply carries out a plan whose change is open, and closes that.
@@ -109,9 +92,10 @@ func (r *rewinder) apply(ctx context.Context, plan *rewind.Plan) error {
 func (r *rewinder) finish(ctx context.Context, failure error) error {
 	c := r.change
 	err := failure
-	if failure == nil || !passing(ctx, failure) {
+	if failure == nil || !r.passing(ctx, failure) {
 		_, err = r.box.save(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
-			if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
+			// One that failed counts as done, or the redo that is meant for it would take back an earlier one.
+			if c.after, c.state = after.ID, stateDone; failure == nil && after.Root == r.present.Root && c.before == r.present.ID {
 				c.state = stateUnchanged
 			}
 			_, err := tx.Append(c.workspace, EventRewindFinished, r.event(failure))
@@ -121,7 +105,13 @@ func (r *rewinder) finish(ctx context.Context, failure error) error {
 			return cmp.Or(err, c.update(tx))
 		})
 	}
+	if err != nil {
+		c.state = stateOpen // its transaction was not committed
+	}
 	switch {
+	case err != nil && fault.Is(failure, fault.NoSpace):
+		return fault.New(fault.NoSpace, "the %s is not finished: %w", c.kind, failure).
+			WithHint("nothing is lost: free some space and the next redoubt command here finishes it, or go back with redoubt restore %s", c.before)
 	case err != nil:
 		return fault.New(fault.From(err).Code, "the %s is not finished: %w", c.kind, cmp.Or(failure, err)).
 			WithHint("nothing is lost: the next redoubt command here finishes it, and checkpoint %s has the workspace as it was", c.before)
@@ -144,13 +134,13 @@ func markTakenBack(tx *eventlog.Tx, c *change) error {
 }
 
 // resume finishes a rewind whose process died. What the user has changed since is kept.
-func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change) error {
-	r, err := e.prepare(ctx, p, c)
+func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change, giveUp bool) error {
+	r, err := e.prepare(ctx, p, c, "part of the way through "+c.String())
 	if err != nil {
 		return err
 	}
 	defer r.close()
-	c.Doubt = doubtKilled
+	c.Doubt, r.giveUp = doubtKilled, giveUp
 	plan, err := r.remainder(ctx)
 	if err == nil {
 		err = r.apply(ctx, plan)
@@ -158,12 +148,17 @@ func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change) error {
 		err = r.finish(ctx, err)
 	}
 	switch {
-	case c.state == stateOpen || passing(ctx, err):
+	case c.state == stateOpen:
 		return err
+	case giveUp && fault.Is(err, fault.NoSpace):
+		e.notify("gave up an interrupted %s, for which the workspace's disk has no room", c.kind)
 	case err != nil: // it is closed, and must not block every later command
 		e.notify("%v; %s", err, fault.From(err).Hint)
 	default:
 		e.notify("finished an interrupted %s; checkpoint %s has the workspace as it was before", c.kind, c.before)
+		if kept := union(plan.Conflicts, plan.Left); len(kept) > 0 {
+			e.notify("it left alone what has since been changed, hidden or excluded: %s", strings.Join(first(kept, 10), ", "))
+		}
 	}
 	return nil
 }
