@@ -29,7 +29,9 @@ func BenchmarkScan(b *testing.B) {
 			}
 			return nil
 		})
-		check(b, err)
+		if check(b, err); len(next) == 0 {
+			return cache
+		}
 		return next
 	}
 

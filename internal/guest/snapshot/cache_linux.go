@@ -13,7 +13,10 @@ import (
 // cacheMagic starts a cache. Change it with the layout or with the chunking.
 const cacheMagic = "redoubt stat cache 1\n"
 
-// cache is what the last scan found. The host has every object that it names.
+// typicalRecordSize is that of a folder of some ten files.
+const typicalRecordSize = 800
+
+// cache is what an earlier scan found. The host has every object that it names.
 //
 //	cache  = magic record* crc32
 //	record = path stamp mtime digest length item*
@@ -22,9 +25,10 @@ const cacheMagic = "redoubt stat cache 1\n"
 // The record with the empty path holds only the digest of the root object.
 type cache map[string]*record
 
-// record is what the last scan found in one folder. Its items stay encoded, so
+// record is what a scan found in one folder. Its items stay encoded, so
 // that workers decode them side by side and an unchanged folder is just copied.
 type record struct {
+	path string
 	stamp
 	mtime   tree.Time
 	listing tree.Digest
@@ -38,11 +42,11 @@ func decodeCache(data []byte) cache {
 		crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return nil
 	}
-	c := cache{}
+	c := make(cache, end/typicalRecordSize)
 	d := tree.NewDecoder(data[len(cacheMagic):end])
 	for d.More() {
-		path := string(d.Bytes())
-		c[path] = &record{decodeStamp(d, 0), tree.Time{Sec: d.Int(), Nsec: d.Int()}, d.Digest(), d.Bytes()}
+		r := &record{string(d.Bytes()), decodeStamp(d, 0), tree.Time{Sec: d.Int(), Nsec: d.Int()}, d.Digest(), d.Bytes()}
+		c[r.path] = r
 	}
 	if d.Finish() != nil {
 		return nil
@@ -50,14 +54,15 @@ func decodeCache(data []byte) cache {
 	return c
 }
 
-func appendRecord(b []byte, path string, r *record) []byte {
-	b = appendStamp(tree.AppendString(b, path), r.stamp, 0)
+func appendRecord(b []byte, r *record) []byte {
+	b = appendStamp(tree.AppendString(b, r.path), r.stamp, 0)
 	b = binary.AppendVarint(binary.AppendVarint(b, r.mtime.Sec), r.mtime.Nsec)
 	return tree.AppendString(append(b, r.listing[:]...), r.items)
 }
 
-func appendChecksum(b []byte) []byte {
-	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
+func (r *record) equal(other *record) bool {
+	return r == other || other != nil && r.stamp == other.stamp && r.mtime == other.mtime &&
+		r.listing == other.listing && bytes.Equal(r.items, other.items)
 }
 
 // appendItems encodes the items of a folder that is on device dev.

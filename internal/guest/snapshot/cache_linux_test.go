@@ -2,7 +2,11 @@ package snapshot
 
 import (
 	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -162,6 +166,41 @@ func TestGroupsFollowTheNames(t *testing.T) {
 			t.Fatalf("group is %q, want %q", got, c.want)
 		}
 	}
+}
+
+func TestALargeCacheIsRenewedOnlyWhenThatPays(t *testing.T) {
+	h := newHost(t)
+	for i := range 3000 {
+		h.write(fmt.Sprintf("many/%d/%s%d", i/30, strings.Repeat("n", 240), i), "")
+	}
+	h.write("file", "old")
+	renewed := func() bool {
+		settle()
+		return h.rescan().newCache != nil
+	}
+	renewed()
+	for _, text := range []string{"new", "old", "two"} {
+		if h.write("file", text); renewed() {
+			t.Fatal("renewed for one small edit")
+		}
+		h.requireSaved(h.scan(), "file", text)
+	}
+	if h.write("file", noise(0, len(h.cache))); !renewed() {
+		t.Error("not renewed, though every later scan would read a large file")
+	}
+	for i := range 20 {
+		h.write(fmt.Sprint("empty", i), "")
+	}
+	if !renewed() {
+		t.Error("not renewed, though every later scan would open many files")
+	}
+	if check(t, os.RemoveAll(h.abs("many"))); !renewed() {
+		t.Error("not renewed, though most of it is about folders that are gone")
+	}
+}
+
+func appendChecksum(b []byte) []byte {
+	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 
 func TestADamagedCacheIsIgnored(t *testing.T) {

@@ -37,8 +37,9 @@ type sharedRead struct {
 	err  error
 }
 
-// readFiles gives every unread file its extents, and sends the new chunks.
-func (sc *scan) readFiles(ctx context.Context, top *folder) error {
+// readFiles gives every unread file its extents, and sends the new chunks. It
+// returns the effort that this took.
+func (sc *scan) readFiles(ctx context.Context, top *folder) (effort int64, _ error) {
 	type job struct {
 		dir  string
 		file *item
@@ -77,7 +78,7 @@ func (sc *scan) readFiles(ctx context.Context, top *folder) error {
 			return ctx.Err()
 		})
 	}
-	return group.Wait()
+	return totalBytes + int64(len(jobs))*objectEffort, group.Wait()
 }
 
 // report sends progress until stop is called.

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -47,22 +46,6 @@ func (w *Workspace) Scan(p wire.ScanParams, s *wire.Stream) (wire.ScanResult, er
 	}
 }
 
-func receiveCache(s *wire.Stream) ([]byte, error) {
-	var pieces [][]byte
-	for {
-		kind, data, err := s.Receive()
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("receive the stat cache: %w", err)
-		case kind == wire.End:
-			return bytes.Join(pieces, nil), nil
-		case kind != wire.Cache:
-			return nil, wire.Unexpected(kind)
-		}
-		pieces = append(pieces, bytes.Clone(data))
-	}
-}
-
 // scan is the state that the phases of one Scan share.
 type scan struct {
 	root    int // the workspace's descriptor
@@ -95,13 +78,14 @@ func (w *Workspace) scan(ctx context.Context, p wire.ScanParams, s *wire.Stream,
 	if err != nil {
 		return wire.ScanResult{}, err
 	}
-	if err := sc.readFiles(ctx, top); err != nil {
+	effort, err := sc.readFiles(ctx, top)
+	if err != nil {
 		return wire.ScanResult{}, err
 	}
 	groupLinks(top)
 	result, next, err := sc.seal(top)
-	if err == nil && complete && !bytes.Equal(next, previous) {
-		err = s.SendPieces(wire.Cache, next)
+	if err == nil && complete && next.worthSending(len(previous), effort) {
+		err = next.send(s)
 	}
 	return result, err
 }

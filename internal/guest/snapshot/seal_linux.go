@@ -9,9 +9,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// typicalItemSize is generous, since growing a cache of megabytes doubles its cost.
-const typicalItemSize = 100
-
 // summary is what a scan reports besides the tree.
 type summary struct {
 	files, bytes int64
@@ -35,16 +32,15 @@ func (s *summary) add(dir string, items []item) {
 type sealer struct {
 	*scan
 	summary
-	next []byte
+	next *nextCache
 
 	listing []tree.Entry // scratch
 	encoded []byte       // scratch
 }
 
 // seal sends the listings that are new, and returns the result and the next cache.
-func (sc *scan) seal(top *folder) (wire.ScanResult, []byte, error) {
-	names := sc.budget.files.Load() + 2*sc.budget.folders.Load() // a folder is an item and a record
-	s := sealer{scan: sc, next: append(make([]byte, 0, names*typicalItemSize), cacheMagic...)}
+func (sc *scan) seal(top *folder) (wire.ScanResult, *nextCache, error) {
+	s := sealer{scan: sc, next: newNextCache(sc.cache, int(sc.budget.folders.Load()))}
 	if err := s.sealFolder(top); err != nil {
 		return wire.ScanResult{}, nil, err
 	}
@@ -53,6 +49,7 @@ func (sc *scan) seal(top *folder) (wire.ScanResult, []byte, error) {
 	if err != nil {
 		return wire.ScanResult{}, nil, err
 	}
+	s.next.add(&record{listing: root}, sc.cache[""])
 	slices.SortFunc(s.skipped, func(a, b wire.Skipped) int { return cmp.Compare(a.Path, b.Path) })
 	return wire.ScanResult{
 		Root:         root,
@@ -60,7 +57,7 @@ func (sc *scan) seal(top *folder) (wire.ScanResult, []byte, error) {
 		Bytes:        s.bytes,
 		Skipped:      s.skipped[:min(len(s.skipped), wire.MaxSkipped)],
 		SkippedTotal: len(s.skipped),
-	}, appendChecksum(appendRecord(s.next, "", &record{listing: root})), nil
+	}, s.next, nil
 }
 
 // sealFolder sets the Listing of f, and of every folder below it.
@@ -86,11 +83,11 @@ func (s *sealer) sealFolder(f *folder) error {
 		}
 	}
 	f.self.Listing = r.listing
-	s.next = appendRecord(s.next, f.path, r)
+	s.next.add(r, f.cached)
 	return nil
 }
 
-// rebuild returns the record of a changed folder. It is valid until the next call.
+// rebuild returns the record of a changed folder.
 func (s *sealer) rebuild(f *folder) (_ *record, err error) {
 	items := f.items
 	f.items = nil
@@ -102,7 +99,7 @@ func (s *sealer) rebuild(f *folder) (_ *record, err error) {
 	for _, sub := range f.subs {
 		items[sub.index] = sub.self
 	}
-	r := &record{stamp: f.stamp, mtime: f.self.MTime}
+	r := &record{path: f.path, stamp: f.stamp, mtime: f.self.MTime}
 	found := len(items)
 	if items = slices.DeleteFunc(items, func(it item) bool { return it.Kind == 0 }); len(items) < found {
 		r.ctime = 0 // the name may be back next time: a folder above may only have moved
@@ -112,7 +109,7 @@ func (s *sealer) rebuild(f *folder) (_ *record, err error) {
 		return nil, err
 	}
 	s.encoded = appendItems(s.encoded[:0], items, r.dev)
-	r.items = s.encoded
+	r.items = slices.Clone(s.encoded)
 	return r, nil
 }
 
