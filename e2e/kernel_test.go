@@ -82,7 +82,11 @@ func TestTheGuestIsBeyondReach(t *testing.T) {
 		w.redoubt("run", "probe", "try", "trace-guest", "limit-guest", "trace-child").ok().
 			prints("trace-guest EPERM\nlimit-guest EPERM\ntrace-child ok\n")
 		w.sh(`test -n "$REDOUBT_SANDBOX"; test $$ -lt 100; test ! -e /proc/1
-			for target in $(seq $(($$ - 1))); do for signal in $(seq 64); do kill -$signal $target 2>/dev/null || true; done; done
+			signals=$(seq 64) threads=$(seq $(($$ - 1)))
+			# SIGURG makes a thread block the others for an instant.
+			for round in 1 2 3 4 5; do for target in $threads; do for signal in $signals; do
+				kill -URG $target || true; kill -$signal $target || true
+			done; done; done 2>/dev/null
 			echo alive > f`).ok().says("1 added")
 	})
 }

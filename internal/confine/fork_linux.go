@@ -75,6 +75,10 @@ func (sc *script) forkAgain() { sc.second = len(sc.steps) }
 
 func (sc *script) exec(program string, argv, env []string) {
 	sc.program = program
+	defaultAction := pointer(sc, new([4]uint64))
+	for sig := range catchable {
+		sc.add("reset signals", unix.SYS_RT_SIGACTION, uintptr(sig), defaultAction, 0, 8)
+	}
 	sc.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pointer(sc, new(uint64)), 0, 8)
 	sc.add("run", unix.SYS_EXECVE, sc.text(program), sc.texts(argv), sc.texts(env))
 }
@@ -84,7 +88,6 @@ func (sc *script) run(withLeader bool) (*Process, error) {
 	if sc.invalid != nil {
 		return nil, sc.invalid
 	}
-	sc.steps = append([]step{{"reset signals", unix.SYS_RT_SIGACTION, [4]uintptr{uintptr(unix.SIGURG), pointer(sc, new([4]uint64)), 0, 8}}}, sc.steps...)
 	failures, err := pipe(&sc.failures)
 	if err != nil {
 		return nil, err
@@ -92,7 +95,6 @@ func (sc *script) run(withLeader bool) (*Process, error) {
 	defer failures.Close()
 	p := new(Process)
 	if withLeader {
-		sc.second++
 		if p.Statuses, err = pipe(&sc.statuses); err != nil {
 			closeFD(sc.failures)
 			return nil, err

@@ -80,22 +80,33 @@ func (s *Sandbox) Cover() error { return s.covers.refresh() }
 func (s *Sandbox) Bumped() []string { return s.covers.takeBumped() }
 
 // shieldSelf puts the guest beyond the reach of commands, which run as the same
-// user. The kernel drops any signal that they send to process 1 unless it has a
-// handler, so the Go runtime's are removed, but for the one that preempts.
+// user. The kernel drops their SIGKILL and SIGSTOP for process 1, and we ignore
+// the rest. Having no handler is not enough: a signal that arrives while one
+// thread has it blocked is then fatal after all.
 func shieldSelf() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("make the guest undumpable: %w", err)
 	}
-	var defaultAction [4]uint64
-	for sig := unix.Signal(1); sig <= 64; sig++ {
-		if sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGURG {
+	ignore := [4]uint64{1} // a struct sigaction with SIG_IGN
+	for sig := range catchable {
+		// The runtime preempts with the first, and to ignore the second would lose exit statuses.
+		if sig == unix.SIGURG || sig == unix.SIGCHLD {
 			continue
 		}
-		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0); errno != 0 {
-			return fmt.Errorf("reset signal %d: %w", sig, errno)
+		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&ignore)), 0, 8, 0, 0); errno != 0 {
+			return fmt.Errorf("ignore signal %d: %w", sig, errno)
 		}
 	}
 	return nil
+}
+
+// catchable yields each signal whose action can be set.
+func catchable(yield func(unix.Signal) bool) {
+	for sig := unix.Signal(1); sig <= 64; sig++ {
+		if sig != unix.SIGKILL && sig != unix.SIGSTOP && !yield(sig) {
+			return
+		}
+	}
 }
 
 func raiseLoopback() error {
