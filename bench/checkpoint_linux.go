@@ -147,7 +147,8 @@ func (l *lab) first() error {
 		took, err := s.firstCommit(len(tree.files))
 		return took, cmp.Or(err, l.flush())
 	}
-	times, err := race{warmUps: 1, rounds: firstRounds, pause: teardown, prepare: prepare}.run(ours, theirs)
+	// Writing the tree has warmed the page cache, and each round starts from nothing else.
+	times, err := race{rounds: firstRounds, pause: teardown, prepare: prepare}.run(ours, theirs)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 )
 
@@ -34,19 +35,22 @@ func (l *lab) largeTree() (*corpus, error) {
 	}
 	c := &corpus{dir: filepath.Join(l.user.home, "large"), author: newAuthor()}
 	folders := c.folders()
-	var text []byte
 	for i := range corpusFiles {
 		folder := i // git would not record an empty one
 		if i >= len(folders) {
 			folder = int(math.Pow(c.rng.Float64(), 2) * float64(len(folders))) // a few are crowded
 		}
-		name := filepath.Join(folders[folder], c.word()+strconv.Itoa(i)+".go")
+		c.files = append(c.files, filepath.Join(folders[folder], c.word()+strconv.Itoa(i)+".go"))
+	}
+	slices.Sort(c.files) // the order of a clone, which decides where the inodes lie
+	var text []byte
+	for _, name := range c.files {
 		text = c.appendSource(text[:0], int(medianSize*math.Exp(sizeSpread*c.rng.NormFloat64())))
 		path := filepath.Join(c.dir, name)
 		if err := cmp.Or(l.ctx.Err(), os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, text, 0o644)); err != nil {
 			return nil, err
 		}
-		c.files, c.bytes = append(c.files, name), c.bytes+int64(len(text))
+		c.bytes += int64(len(text))
 	}
 	l.large = c
 	l.report.note("The large tree has %d files of source-like text in %d folders, %s in all.", len(c.files), len(folders), megabytes(c.bytes))

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,6 +58,18 @@ func newLab(ctx context.Context, o options) (*lab, error) {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return l, nil
+}
+
+// remove deletes the lab. Where the file system discards blocks as it frees them,
+// deleting files one at a time takes longer than all the measurements.
+func (l *lab) remove() error {
+	var group errgroup.Group
+	group.SetLimit(32)
+	folders, _ := filepath.Glob(filepath.Join(l.user.home, "*", "*", "*"))
+	for _, folder := range folders {
+		group.Go(func() error { return os.RemoveAll(folder) })
+	}
+	return errors.Join(group.Wait(), os.RemoveAll(l.dir))
 }
 
 // spareID returns an id that is nobody's.

@@ -66,7 +66,7 @@ func run(o options) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(l.dir)) }()
+	defer func() { err = errors.Join(err, l.remove()) }()
 
 	if err := l.equip(selected); err != nil {
 		return err
