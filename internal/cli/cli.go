@@ -59,6 +59,9 @@ func Main(args []string) int {
 		if hint := fault.From(err).Hint; hint != "" {
 			complain(err)
 		}
+		if syscall.Signal(stop) == syscall.SIGINT && ownsTerminal() {
+			dieOfInterrupt(false)
+		}
 		return exitSignal + int(stop)
 	}
 	if errors.Is(err, syscall.EPIPE) {
@@ -161,6 +164,12 @@ func (a *app) config() (engine.Config, error) {
 	state := cmp.Or(a.env["REDOUBT_HOME"], usual)
 	if state == "" {
 		return engine.Config{}, fault.New(fault.Invalid, "there is no folder to keep state in").WithHint("set HOME or REDOUBT_HOME")
+	}
+	if info, err := os.Stat(a.env["HOME"]); err == nil && state == usual && a.env["SUDO_UID"] != "" {
+		if st, ok := info.Sys().(*syscall.Stat_t); ok && int(st.Uid) != os.Geteuid() {
+			return engine.Config{}, fault.New(fault.Invalid, "%s is another user's home, and state kept there would lock them out", a.env["HOME"]).
+				WithHint("Redoubt needs no sudo; if you do, use sudo -H")
+		}
 	}
 	if !filepath.IsAbs(state) {
 		state = filepath.Join(cwd, state)

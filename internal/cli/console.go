@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -30,6 +31,7 @@ type console struct {
 	cooked   *term.State
 	detached bool
 	stopping bool
+	ctrlC    bool // the user has pressed it
 }
 
 // connect fills in a command's streams.
@@ -87,6 +89,9 @@ func (c *console) attach(ctx context.Context, job *engine.Job) (detach func()) {
 		case syscall.SIGCONT:
 			resume()
 		default:
+			c.mu.Lock()
+			c.ctrlC = c.ctrlC || sig == syscall.SIGINT && ownsTerminal()
+			c.mu.Unlock()
 			control(wire.ControlParams{Signal: int(sig)})
 		}
 	})
@@ -163,7 +168,18 @@ func (c *console) readKeys(p []byte, ready bool) (n int, ours bool, err error) {
 		return 0, false, nil
 	}
 	n, err = os.Stdin.Read(p)
+	c.ctrlC = c.ctrlC || c.cooked != nil && slices.Contains(p[:n], 'C'&0x1f)
 	return n, true, err
+}
+
+// passOnInterrupt ends us as Ctrl-C ended the command. A shell stops a loop or a
+// script only for a child that dies of the signal, not for one that exits with 130.
+func (c *console) passOnInterrupt() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctrlC {
+		dieOfInterrupt(c.interactive)
+	}
 }
 
 // giveBack leaves a file on stdin just after what the command read, for the next reader.

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -43,6 +44,9 @@ it was not found.`,
 			a.status = reportRun(result, p.Limits)
 			if err != nil {
 				return fmt.Errorf("the command ended with status %d, but: %w", a.status, err)
+			}
+			if result.Signal == int(syscall.SIGINT) {
+				console.passOnInterrupt()
 			}
 			return nil
 		}),

@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,4 +78,26 @@ func stopSelf() bool {
 		return false
 	}
 	return syscall.Kill(os.Getpid(), syscall.SIGSTOP) == nil
+}
+
+// ownsTerminal reports whether a Ctrl-C would come to us.
+func ownsTerminal() bool {
+	for fd := range 3 {
+		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil {
+			return int(int32(group)) == syscall.Getpgrp()
+		}
+	}
+	return false
+}
+
+// dieOfInterrupt raises SIGINT: for our whole group, if a raw terminal has kept it from them.
+func dieOfInterrupt(group bool) {
+	signal.Reset(syscall.SIGINT)
+	target := os.Getpid()
+	if group {
+		target = 0
+	}
+	if syscall.Kill(target, syscall.SIGINT) == nil {
+		time.Sleep(time.Second) // it may land on another thread
+	}
 }

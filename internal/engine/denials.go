@@ -21,7 +21,7 @@ const (
 )
 
 // denials explains what the command ran into. The kernel tells only the command
-// about most refusals, so after a failure its last messages are read for clues.
+// about most refusals, so its last messages are read for clues.
 func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []Denial {
 	v := s.View()
 	var list []Denial
@@ -34,21 +34,22 @@ func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []
 		verdict, _ := v.Explain(name)
 		// Programs look at the system's secrets in passing, and do without.
 		routine := result.ExitCode == 0 && policy.Within("/etc", name) && verdict.Rule != nil && verdict.Rule.Origin == view.ByDefault
-		if verdict.Access != view.ReadWrite && !routine {
+		// A lock beside a protected file may have been the host's, unless the command complains of that file.
+		foreign := verdict.Access == view.Protected && !strings.Contains(messages, path.Base(name))
+		if verdict.Access != view.ReadWrite && !routine && !foreign {
 			add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
 		}
 	}
-	if result.ExitCode != 0 {
-		guesses := guess(v, s.policy.Network, messages)
-		for _, d := range guesses[:min(len(guesses), maxGuesses)] {
-			add(d)
-		}
+	guesses := guess(v, s.policy.Network, messages, result.ExitCode != 0)
+	for _, d := range guesses[:min(len(guesses), maxGuesses)] {
+		add(d)
 	}
 	return list
 }
 
-// guess returns the denials that could be behind some error messages.
-func guess(v *view.View, network policy.Network, messages string) (guesses []Denial) {
+// guess returns the denials that could be behind some error messages. If
+// the command did not fail, it goes only by those about writing.
+func guess(v *view.View, network policy.Network, messages string, failed bool) (guesses []Denial) {
 	words := 0
 	add := func(d Denial) {
 		if d.Guess = true; !slices.ContainsFunc(guesses, func(have Denial) bool { return have.Remedy == d.Remedy }) {
@@ -61,6 +62,7 @@ func guess(v *view.View, network policy.Network, messages string) (guesses []Den
 		}
 		writing := mentions("read-only file system", "resource busy")
 		switch {
+		case !failed && !writing:
 		case network == policy.NetNone && mentions("network is unreachable", "could not resolve", "name resolution",
 			"eai_again", "enetunreach", "goproxy=off", "dial tcp: lookup"):
 			add(Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to give it the host's, add --net host"})
@@ -68,7 +70,7 @@ func guess(v *view.View, network policy.Network, messages string) (guesses []Den
 			add(Denial{Target: v.Repository(), Reason: "the workspace is only a part of the repository " + v.Repository(),
 				Remedy: "to work in all of it, add --workspace " + printable.Argument(v.Repository())})
 		case writing || mentions("no such file", "not found", "permission denied", "directory nonexistent"):
-			for _, name := range pathsIn(line) {
+			for _, name := range pathsIn(line, writing) {
 				if words++; words > maxGuessWords {
 					return guesses
 				}
@@ -76,7 +78,9 @@ func guess(v *view.View, network policy.Network, messages string) (guesses []Den
 					name = path.Join(v.Dir, name)
 				}
 				verdict, exists := v.Explain(name)
-				if writing && verdict.Access != view.ReadWrite && verdict.Access != view.Private ||
+				if held, ok := v.Holding(verdict.Path); ok && verdict.Access == view.ReadWrite && mentions("resource busy") {
+					add(Denial{Target: verdict.Path, Reason: v.Short(verdict.Path) + " cannot be moved or removed, as " + v.Describe(held), Remedy: v.Remedy(held)})
+				} else if writing && verdict.Access != view.ReadWrite && verdict.Access != view.Private ||
 					exists && !verdict.Access.Readable() && (verdict.Rule == nil || verdict.Rule.Path != verdict.Path) && !v.LeadsToGrant(verdict.Path) {
 					add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
 				}
@@ -87,12 +91,12 @@ func guess(v *view.View, network policy.Network, messages string) (guesses []Den
 }
 
 // pathsIn returns what could be paths in a message: each quoted stretch, each
-// stretch between colons, and each word.
-func pathsIn(line string) (names []string) {
+// stretch between colons, and each word. A bare name counts if it is quoted and that is allowed.
+func pathsIn(line string, bare bool) (names []string) {
 	for _, separators := range []string{"'\"`‘’“”", ":", " \t:,;()'\"`‘’“”"} {
 		for _, word := range strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
 			word = strings.TrimSpace(word)
-			if (path.IsAbs(word) || strings.HasPrefix(word, ".") || !strings.Contains(word, " ") && strings.Contains(word, "/")) &&
+			if (path.IsAbs(word) || bare && (strings.Contains(line, "'"+word+"'") || strings.Contains(line, "‘"+word+"’")) || strings.HasPrefix(word, ".") || !strings.Contains(word, " ") && strings.Contains(word, "/")) &&
 				!strings.ContainsAny(word, ":'\"\x00") && !slices.Contains(names, word) && !slices.Contains([]string{"/bin/sh", "/bin/bash"}, word) {
 				names = append(names, word)
 			}
@@ -105,6 +109,9 @@ func pathsIn(line string) (names []string) {
 func (s *sandbox) explainLaunch(err error, program string) error {
 	if !fault.Is(err, fault.NoCommand) || fault.From(err).Hint != "" {
 		return err
+	}
+	if program == "" || strings.ContainsAny(program, " =;|&") || slices.Contains([]string{"cd", "export", "source", "."}, program) {
+		return fault.From(err).WithHint("no shell reads the command; for one, write: redoubt run -- sh -c 'COMMAND'")
 	}
 	v := s.View()
 	dirs := []string{v.Dir}

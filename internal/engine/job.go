@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -37,7 +39,8 @@ type Job struct {
 
 	sandbox  *sandbox
 	id       int64
-	typed    atomic.Bool
+	fed      atomic.Int64 // bytes of input sent
+	lost     error        // why some output could not be written
 	messages tail
 }
 
@@ -83,7 +86,9 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 			}
 			if w := outputs[kind]; w != nil {
 				if _, err := w.Write(data); err != nil {
-					outputs[kind] = nil
+					if outputs[kind] = nil; !errors.Is(err, syscall.EPIPE) {
+						j.lost = fmt.Errorf("some of its output is lost: %w", err)
+					}
 					go func() { _ = j.Control(ctx, wire.ControlParams{CloseOutput: kind}) }() // it may have ended
 				}
 			}
@@ -113,7 +118,7 @@ func (j *Job) feed(stream *wire.Stream, stdin io.Reader) {
 	for buffer := make([]byte, 32<<10); stdin != nil; {
 		n, err := stdin.Read(buffer)
 		if n > 0 {
-			if j.typed.Store(true); stream.Send(wire.Stdin, buffer[:n]) != nil {
+			if j.fed.Add(int64(n)); stream.Send(wire.Stdin, buffer[:n]) != nil {
 				return
 			}
 		}

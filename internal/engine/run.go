@@ -15,6 +15,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -30,6 +31,7 @@ type run struct {
 	redactor *strings.Replacer
 	live     lock
 	event    int64 // its RunStarted
+	lost     error // why some output could not be written
 }
 
 // Run confines one command in a sandbox of its own, between two checkpoints.
@@ -71,7 +73,7 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	if execErr != nil {
 		return nil, execErr
 	}
-	return result, err
+	return result, cmp.Or(err, r.lost)
 }
 
 // begin tells the user what is not as they asked, and records the start.
@@ -156,8 +158,16 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 	usage := r.Usage()
 	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OutOfMemory, result.OutOfPids || usage.OutOfPids
 	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
-	if cmd.Terminal != nil && job.typed.Load() {
+	if r.lost = job.lost; cmd.Terminal != nil && outcome.StdinRead > 0 {
 		r.Doubt = doubtTyped
+	}
+	if unread := job.fed.Load() - outcome.StdinRead; cmd.Terminal != nil && unread > 0 {
+		r.engine.notify("the command did not read the last %d keys that were typed; if they were for your shell, type them again", unread)
+	}
+	for _, name := range r.View().StagedEmpty() {
+		name = r.View().Short(name)
+		r.engine.notify("warning: git has taken in the hidden %s as an empty file, so a checkout or reset would erase the real one; "+
+			"run git rm --cached %s, and ignore it", name, printable.Argument(name))
 	}
 	return result, nil
 }

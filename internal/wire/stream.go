@@ -157,4 +157,6 @@ func (s *Stream) Await(result any, onFrame func(Kind, []byte) error) error {
 }
 
 // Unexpected is the error for a frame that has no place in the call.
-func Unexpected(kind Kind) error { return fmt.Errorf("protocol error: unexpected frame of kind %d", kind) }
+func Unexpected(kind Kind) error {
+	return fmt.Errorf("protocol error: unexpected frame of kind %d", kind)
+}

@@ -56,6 +56,9 @@ func load(offset uint32) code { return code{bpf.LoadAbsolute{Off: offset, Size: 
 // arg loads the low half of an argument, which is all that the kernel reads of those tested here.
 func arg(i uint32) code { return load(16 + 8*i) }
 
+// highHalf loads the rest of a pointer.
+func highHalf(i uint32) code { return load(20 + 8*i) }
+
 // when runs body if the loaded value passes the test.
 func when(test bpf.JumpTest, value uint32, body ...code) code {
 	joined := slices.Concat(body...)
@@ -96,8 +99,9 @@ func rules(o Options) []rule {
 			when(bpf.JumpEqual, afUnix, unix),
 			when(bpf.JumpEqual, afNetlink, arg(2), oneOf(allow, nlRoute, nlSockDiag, nlUevent), ret(noProtocol)),
 			ret(noFamily))},
-		// The guest runs as the same user, who may lower its limits.
-		{"prlimit64", slices.Concat(arg(0), oneOf(allow, 0), ret(notPermitted))},
+		// The guest runs as the same user, who may lower its limits. Others' may only be read.
+		{"prlimit64", slices.Concat(arg(0), oneOf(allow, 0),
+			arg(2), when(bpf.JumpEqual, 0, highHalf(2), oneOf(allow, 0)), ret(notPermitted))},
 		{`mount umount umount2 pivot_root chroot open_tree open_tree_attr move_mount mount_setattr
 		  fsopen fsconfig fsmount fspick open_by_handle_at add_key request_key keyctl
 		  bpf perf_event_open userfaultfd init_module finit_module delete_module

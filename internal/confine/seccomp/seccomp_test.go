@@ -51,7 +51,7 @@ func verdict(t *testing.T, goarch string, o Options, arch uint32, number int, ar
 	binary.BigEndian.PutUint32(data[4:], arch)
 	for i, a := range args {
 		binary.BigEndian.PutUint32(data[16+8*i:], a)
-		binary.BigEndian.PutUint32(data[20+8*i:], 0xdead) // the kernel ignores the high half
+		binary.BigEndian.PutUint32(data[20+8*i:], 0xdead) // which must count for pointers alone
 	}
 	action, err := vm.Run(data)
 	if err != nil {
@@ -85,7 +85,8 @@ func TestEveryABIGetsTheSameRules(t *testing.T) {
 		{"connect", Options{}, nil, allow},
 		{"connect", trap, nil, notify},
 		{"prlimit64", Options{}, []uint32{0}, allow},
-		{"prlimit64", Options{}, []uint32{1}, notPermitted},
+		{"prlimit64", Options{}, []uint32{1}, allow},
+		{"prlimit64", Options{}, []uint32{1, 0, 0}, notPermitted},
 		{"sched_setaffinity", Options{}, nil, allow},
 		{"sched_setaffinity", Options{FixCPUs: true}, nil, notPermitted},
 		{"mount", Options{}, nil, notPermitted},

@@ -5,8 +5,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
+	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -16,8 +18,8 @@ import (
 type builder struct {
 	*View
 	resolver
-	seenGitDirs map[string]bool
-	indexes     map[string]gitIndex
+	seen    map[string]bool // the folders that have been looked into for more to protect
+	indexes map[string]gitIndex
 }
 
 func newBuilder(v *View) *builder {
@@ -80,8 +82,23 @@ func (b *builder) addWorkspace() error {
 		b.Home = home.path
 	}
 	b.unhide, b.unprotect = b.patterns(b.policy.Unhide), b.patterns(b.policy.Unprotect)
-	b.grant(p, ReadWrite, ByUser, "the workspace")
+	names := func(list []string) bool {
+		return slices.ContainsFunc(list, func(name string) bool { return b.resolve(path.Join(b.anchor(name))).path == p.path })
+	}
+	access := ReadWrite
+	if names(b.policy.ReadOnly) && !names(b.policy.ReadWrite) && !b.host.FilesOnly {
+		access = ReadOnly
+	}
+	b.grant(p, access, ByUser, "the workspace")
+	b.markNamed(p.path)
 	return nil
+}
+
+func (b *builder) markNamed(name string) {
+	if rule, ok := b.grants[name]; ok {
+		rule.named = true
+		b.grants[name] = rule
+	}
 }
 
 // addPrivate gives the sandbox its own temporary folders and home.
@@ -152,8 +169,13 @@ func (b *builder) each(flag string, names []string, add func(name string, p plac
 			if err := add(name, p, flag+" "+given); err != nil {
 				return err
 			}
+			if name == path.Join(b.anchor(given)) && slices.Contains([]string{"--ro", "--rw", "--unhide"}, flag) {
+				b.markNamed(p.path)
+			}
 		}
-		if !found {
+		if !found && flag == "--rw" {
+			b.Notices = append(b.Notices, fmt.Sprintf("--rw %s matches nothing, so nothing written there reaches the host; create it first", given))
+		} else if !found {
 			b.Notices = append(b.Notices, fmt.Sprintf("%s %s matches nothing", flag, given))
 		}
 	}
@@ -233,13 +255,27 @@ func (b *builder) check() error {
 		if rule.Origin != ByUser || verdict.Access != Hidden || verdict.Rule.Origin == ByUser && rule.Path != b.Workspace {
 			continue
 		}
-		if rule.Reason != "the workspace" && verdict.Rule.Origin == Always && verdict.Rule.Path == rule.Path {
-			continue // a glob or a wide grant may well name it
+		if !rule.named {
+			continue // a glob may well match it
 		}
 		return fault.New(fault.Invalid, "%s: %s", rule.Reason, b.Describe(verdict)).WithHint("%s", b.Remedy(verdict))
 	}
 	if verdict := b.decide(b.Workspace); verdict.Access == Protected && !b.host.FilesOnly {
 		b.Notices = append(b.Notices, b.Describe(verdict)+"; "+b.Remedy(verdict))
+	}
+	for _, name := range b.policy.Unprotect {
+		switch verdict, exists := b.Explain(name); {
+		case verdict.Access == Protected:
+			b.Notices = append(b.Notices, fmt.Sprintf("--unprotect %s has no effect: %s; %s", name, b.Describe(verdict), b.Remedy(verdict)))
+		case !exists && !policy.IsGlob(name):
+			b.Notices = append(b.Notices, fmt.Sprintf("--unprotect %s matches nothing yet", name))
+		}
+	}
+	if info, err := os.Stat(b.Workspace); err == nil && b.host.Root {
+		if st, ok := info.Sys().(*syscall.Stat_t); ok && st.Uid != 0 {
+			b.Notices = append(b.Notices, fmt.Sprintf(
+				"the workspace belongs to user %d, and in a sandbox root has no special right to it; run Redoubt as that user", st.Uid))
+		}
 	}
 	b.Dir = b.Workspace
 	if cwd := b.resolve(b.host.Cwd); cwd.isDir() && policy.Within(b.Workspace, cwd.path) && b.decide(cwd.path).Access.Readable() {

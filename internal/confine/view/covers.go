@@ -12,8 +12,11 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
-// maxEtcEntries bounds the search of /etc for root's secrets.
-const maxEtcEntries = 20_000
+// Bounds on the search of /etc for root's secrets, and of a protected folder for links.
+const (
+	maxEtcEntries    = 20_000
+	maxLinkedEntries = 200
+)
 
 // cover adds a Hidden or Protected rule, unless it is a default that the policy lifts.
 func (b *builder) cover(name string, access Access, origin Origin, reason string) {
@@ -33,10 +36,25 @@ func (b *builder) cover(name string, access Access, origin Origin, reason string
 	rule.links = append(rule.links, p.links...)
 	rules[p.path] = rule
 	if access == Hidden && !rule.missing {
-		// Only the user can open a folder inside a hidden one.
+		// Only the user can open something inside a hidden folder, and a glob is not their word against a default.
 		maps.DeleteFunc(b.grants, func(name string, grant Rule) bool {
-			return grant.Origin == ByDefault && grant.Access != Private && policy.Within(p.path, name)
+			return policy.Within(p.path, name) && grant.Access != Private && (grant.Origin == ByDefault || !grant.named && origin != ByUser)
 		})
+	}
+	if access == Protected && origin == ByDefault && p.isDir() && !b.seen[p.path] && len(b.seen) < maxGitDirs {
+		b.seen[p.path] = true
+		b.protectLinked(p.path, reason)
+	}
+}
+
+// protectLinked protects what the links in a protected folder lead to: a hook is
+// often a link to a script in the workspace.
+func (b *builder) protectLinked(dir, reason string) {
+	entries, _ := readDir(dir, maxLinkedEntries)
+	for _, e := range entries {
+		if name := dir + "/" + e.Name(); e.Type()&fs.ModeSymlink != 0 && !policy.Within(b.resolve(name).path, b.Workspace) {
+			b.cover(name, Protected, ByDefault, reason)
+		}
 	}
 }
 

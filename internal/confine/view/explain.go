@@ -90,3 +90,13 @@ func (v *View) Repository() string {
 	}
 	return ""
 }
+
+// Holding returns the verdict on a covered path inside a folder, which keeps that from being renamed.
+func (v *View) Holding(dir string) (Verdict, bool) {
+	for _, rule := range v.Rules() {
+		if (rule.Access == Hidden || rule.Access == Protected) && policy.Within(dir, rule.Path) && dir != v.Workspace {
+			return v.decide(rule.Path), true
+		}
+	}
+	return Verdict{}, false
+}

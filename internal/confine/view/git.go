@@ -58,6 +58,9 @@ func (b *builder) protectRepository(worktree string) {
 	if worktree == b.Workspace && !b.host.FilesOnly && !slices.Contains([]Access{ReadWrite, Hidden}, b.decide(dir.path).Access) {
 		b.grantGitDir(dir, common)
 	}
+	if worktree == b.Workspace {
+		b.GitDirs = slices.DeleteFunc([]string{dir.path, common.path}, func(name string) bool { return name == "" })
+	}
 	if b.resolve(dotGit).isFile() {
 		dotGit = dir.path
 	}
@@ -86,10 +89,10 @@ func (b *builder) grantGitDir(dir, common place) {
 
 func (b *builder) protectGitDir(dir, worktree string) {
 	resolved := b.resolve(dir).path
-	if b.seenGitDirs[resolved] || len(b.seenGitDirs) >= maxGitDirs || b.decide(resolved).Access != ReadWrite {
+	if b.seen[resolved] || len(b.seen) >= maxGitDirs || b.decide(resolved).Access != ReadWrite {
 		return
 	}
-	b.seenGitDirs[resolved] = true
+	b.seen[resolved] = true
 	for _, name := range policy.GitStartup() {
 		b.cover(dir+"/"+name, Protected, ByDefault, gitRuns)
 	}
@@ -117,11 +120,11 @@ func (b *builder) protectModules(dir, worktree string, depth int) {
 	entries, _ := readDir(dir, maxGitDirs)
 	for _, e := range entries {
 		switch name := dir + "/" + e.Name(); {
-		case !e.IsDir() || len(b.seenGitDirs) >= maxGitDirs:
+		case !e.IsDir() || len(b.seen) >= maxGitDirs:
 		case b.isGitDir(name) || !b.resolve(name+"/hooks").missing():
 			b.protectGitDir(name, worktree)
 		case depth > 0:
-			b.seenGitDirs[name] = true // so that it counts towards the bound
+			b.seen[name] = true // so that it counts towards the bound
 			b.protectModules(name, worktree, depth-1)
 		}
 	}
@@ -171,13 +174,12 @@ func (b *builder) readGitConfig(file string, follow func(file, condition string)
 // gitIndex holds the hash of each tracked path.
 type gitIndex []gitfile.IndexEntry
 
-// tracked reports whether git tracks the file that name leads to. A command can
-// add a hidden file to the index, but only without knowing its content.
-func (b *builder) tracked(name, file string) bool {
+// staged returns the hash that git's index has for a file, or nil.
+func (b *builder) staged(file string) []byte {
 	worktree := path.Dir(file)
 	for b.resolve(worktree + "/.git").missing() {
 		if worktree = path.Dir(worktree); worktree == "/" {
-			return false
+			return nil
 		}
 	}
 	index, ok := b.indexes[worktree]
@@ -189,9 +191,32 @@ func (b *builder) tracked(name, file string) bool {
 	rel, _ := policy.Below(worktree, file)
 	i := slices.IndexFunc(index, func(e gitfile.IndexEntry) bool { return e.Path == rel })
 	if i < 0 {
+		return nil
+	}
+	return index[i].Hash
+}
+
+// StagedEmpty returns the hidden .env files that git has taken in as the empty
+// masks that it saw. A checkout on the host would empty the real ones.
+func (v *View) StagedEmpty() (names []string) {
+	b := newBuilder(v)
+	for _, name := range v.Found {
+		if _, hidden := v.hides[name]; hidden {
+			if staged := b.staged(name); staged != nil && bytes.Equal(staged, gitfile.BlobHash(nil, len(staged))) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// tracked reports whether git tracks the file that name leads to. A command can
+// add a hidden file to the index, but only without knowing its content.
+func (b *builder) tracked(name, file string) bool {
+	staged := b.staged(file)
+	if staged == nil {
 		return false
 	}
-	staged := index[i].Hash
 	if content, err := readFile(file, maxConfigSize); err == nil && bytes.Equal(staged, gitfile.BlobHash(content, len(staged))) {
 		return true
 	}

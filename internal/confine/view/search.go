@@ -15,6 +15,7 @@ import (
 const (
 	maxSearchFolders = 2000
 	maxSearchEntries = 40_000
+	maxGrantFolders  = 500 // of all other grants together
 )
 
 const runsLater = "it can make the host run code later"
@@ -28,41 +29,24 @@ type Search struct {
 	Cut bool `json:"cut"`
 }
 
-// search looks through the top of the workspace, nearest folders first.
+// search looks through the top of the workspace, and of the folders that the user granted.
 func (b *builder) search() {
-	b.Searched = Search{Depth: b.policy.SearchDepth}
 	startup := policy.WorkspaceStartup()
-	level, entries, locked := []string{b.Workspace}, 0, false
-	for depth := 1; depth <= b.policy.SearchDepth && !b.Searched.Cut; depth++ {
-		var next []string
-		for _, dir := range level {
-			if b.Searched.Folders == maxSearchFolders || entries > maxSearchEntries {
-				b.Searched.Cut = true
-				break
-			}
-			listing, err := readDir(dir, maxSearchEntries-entries+1)
-			locked = locked || errors.Is(err, fs.ErrPermission)
-			entries, b.Searched.Folders = entries+len(listing), b.Searched.Folders+1
-			for _, e := range listing {
-				name := dir + "/" + e.Name()
-				if _, hidden := b.hides[name]; hidden || e.Name() == "node_modules" {
-					continue
-				}
-				if e.Name()[0] == '.' {
-					b.consider(name, startup)
-				}
-				if e.IsDir() && e.Name() != ".git" {
-					next = append(next, name)
-				}
-			}
-		}
-		level = next
-	}
-	if b.Searched.Cut = b.Searched.Cut || entries > maxSearchEntries; b.Searched.Cut {
+	var locked bool
+	b.Searched, locked = b.walk([]string{b.Workspace}, maxSearchFolders, startup)
+	if b.Searched.Cut {
 		b.Notices = append(b.Notices, fmt.Sprintf(
 			"looked for .env files and git hooks in only the first %d folders of this workspace; cover others with --hide and --protect",
 			b.Searched.Folders))
 	}
+	var granted []string
+	for name, rule := range b.grants {
+		if rule.Origin == ByUser && name != b.Workspace && (!policy.Within(b.Workspace, name) || b.decide(path.Dir(name)).Access == Hidden) {
+			granted = append(granted, name)
+		}
+	}
+	slices.Sort(granted)
+	b.walk(granted, maxGrantFolders, startup)
 	if b.Searched.Cut || locked {
 		for _, name := range append([]string{b.Workspace + "/.git", b.Workspace + "/.env"}, b.remembered()...) {
 			if policy.Within(b.Workspace, name) && !slices.Contains(b.Found, name) && !b.resolve(name).missing() {
@@ -70,6 +54,40 @@ func (b *builder) search() {
 			}
 		}
 	}
+}
+
+// walk considers each name below the roots, nearest folders first. It reports whether a folder was locked.
+func (b *builder) walk(level []string, maxFolders int, startup []string) (s Search, locked bool) {
+	s.Depth = b.policy.SearchDepth
+	entries := 0
+	for range s.Depth {
+		var next []string
+		for _, dir := range level {
+			if s.Folders == maxFolders || entries > maxSearchEntries {
+				s.Cut = true
+				return s, locked
+			}
+			listing, err := readDir(dir, maxSearchEntries-entries+1)
+			locked = locked || errors.Is(err, fs.ErrPermission)
+			entries, s.Folders = entries+len(listing), s.Folders+1
+			for _, e := range listing {
+				name, dotted := dir+"/"+e.Name(), e.Name()[0] == '.'
+				if _, hidden := b.hides[name]; hidden || e.Name() == "node_modules" || name == b.Workspace {
+					continue
+				}
+				if dotted {
+					b.consider(name, startup)
+				}
+				// Outside the workspace, folders with a dot are mostly caches.
+				if e.IsDir() && e.Name() != ".git" && (!dotted || policy.Within(b.Workspace, name)) {
+					next = append(next, name)
+				}
+			}
+		}
+		level = next
+	}
+	s.Cut = entries > maxSearchEntries
+	return s, locked
 }
 
 func (b *builder) remembered() []string {

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"io/fs"
 	"net/url"
 	"path"
 	"path/filepath"
@@ -93,7 +94,10 @@ func (b *builder) addToolchains() error {
 		if root := path.Dir(p.path); !b.decide(root).Access.Readable() && b.isInstallation(root) {
 			b.offer(place{path: root, links: p.links}, "a toolchain on PATH")
 		}
-		b.offer(p, "a folder on PATH")
+		outside := !b.decide(p.path).Access.Readable()
+		if b.offer(p, "a folder on PATH"); outside && b.decide(p.path).Access.Readable() {
+			b.offerLinked(p.path)
+		}
 	}
 	// Programs that pip installed for the user import from here.
 	if b.Home != "" && b.decide(b.Home+"/.local/bin").Access.Readable() {
@@ -104,6 +108,22 @@ func (b *builder) addToolchains() error {
 	return nil
 }
 
+// offerLinked grants the programs that the links in a folder on PATH lead to.
+func (b *builder) offerLinked(dir string) {
+	entries, _ := readDir(dir, maxLinkedEntries)
+	for _, e := range entries {
+		if e.Type()&fs.ModeSymlink == 0 {
+			continue
+		}
+		if p := b.resolve(dir + "/" + e.Name()); p.isFile() && p.mode&0o111 != 0 {
+			if root := path.Dir(path.Dir(p.path)); !b.decide(root).Access.Readable() && b.isInstallation(root) {
+				b.offer(place{path: root, links: p.links}, "a toolchain on PATH")
+			}
+			b.offer(p, "a program on PATH")
+		}
+	}
+}
+
 // isInstallation reports whether the folder above a bin folder is one
 // toolchain's own, and not a project's or a prefix that many programs share.
 func (b *builder) isInstallation(root string) bool {
@@ -111,7 +131,7 @@ func (b *builder) isInstallation(root string) bool {
 		return false
 	}
 	markers := []string{
-		"pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules", "lib/rustlib", "lib/jvm.cfg", "lib/ruby", "bin/python3-config",
+		"pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules", "lib/rustlib", "lib/jvm.cfg", "lib/ruby", "bin/python3-config", "Cellar",
 	}
 	return slices.ContainsFunc(markers, func(marker string) bool { return b.resolve(root+"/"+marker).err == nil })
 }

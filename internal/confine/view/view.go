@@ -49,6 +49,7 @@ type Rule struct {
 	Reason string `json:"reason"`
 
 	missing bool   // there is nothing to cover yet
+	named   bool   // the user wrote this very path, and not a glob that matched it
 	links   []Link // the symbolic links that lead from the name it was given to Path
 }
 
@@ -85,6 +86,8 @@ type View struct {
 	Copies []Copy
 	// Env holds the variables that describe this view to commands.
 	Env policy.Environ
+	// GitDirs are the git folders of the workspace's own repository.
+	GitDirs []string
 	// Found lists what the search of the workspace covered. A command can hide
 	// files from the next search, by burying or locking them, but not from this list.
 	Found []string
@@ -184,8 +187,11 @@ func (v *View) HiddenInWorkspace() []string {
 // WritableElsewhere returns the writable grants that no checkpoint covers.
 func (v *View) WritableElsewhere() []string {
 	var paths []string
+	hidden := v.HiddenInWorkspace()
 	for _, rule := range v.grants {
-		if rule.Access == ReadWrite && !policy.Within(v.Workspace, rule.Path) && !policy.Within("/dev", rule.Path) {
+		rel, inWorkspace := policy.Below(v.Workspace, rule.Path)
+		saved := inWorkspace && !slices.ContainsFunc(hidden, func(dir string) bool { return policy.Within(dir, rel) })
+		if !saved && v.decide(rule.Path).Access == ReadWrite && rule.Access == ReadWrite && !policy.Within("/dev", rule.Path) {
 			paths = append(paths, rule.Path)
 		}
 	}

@@ -23,7 +23,7 @@ type stdio struct {
 	child    [3]int
 	theirs   []int // to close once the child has its copies
 	input    *os.File
-	unread   int // the child's end of the input pipe, kept to see what is left in it; or -1
+	unread   int // the child's end of its input, kept to see what is left in it; or -1
 	outputs  map[wire.Kind]*os.File
 	terminal *os.File
 
@@ -88,7 +88,7 @@ func (s *stdio) openTerminal(size wire.Window) error {
 	if errno != 0 {
 		return errno
 	}
-	s.child[0], s.child[1], s.theirs = int(slave), int(slave), append(s.theirs, int(slave))
+	s.child[0], s.child[1], s.unread = int(slave), int(slave), int(slave)
 	if modes, err := unix.IoctlGetTermios(int(slave), unix.TCGETS); err == nil {
 		modes.Iflag |= unix.IUTF8 // so that backspace erases a whole character
 		_ = unix.IoctlSetTermios(int(slave), unix.TCSETS, modes)
@@ -183,7 +183,7 @@ func (s *stdio) finish() int64 {
 	if s.unread < 0 {
 		return 0
 	}
-	_ = s.input.Close() // makes a write in progress give up
+	_ = s.input.SetWriteDeadline(time.Now()) // makes a write in progress give up
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	left, _ := unix.IoctlGetInt(s.unread, unix.TIOCINQ)
@@ -203,6 +203,8 @@ func (s *stdio) close() {
 	s.closeTheirs()
 	if s.unread >= 0 {
 		_ = unix.Close(s.unread)
+	}
+	if s.input != s.terminal {
 		_ = s.input.Close()
 	}
 	for _, f := range s.outputs {
