@@ -45,6 +45,7 @@ func TestExitStatus(t *testing.T) {
 	w.sh("exit 3").exits(3)
 	w.sh("kill -SEGV $$").exits(139)
 	w.redoubt("run", "no-such-program").exits(127).says("command not found")
+	w.redoubt("run", "ls -l").exits(127).says("sh -c")
 	w.redoubt("run", "./dos").exits(127).says("interpreter", "carriage return")
 	w.redoubt("run", w.beyond+"/tool").exits(127).says("not in the sandbox", "--ro")
 	w.redoubt("run", "./plain").exits(126).says("chmod +x")
@@ -63,6 +64,7 @@ func TestStreams(t *testing.T) {
 	}
 	w.host(`redoubt run --no-checkpoint -- sh -c 'for i in $(seq 200); do echo $i; echo $i >&2; done' 2>&1 | uniq | wc -l`).ok().prints("200\n")
 	w.host(`head -c 20000000 /dev/urandom > ../big; redoubt run cat < ../big | cmp - ../big; cat ../big | redoubt run cat | cmp - ../big`).ok()
+	w.host("redoubt run echo hi > /dev/full").refused("some of its output is lost", "no space left")
 	// A reader that goes away ends the writer, and a writer that never ends does not hold up the run.
 	w.host(`{ redoubt run yes || echo $? > ../status; } | head -1; cat ../status; yes | redoubt run head -1`).ok().prints("y\n141\ny\n")
 	w.host(`seq 3 > ../list; while read n; do redoubt run echo $n; done < ../list`).ok().prints("1\n2\n3\n")

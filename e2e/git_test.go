@@ -97,3 +97,20 @@ func TestPartOfARepository(t *testing.T) {
 	w.in("sub").sh("git status").exits(128).says("a guess", "--workspace "+w.ws)
 	w.in("sub").sh("git status", "--workspace", "..").ok()
 }
+
+func TestStagingAMaskIsReported(t *testing.T) {
+	w := newWorld(t)
+	w.gitInit()
+	w.write(".env", secret)
+	w.sh("git status").ok().lacks("git rm")
+	w.sh("git add -A").ok().says("git rm --cached .env")
+}
+
+func TestTheHostsOwnGitIsNoDenial(t *testing.T) {
+	w := newWorld(t)
+	w.gitInit()
+	p := w.start(script("touch a; until test -e b; do sleep 0.01; done", nil)...)
+	w.awaitFile("a")
+	w.host("git config user.name Other; touch b").ok()
+	p.wait().ok().lacks("--unprotect")
+}

@@ -197,3 +197,13 @@ func TestGPU(t *testing.T) {
 		redoubt run --gpu -- sh -ec 'echo x > /dev/nvidia0; head -c3 /dev/nvidia0 | wc -c; cat $LD_LIBRARY_PATH/libcuda.so.1'`)
 	w.host("unshare -Urm sh -e gpu.sh").ok().prints("refused 125\n3\nlibrary").says("no GPU device")
 }
+
+// Having no handler is not enough, but the race that shows it is seldom won.
+func TestTheGuestIgnoresSignals(t *testing.T) {
+	w := newWorld(t)
+	p := w.start(script("touch a; until test -e b; do sleep 0.01; done", nil)...)
+	w.awaitFile("a")
+	const allButKillChldStopURG = "ffffffffffbafeff"
+	w.host(fmt.Sprintf("cat $(grep -ls '^PPid:.%d$' /proc/[0-9]*/status); touch b", p.Process.Pid)).ok().shows("SigIgn:\t" + allButKillChldStopURG)
+	p.wait().ok()
+}

@@ -96,6 +96,25 @@ func TestARunThatNobodyTypesIntoIsUndoneWithoutAQuestion(t *testing.T) {
 	s.send("redoubt run -- sh -c 'test -t 0 && test -t 1 && test -t 2 && touch made'\n").expect("1 added", "outer$ ")
 	s.send("redoubt diff --stat\n").expect("\x1b[32mA\x1b[m made", "outer$ ")
 	w.redoubt("undo").ok()
+	// Nor does a line that was meant for the shell make it an interactive one.
+	s.send("redoubt run -- sh -c 'touch made; until test -e go; do sleep 0.01; done'\n")
+	w.awaitFile("made")
+	s.send("ahead\n").expect("ahead")
+	w.write("go", "")
+	s.expect("did not read the last 6 keys", "outer$ ")
+	w.redoubt("undo").ok()
 	// Without a terminal of its own, it cannot reach the user's.
 	s.send("redoubt run -- sh -c 'echo x > /dev/tty' | cat\n").expect("No such device", "outer$ ")
+}
+
+func TestCtrlCStopsALoopOfRuns(t *testing.T) {
+	w := newWorld(t)
+	w.write("job", "#!/bin/sh\necho ready; exec sleep 200\n")
+	s := w.openTerminal()
+	for _, redirect := range []string{"", " </dev/null"} {
+		s.send("bash -c 'for i in 1 2; do redoubt run ./job" + redirect + "; touch ../went-on; done'\n").expect("ready").send("\x03").expect("outer$ ")
+		w.wantAbsent("~/went-on")
+	}
+	// A command cannot do that to its caller by itself.
+	s.send(`bash -c 'redoubt run -- sh -c "kill -INT \$\$"; echo status $?'` + "\n").expect("status 130")
 }

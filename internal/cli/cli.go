@@ -184,7 +184,7 @@ func (a *app) config() (engine.Config, error) {
 	}
 	return engine.Config{
 		StateDir: state, Driver: local.Driver{}, Host: host,
-		Notify: func(text string) { say("%s", text) }, Alarm: soundAlarm, Progress: newProgressBar().update,
+		Notify: func(text string) { say("%s", text) }, Alarm: soundAlarm, Progress: showProgress(),
 	}, nil
 }
 

@@ -21,7 +21,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Names and messages may come from a sandbox, so everything printed here is escaped.
@@ -161,30 +160,4 @@ func summarize(s tree.Summary) string {
 		return "nothing changed"
 	}
 	return strings.Join(parts, ", ")
-}
-
-// progressBar shows a scan that takes long enough to be wondered about.
-type progressBar struct {
-	started time.Time
-	shown   bool
-}
-
-func newProgressBar() *progressBar { return new(progressBar) }
-
-func (b *progressBar) update(p *wire.ScanProgress) {
-	const patience, width, eraseLine = 300 * time.Millisecond, 24, "\r\x1b[K"
-	switch {
-	case p == nil:
-		if b.shown {
-			fmt.Fprint(os.Stderr, eraseLine)
-		}
-		*b = progressBar{}
-	case b.started.IsZero():
-		b.started = time.Now()
-	case time.Since(b.started) > patience && p.TotalBytes > 0 && os.Getenv("TERM") != "dumb" && isTerminal(os.Stderr):
-		done := min(max(int(width*float64(p.Bytes)/float64(p.TotalBytes)), 0), width)
-		fmt.Fprintf(os.Stderr, "%ssaving [%s%s] %d/%d files, %s of %s", eraseLine,
-			strings.Repeat("#", done), strings.Repeat(".", width-done), p.Files, p.TotalFiles, size(p.Bytes), size(p.TotalBytes))
-		b.shown = true
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -27,8 +28,8 @@ type Command struct {
 	Stderr io.Writer
 	// Terminal, if set, gives the command a terminal of that size.
 	Terminal *wire.Window
-	// Attach, if set, is called once the command runs and before any of its
-	// streams is used. What it returns is called when the command has ended.
+	// Attach, if set, is called before the command starts, so that no signal for
+	// it can come too early. What it returns is called when the command has ended.
 	Attach func(*Job) (detach func())
 }
 
@@ -39,20 +40,28 @@ type Job struct {
 
 	sandbox  *sandbox
 	id       int64
-	fed      atomic.Int64 // bytes of input sent
-	lost     error        // why some output could not be written
+	started  chan struct{} // closed once it runs, or never will
+	fed      atomic.Int64  // bytes of input sent
+	lost     error         // why some output could not be written
 	messages tail
 }
 
 // Control signals, suspends, resumes or resizes the command.
 func (j *Job) Control(ctx context.Context, p wire.ControlParams) error {
 	p.Job = j.id
+	<-j.started
 	_, err := wire.Control.Do(ctx, j.sandbox.Conn(), p)
 	return err
 }
 
 func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.ExecResult, error) {
 	box, timeout := j.sandbox, j.sandbox.policy.Limits.Timeout
+	j.Stopped, j.started = make(chan struct{}, 1), make(chan struct{})
+	if cmd.Attach != nil {
+		defer cmd.Attach(j)()
+	}
+	markStarted := sync.OnceFunc(func() { close(j.started) })
+	defer markStarted()
 	call, err := wire.Exec.Start(ctx, box.Conn(), wire.ExecParams{
 		Job: j.id, Argv: cmd.Argv, Env: env.Pairs(), Dir: wire.Text(box.View().Dir),
 		Timeout: timeout, Terminal: cmd.Terminal, JoinStderr: cmd.Stderr == nil, KillRest: true,
@@ -64,16 +73,13 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 	if timeout > 0 {
 		defer j.backstop(ctx, timeout)()
 	}
-	j.Stopped = make(chan struct{}, 1)
-	detach, started := func() {}, false
-	defer func() { detach() }()
+	started := false
 	outputs := map[wire.Kind]io.Writer{wire.Stdout: cmd.Stdout, wire.Stderr: cmd.Stderr}
 	return call.Wait(func(kind wire.Kind, data []byte) error {
 		switch {
 		case kind == wire.Started && !started:
-			if started = true; cmd.Attach != nil {
-				detach = cmd.Attach(j)
-			}
+			started = true
+			markStarted()
 			go j.feed(call.Stream, cmd.Stdin)
 		case kind == wire.Stopped:
 			select {
@@ -106,7 +112,7 @@ func (j *Job) backstop(ctx context.Context, timeout time.Duration) (cancel func(
 	timer := time.AfterFunc(timeout+time.Second, func() {
 		answered, stop := context.WithTimeout(ctx, overdue)
 		defer stop()
-		if _ = j.Control(answered, wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
+		if _, _ = wire.Control.Do(answered, j.sandbox.Conn(), wire.ControlParams{Job: j.id}); errors.Is(answered.Err(), context.DeadlineExceeded) {
 			_ = j.sandbox.Close()
 		}
 	})
