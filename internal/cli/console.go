@@ -46,6 +46,9 @@ func connect(ctx context.Context, cmd *engine.Command, s *signals) *console {
 	if !sameFile(os.Stdout, os.Stderr) {
 		cmd.Stderr = os.Stderr
 	}
+	if info, err := os.Stderr.Stat(); err == nil && info.Mode().IsRegular() {
+		cmd.ReportFile, _ = os.Readlink("/proc/self/fd/2")
+	}
 	if c.interactive = c.keyboard && isTerminal(os.Stdout) && foreground(); c.interactive {
 		cmd.Terminal = window()
 	}

@@ -45,7 +45,11 @@ func complain(err error) {
 func soundAlarm(alarm engine.Alarm) {
 	advice := "look at it before you use this folder outside the sandbox"
 	if alarm.MovedTo != "" {
-		advice = "it has been moved into the store; redoubt restore " + alarm.MovedTo + " brings it back"
+		restore := "redoubt restore " + alarm.MovedTo
+		if alarm.MovedFrom != "" {
+			restore += " --workspace " + printable.Argument(string(alarm.MovedFrom))
+		}
+		advice = "it has been moved into the store; " + restore + " brings it back"
 	}
 	line := "redoubt: WARNING: " + printable.Line(fmt.Sprintf("run %d wrote %s: %s; %s", alarm.Run, alarm.Path, alarm.Why, advice))
 	fmt.Fprintln(os.Stderr, paint(wantsColor(os.Stderr), boldRed, line))

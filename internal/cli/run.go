@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -80,6 +81,9 @@ func reportRun(result *engine.RunResult, limits policy.Limits) int {
 		line := summarize(*result.Changes)
 		if result.Changes.Total() > 0 {
 			line += "; see it with redoubt diff, take it back with redoubt undo"
+		}
+		if len(result.Unsaved) > 0 {
+			line = "in the workspace, " + line + "; no checkpoint covers " + strings.Join(result.Unsaved[:min(len(result.Unsaved), 3)], ", ")
 		}
 		say("%s", line)
 	}

@@ -1,8 +1,6 @@
 package confine
 
 import (
-	"bytes"
-	"encoding/gob"
 	"fmt"
 	"os"
 
@@ -31,10 +29,6 @@ func Send(conn *os.File, setup Setup, cgroups []*os.File) error {
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(setup); err != nil {
-		return err
-	}
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
@@ -45,7 +39,7 @@ func Send(conn *os.File, setup Setup, cgroups []*os.File) error {
 	} else if err != nil {
 		return err
 	}
-	return wire.NewStream(conn).Send(wire.Request, encoded.Bytes())
+	return wire.NewStream(conn).Send(wire.Request, setup.encode())
 }
 
 // Receive is the guest's side of Send. It also returns the connection.
@@ -66,7 +60,7 @@ func Receive() (conn *os.File, setup Setup, cgroups []int, err error) {
 	conn = os.NewFile(guestFD, "host")
 	_, data, err := wire.NewStream(conn).Receive()
 	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&setup)
+		setup, err = decodeSetup(data)
 	}
 	return conn, setup, cgroups, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -52,8 +51,10 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 		return nil, fmt.Errorf("look for new hooks: %w", s.Explain(err))
 	}
 	findings := inspected.Findings
-	for _, name := range []string{s.workspace + "/.git/commondir", s.workspace + "/.git/config.worktree"} {
-		if _, exists := s.View().Explain(name); exists && slices.Contains(paths, name) && !slices.ContainsFunc(findings, func(f wire.Finding) bool { return string(f.Path) == name }) {
+	for _, name := range paths {
+		own := path.Dir(name) == s.workspace+"/.git" || slices.Contains(s.View().GitDirs, path.Dir(name))
+		if _, exists := s.View().Explain(name); exists && own && isRedirect(name) &&
+			!slices.ContainsFunc(findings, func(f wire.Finding) bool { return string(f.Path) == name }) {
 			findings = append(findings, wire.Finding{Path: wire.Text(name), Why: "git would read it as settings"})
 		}
 	}
@@ -62,20 +63,19 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 		return nil, nil
 	}
 
-	var redirects []string
-	for _, f := range findings {
-		rel, _ := policy.Below(s.workspace, path.Clean(string(f.Path)))
-		if base := path.Base(rel); strings.HasPrefix(rel, ".git/") && (base == "commondir" || base == "config.worktree") {
-			redirects = append(redirects, rel)
-		}
-	}
-	movedTo, moveErr := s.quarantine(ctx, run, redirects)
+	var moveErr error
 	alarms := make([]Alarm, len(findings))
 	for i, f := range findings {
+		name := path.Clean(string(f.Path))
 		reported = append(reported, string(f.Path))
-		alarms[i] = Alarm{Run: run, Path: wire.Text(s.View().Short(string(f.Path))), Why: f.Why}
-		if slices.Contains(redirects, string(alarms[i].Path)) {
-			alarms[i].MovedTo = movedTo
+		alarms[i] = Alarm{Run: run, Path: wire.Text(s.View().Short(name)), Why: f.Why}
+		if root, ok := s.redirectRoot(name); ok {
+			var err error
+			if alarms[i].MovedTo, err = s.quarantine(ctx, run, root, name); err != nil {
+				moveErr = fmt.Errorf("could not move %s away; delete it before you run git: %w", alarms[i].Path, err)
+			} else if root != s.workspace {
+				alarms[i].MovedFrom = wire.Text(root)
+			}
 		}
 		if s.engine.Alarm != nil {
 			s.engine.Alarm(alarms[i])
@@ -91,18 +91,53 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 	}))
 }
 
-// quarantine saves some paths in a checkpoint of their own, and removes them.
-func (s *sandbox) quarantine(ctx context.Context, run int64, paths []string) (id string, err error) {
-	if len(paths) == 0 {
-		return "", nil
+// audit reviews what a run that was cut off has added, in all that it could write.
+func (e *Engine) audit(ctx context.Context, p policy.Policy, run *change) {
+	if run.Audited {
+		return
 	}
-	defer func() {
-		if err != nil {
-			id, err = "", fmt.Errorf("could not move %s away; delete it before you run git: %w", strings.Join(paths, " and "), err)
+	p.ReadWrite = slices.Concat(p.ReadWrite, run.Writable)
+	box, err := e.start(ctx, p, false)
+	if err == nil {
+		defer box.Close()
+		added := slices.DeleteFunc(box.View().Guarded(), func(name string) bool { return slices.Contains(run.Guarded, name) })
+		run.Reported, err = box.review(ctx, run.id, added)
+	}
+	if run.Audited = ctx.Err() == nil; err != nil {
+		e.notify("warning: %s was cut off, and may have left hooks: %v", run, err)
+	}
+}
+
+func isRedirect(name string) bool {
+	return path.Base(name) == "commondir" || path.Base(name) == "config.worktree"
+}
+
+// redirectRoot returns the folder to quarantine a file from, if it redirects the
+// workspace's own repository. A linked worktree's git folder is outside the workspace.
+func (s *sandbox) redirectRoot(name string) (root string, ok bool) {
+	for _, dir := range append([]string{s.workspace + "/.git"}, s.View().GitDirs...) {
+		if policy.Within(dir, name) && isRedirect(name) {
+			if policy.Within(s.workspace, dir) {
+				dir = s.workspace
+			}
+			return dir, true
 		}
-	}()
-	scan := wire.ScanParams{Only: paths, MaxFiles: s.scope.MaxFiles, MaxSize: s.scope.MaxSize}
-	cp, err := s.saveWith(ctx, checkpoint.SaveOptions{Label: fmt.Sprintf("moved away after run %d", run), Scan: scan})
+	}
+	return "", false
+}
+
+// quarantine saves a path in a checkpoint of its own, and removes it.
+func (s *sandbox) quarantine(ctx context.Context, run int64, root, name string) (id string, err error) {
+	p := policy.Default()
+	p.Workspace, p.Checkpoints = root, s.policy.Checkpoints
+	box, err := s.engine.start(ctx, p, true)
+	if err != nil {
+		return "", err
+	}
+	defer box.Close()
+	rel, _ := policy.Below(root, name)
+	scan := wire.ScanParams{Only: wire.Texts{rel}, MaxFiles: s.scope.MaxFiles, MaxSize: s.scope.MaxSize}
+	cp, err := box.saveWith(ctx, checkpoint.SaveOptions{Label: fmt.Sprintf("moved away after run %d", run), Scan: scan})
 	if err != nil {
 		return "", err
 	}
@@ -122,12 +157,15 @@ func (s *sandbox) quarantine(ctx context.Context, run int64, paths []string) (id
 	}
 	var steps []tree.Step
 	for _, c := range slices.Backward(saved) {
-		if slices.ContainsFunc(paths, func(name string) bool { return policy.Within(name, c.Path) }) {
+		if policy.Within(rel, c.Path) {
 			steps = append(steps, tree.Step{Op: tree.OpRemove, Change: c})
 		}
 	}
 	if err := store.Verify(ctx, steps); err != nil {
 		return "", err
 	}
-	return cp.ID, s.Explain(store.Apply(ctx, s.Conn(), steps))
+	if err := store.Apply(ctx, box.Conn(), steps); err != nil {
+		return "", box.Explain(err)
+	}
+	return cp.ID, nil
 }

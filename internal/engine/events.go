@@ -46,6 +46,8 @@ type RunResult struct {
 	// These have events of their own. Changes is nil without checkpoints.
 	Changes *tree.Summary `json:"-"`
 	Denials []Denial      `json:"-"`
+	// Unsaved is what the command could write and no checkpoint covers.
+	Unsaved []string `json:"-"`
 }
 
 // RunChanged records what a run did to the workspace.
@@ -73,6 +75,8 @@ type Alarm struct {
 	Why  string    `json:"why"`
 	// MovedTo is the checkpoint that holds the file, if it was taken out of the workspace.
 	MovedTo string `json:"moved_to,omitempty"`
+	// MovedFrom is that checkpoint's workspace, if it is not the run's.
+	MovedFrom wire.Text `json:"moved_from,omitempty"`
 }
 
 // Rewinding records an undo, a redo or a restore.

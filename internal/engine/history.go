@@ -22,6 +22,7 @@ const (
 	stateOpen      = "open"      // in progress, or its process died
 	stateDone      = "done"      // it changed the workspace
 	stateUnchanged = "unchanged" // it changed nothing
+	stateUnsaved   = "unsaved"   // it ran without checkpoints
 	stateTakenBack = "taken back"
 )
 
@@ -38,6 +39,11 @@ type detail struct {
 	// Of a run.
 	Argv     wire.Texts `json:"argv,omitempty"`
 	Writable wire.Texts `json:"writable,omitempty"`
+	// While it is open: what was protected at its start, to find what it added should it be
+	// cut off; whether that has been looked for; and what was reported.
+	Guarded  wire.Texts `json:"guarded,omitempty"`
+	Audited  bool       `json:"audited,omitempty"`
+	Reported wire.Texts `json:"reported,omitempty"`
 	// Doubt says why some of the change may be someone else's work.
 	Doubt string `json:"doubt,omitempty"`
 
@@ -53,6 +59,7 @@ type detail struct {
 const (
 	doubtTyped   = "was interactive"
 	doubtKilled  = "was cut off"
+	doubtUnsaved = "could not be saved when it ended"
 	doubtOverlap = "overlapped with another"
 )
 

@@ -28,6 +28,8 @@ type Command struct {
 	Stderr io.Writer
 	// Terminal, if set, gives the command a terminal of that size.
 	Terminal *wire.Window
+	// ReportFile is the file, if any, to which the caller will write once the run is over.
+	ReportFile string
 	// Attach, if set, is called before the command starts, so that no signal for
 	// it can come too early. What it returns is called when the command has ended.
 	Attach func(*Job) (detach func())

@@ -90,6 +90,14 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 		warn("files that get a new time, so that whatever was built from them is built again: %d", plan.Retimed)
 	}
 	return o, e.db.Read(func(tx *eventlog.Tx) error {
+		if c.kind == KindUndo {
+			later, err := queryChanges(tx, `workspace = ? AND id > ? AND state = ?`, c.workspace, subject.id, stateUnsaved)
+			if err != nil {
+				return err
+			} else if len(later) > 0 {
+				o.Warnings = append(o.Warnings, fmt.Sprintf("the later %s had no checkpoints and cannot be undone; this takes back %s", later[0], subject))
+			}
+		}
 		live, err := e.liveRuns(tx, c.workspace)
 		if err != nil {
 			return err

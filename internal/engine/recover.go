@@ -68,7 +68,7 @@ func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, 
 		// Whoever restores holds the lock alone, so any open restore is a dead one.
 		dead, err := e.changes(`workspace = ? AND state = ?`, workspace, stateOpen)
 		dead = slices.DeleteFunc(dead, func(c *change) bool {
-			return c.kind == KindRun && (purpose.unsaved && c.before != "" || e.alive(c))
+			return c.kind == KindRun && (purpose.unsaved && c.before != "" && c.Audited || e.alive(c))
 		})
 		if err == nil && len(dead) == 0 && mode == how {
 			return held, moved, nil
@@ -99,7 +99,7 @@ func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change
 	}
 	for _, c := range dead {
 		if c.kind == KindRun {
-			if err := e.closeLost(ctx, p, c); err != nil {
+			if err := e.closeLost(ctx, p, c, purpose); err != nil {
 				return fmt.Errorf("save what run %d left: %w", c.id, err)
 			}
 		}
@@ -109,10 +109,13 @@ func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change
 }
 
 // closeLost ends the record of a run whose process died, or could not save its result.
-func (e *Engine) closeLost(ctx context.Context, p policy.Policy, run *change) error {
+func (e *Engine) closeLost(ctx context.Context, p policy.Policy, run *change, purpose entry) error {
 	// It may have ended as it should between our reading its row and its lock.
 	if open, err := e.changes(`id = ? AND state = ?`, run.id, stateOpen); err != nil || len(open) == 0 {
 		return err
+	}
+	if e.audit(ctx, p, run); purpose.unsaved && run.before != "" {
+		return e.db.Write(eventlog.Logged, run.update)
 	}
 	if run.before == "" {
 		return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
@@ -129,8 +132,10 @@ func (e *Engine) closeLost(ctx context.Context, p policy.Policy, run *change) er
 		return err
 	}
 	defer box.Close()
+	if run.Doubt != doubtUnsaved {
+		run.Doubt = doubtKilled
+	}
 	box.inherit(before)
-	run.Doubt = doubtKilled
 	_, err = box.conclude(ctx, run, before, nil, EventRunLost)
 	return err
 }

@@ -67,6 +67,11 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 		err = cmp.Or(err, reviewErr)
 	} else {
 		var saveErr error
+		// The summary is written there after the checkpoint, and would look like an edit made since.
+		if rel, ok := policy.Below(box.workspace, cmd.ReportFile); ok {
+			box.scope.Hidden = union(box.scope.Hidden, []string{rel})
+		}
+		result.Unsaved = r.Writable
 		result.Changes, saveErr = r.end(ctx, before)
 		err = cmp.Or(saveErr, err)
 	}
@@ -94,7 +99,7 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 		}
 		r.Argv = append(r.Argv, arg)
 	}
-	r.Writable = r.View().WritableElsewhere()
+	r.Writable, r.Guarded = r.View().WritableElsewhere(), r.View().Guarded()
 	if cmd.NoCheckpoint {
 		return nil, e.db.Write(eventlog.Logged, r.open)
 	}
@@ -104,6 +109,8 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 	})
 	if fault.Is(err, fault.TooLarge) || fault.Is(err, fault.NoSpace) {
 		return nil, fault.New(fault.From(err).Code, "%w", err).WithHint("%s; or run with --no-checkpoint", fault.From(err).Hint)
+	} else if err == nil {
+		e.warnUnreadable(before)
 	}
 	return before, err
 }
@@ -184,7 +191,9 @@ func (r *run) record(result *RunResult) error {
 		if _, err := tx.Append(r.sandbox.workspace, EventRunFinished, result); err != nil || r.before != "" {
 			return err
 		}
-		return r.remove(tx)
+		// The last of these is kept, for an undo to say that it reaches past one.
+		r.state, r.Guarded = stateUnsaved, nil
+		return cmp.Or(tx.Exec(`DELETE FROM changes WHERE workspace = ? AND state = ?`, r.sandbox.workspace, stateUnsaved), r.update(tx))
 	})
 }
 
@@ -201,6 +210,10 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
 	}
 	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)
+	if err != nil && r.state == stateOpen {
+		r.Doubt, r.Audited = doubtUnsaved, true
+		_ = e.db.Write(eventlog.Logged, r.update) // or it counts as cut off
+	}
 	if err != nil {
 		return nil, fmt.Errorf("save the workspace after the run: %w", err)
 	}
@@ -215,19 +228,21 @@ func (s *sandbox) conclude(ctx context.Context, run *change, before *checkpoint.
 	e, label := s.engine, fmt.Sprintf("after run %d", run.id)
 	// First what needs no checkpoint: a command could make that fail on purpose.
 	reported, reviewErr := s.review(ctx, run.id, appeared)
+	reported = append(reported, run.Reported...)
 	after, err := s.save(ctx, label, nil)
 	if err != nil {
 		return nil, err
 	}
-	changes, err := e.compare(ctx, before, after)
+	changes, gaps, err := e.compareWithGaps(ctx, before, after)
 	if err != nil {
 		return nil, err
 	}
+	e.warnGaps(run, gaps)
 	_, err = s.review(ctx, run.id, s.suspects(changes), reported...)
 	reviewErr = cmp.Or(reviewErr, err)
 
 	summary := tree.Summarize(changes)
-	if run.after, run.state = after.ID, stateDone; summary.Total() == 0 {
+	if run.after, run.state, run.Guarded = after.ID, stateDone, nil; summary.Total() == 0 {
 		run.state = stateUnchanged
 	}
 	// If power fails before this is on disk, the run is closed again as a lost one.

@@ -94,16 +94,21 @@ func (e *Engine) roots(checkpoints ...*checkpoint.Checkpoint) (roots []*tree.Ent
 
 // compare lists what differs between two checkpoints.
 func (e *Engine) compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]tree.Change, error) {
+	changes, _, err := e.compareWithGaps(ctx, from, to)
+	return changes, err
+}
+
+func (e *Engine) compareWithGaps(ctx context.Context, from, to *checkpoint.Checkpoint) (changes, gaps []tree.Change, err error) {
 	release, err := e.store.Hold(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer release()
 	roots, err := e.roots(from, to)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return e.store.Loader().Diff(roots[0], roots[1])
+	return e.store.Loader().DiffWithGaps(roots[0], roots[1])
 }
 
 // find returns the workspace's checkpoints of those names.

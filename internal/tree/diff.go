@@ -91,11 +91,20 @@ func (c Change) Visible() bool { return !Alike(c.Old, c.New) }
 // Diff lists what differs between two trees, each folder before its contents.
 // A path that either tree omitted is left out: nothing is known about it.
 func (load Loader) Diff(from, to *Entry) ([]Change, error) {
-	var changes []Change
+	changes, _, err := load.DiffWithGaps(from, to)
+	return changes, err
+}
+
+// DiffWithGaps is Diff, and also returns the paths that were left out and differ.
+func (load Loader) DiffWithGaps(from, to *Entry) (changes, gaps []Change, err error) {
 	var visit func(path string, pair []*Entry) error
 	visit = func(path string, pair []*Entry) error {
 		a, b := pair[0], pair[1]
-		if Identical(a, b) || a.Is(Omitted) || b.Is(Omitted) {
+		if Identical(a, b) {
+			return nil
+		}
+		if a.Is(Omitted) || b.Is(Omitted) {
+			gaps = append(gaps, Change{path, a, b})
 			return nil
 		}
 		changes = append(changes, Change{path, a, b})
@@ -104,8 +113,8 @@ func (load Loader) Diff(from, to *Entry) ([]Change, error) {
 		}
 		return load.Zip(path, []*Entry{a, b}, visit)
 	}
-	err := visit(".", []*Entry{from, to})
-	return changes, err
+	err = visit(".", []*Entry{from, to})
+	return changes, gaps, err
 }
 
 // VisibleOnly removes the changes that are not Visible, in place.

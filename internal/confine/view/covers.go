@@ -183,3 +183,19 @@ func (v *View) Appeared() []string {
 	slices.Sort(appeared)
 	return slices.Compact(appeared)
 }
+
+// Guarded returns the protected paths that exist, and the links that lead to them.
+func (v *View) Guarded() (names []string) {
+	for name, rule := range v.protects {
+		if !rule.missing && v.decide(name).Access == Protected {
+			names = append(names, name)
+		}
+		for _, link := range rule.links {
+			if access := v.decide(link.Path).Access; access == ReadWrite || access == Protected {
+				names = append(names, link.Path)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
