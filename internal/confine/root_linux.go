@@ -21,7 +21,8 @@ type rootBuilder struct {
 	covers *covers
 }
 
-// buildRoot replaces the process's file system with the planned one.
+// buildRoot replaces the process's file system with the planned one. The
+// caller must then dropOldRoot.
 func buildRoot(setup Setup) (*covers, error) {
 	// Private, so that what the host mounts later does not appear, writable, in a read-only grant.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
@@ -67,13 +68,16 @@ func (b *rootBuilder) pivot() error {
 	if err := errors.Join(b.covers.sealMasks(), seal(b.root), unix.Fchdir(b.root)); err != nil {
 		return err
 	}
-	if err := unix.PivotRoot(".", "."); err != nil {
-		return err
-	}
+	return unix.PivotRoot(".", ".")
+}
+
+// dropOldRoot removes the host's file system, which the pivot left on top of the
+// new root. No path leads to it but through "..".
+func dropOldRoot() error {
 	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
-		return err
+		return fault.New(fault.Unsupported, "cannot let go of the host's root: %w", err)
 	}
-	return unix.Chdir("/")
+	return nil
 }
 
 func (b *rootBuilder) mount(m view.Mount) error {

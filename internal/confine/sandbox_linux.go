@@ -1,8 +1,10 @@
 package confine
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -41,6 +43,8 @@ type Sandbox struct {
 
 	covers  *covers
 	spawner *spawner
+	// detached waits until the host's file system is gone.
+	detached func() error
 }
 
 // Enter builds the sandbox around the calling process, which must be process 1
@@ -66,6 +70,9 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 		return nil, err
 	}
 	close(rootReady)
+	// The kernel spends a millisecond of this just waiting, which the host can use.
+	box.detached = sync.OnceValue(dropOldRoot)
+	go box.detached() //nolint:errcheck // Cover and Spawn return it
 	if !setup.FilesOnly {
 		box.covers.watch()
 	}
@@ -73,8 +80,8 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 }
 
 // Cover covers again what the host has replaced. The sandbox does so by itself
-// within moments; Cover is for being sure before a call.
-func (s *Sandbox) Cover() error { return s.covers.refresh() }
+// within moments; Cover is for being sure, and must come before each call.
+func (s *Sandbox) Cover() error { return cmp.Or(s.detached(), s.covers.refresh()) }
 
 // Bumped returns the covered paths that commands have run into since the last call.
 func (s *Sandbox) Bumped() []string { return s.covers.takeBumped() }

@@ -48,6 +48,9 @@ func (s *Sandbox) Spawn(cmd Command) (*Process, error) {
 	if s.spawner == nil {
 		return nil, fault.New(fault.Invalid, "this sandbox runs no commands")
 	}
+	if err := s.detached(); err != nil {
+		return nil, err
+	}
 	var p *Process
 	done := make(chan error)
 	s.spawner.work <- func() {
