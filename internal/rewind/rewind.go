@@ -23,6 +23,8 @@ type Options struct {
 	Resume bool
 	// Now is the time given to files that cannot keep their saved one.
 	Now time.Time
+
+	newest *tree.Time // carried over from the plan that is resumed
 }
 
 // Plan is the outcome of a merge.
@@ -43,12 +45,13 @@ type Plan struct {
 	load       tree.Loader
 	from, want *tree.Entry
 	exclude    policy.Patterns
+	newest     *tree.Time // of the files that stay and differ from the target
 }
 
 // Resume plans the rest of p, whose steps were cut off and have since led to
 // present. A path that someone else has changed meanwhile stays as it is.
 func (p *Plan) Resume(present *tree.Entry, now time.Time) (*Plan, error) {
-	return New(p.load, p.from, p.want, present, Options{Exclude: p.exclude, Resume: true, Now: now})
+	return New(p.load, p.from, p.want, present, Options{Exclude: p.exclude, Resume: true, Now: now, newest: p.newest})
 }
 
 // New plans to apply to present what differs from base to target.
@@ -64,6 +67,7 @@ func New(load tree.Loader, base, target, present *tree.Entry, opts Options) (*Pl
 	if err != nil {
 		return nil, err
 	}
+	m.plan.load, m.plan.from, m.plan.want, m.plan.exclude = m.load, present, want, opts.Exclude
 	if m.plan.Changes, err = m.load.Diff(present, want); err != nil {
 		return nil, err
 	}

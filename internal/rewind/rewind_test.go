@@ -275,3 +275,22 @@ func TestRetime(t *testing.T) {
 		})
 	}
 }
+
+func TestAPlanResumesWithWhatItHadDecided(t *testing.T) {
+	s, now := store{}, time.Unix(100, 0)
+	base, target := files{"a.c": "run @10", "b.c": "run @10", "c.c": "run @10"}, files{"a.c": "old @1", "b.c": "old @1", "c.c": "old @1"}
+	present := maps.Clone(base)
+	present["built"] = "since @11"
+	whole, err := New(s.load, s.build(base, "."), s.build(target, "."), s.build(present, "."), Options{Now: now})
+	if err != nil {
+		t.Fatal(err)
+	}
+	present["a.c"], present["c.c"] = "old @100", "mine @5"
+	rest, err := whole.Resume(s.build(present, "."), now.Add(time.Minute))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if rest.Retimed != 2 || !slices.Equal(rest.Conflicts, []string{"c.c"}) {
+		t.Errorf("retimed %d, with conflicts %q", rest.Retimed, rest.Conflicts)
+	}
+}

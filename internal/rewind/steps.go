@@ -78,7 +78,7 @@ func linkSource(load tree.Loader, c tree.Change, written map[string]tree.Change,
 // stays, while with its saved time it is at worst built again. Git's own files
 // are neither sources nor products.
 func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, opts Options) error {
-	var newest *tree.Time
+	newest := opts.newest
 	for _, c := range stay {
 		if c.New.Is(tree.File) && !tree.SameData(c.Old, c.New) && !inFolder(c.Path, ".git") && (newest == nil || newest.Compare(c.New.MTime) < 0) {
 			newest = &c.New.MTime
@@ -118,6 +118,6 @@ func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, op
 		retimed.MTime = tree.Time{Sec: now.Unix(), Nsec: int64(now.Nanosecond())}
 		s.New = &retimed
 	}
-	p.Retimed, p.NotBefore = len(steps), now
+	p.Retimed, p.NotBefore, p.newest = len(steps), now, newest
 	return nil
 }
