@@ -21,10 +21,10 @@ const (
 	EventDamaged   = "store.damaged" // Verify met damage
 )
 
-const (
-	idBytes   = 6
-	minPrefix = 4 // digits of an id that Find takes as a prefix
-)
+const idBytes = 6
+
+// MinPrefix is the fewest digits of an id that Find takes as its start.
+const MinPrefix = 4
 
 // Checkpoint is a workspace's files at one instant.
 type Checkpoint struct {
@@ -125,6 +125,17 @@ func (s *Store) List(workspace string) (list []Checkpoint, err error) {
 	return list, err
 }
 
+// CountAuto returns how many automatic checkpoints a workspace has.
+func (s *Store) CountAuto(workspace string) (n int, err error) {
+	err = s.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT count(*) FROM checkpoints WHERE workspace = ? AND auto`, func(r eventlog.Row) error {
+			n = int(r.Int(0))
+			return nil
+		}, workspace)
+	})
+	return n, err
+}
+
 // Find returns the workspace's checkpoint that has ref as its id, or else the
 // newest with that label, or else the only one whose id starts with ref.
 func (s *Store) Find(workspace, ref string) (found *Checkpoint, err error) {
@@ -138,7 +149,7 @@ func (s *Store) Find(workspace, ref string) (found *Checkpoint, err error) {
 func find(tx *eventlog.Tx, workspace, ref string) (*Checkpoint, error) {
 	var here []*Checkpoint
 	var elsewhere *Checkpoint
-	if len(ref) >= minPrefix {
+	if len(ref) >= MinPrefix {
 		matches, err := selectCheckpoints(tx, `WHERE id >= ? AND id < ? ORDER BY id`, ref, ref+"\xff")
 		if err != nil {
 			return nil, err
@@ -174,7 +185,7 @@ func find(tx *eventlog.Tx, workspace, ref string) (*Checkpoint, error) {
 			WithHint("run the command in that folder, or name it with --workspace")
 	}
 	return nil, fault.New(fault.NotFound, "no checkpoint %q in %q", ref, workspace).
-		WithHint("`redoubt checkpoints` lists them; give a label, or at least %d digits of an id", minPrefix)
+		WithHint("`redoubt checkpoints` lists them; give a label, or at least %d digits of an id", MinPrefix)
 }
 
 // Drop forgets checkpoints, and ignores ids that are already gone. Their space

@@ -75,7 +75,8 @@ func (s *Store) Check(ctx context.Context) (*Report, error) {
 			verdicts[c.ID] = isDamaged
 		}
 	}
-	if err := s.recordCheck(report, a.lost, verdicts); err != nil {
+	// On a full disk the report stands all the same, unless it leaves damage to be forgotten.
+	if err := s.recordCheck(report, a.lost, verdicts); err != nil && (len(a.lost) > 0 || !fault.Is(err, fault.NoSpace)) {
 		return nil, fmt.Errorf("record what the check found: %w", err)
 	}
 	return report, nil

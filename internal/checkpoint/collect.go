@@ -70,6 +70,7 @@ func (s *Store) collect(ctx context.Context) (Collected, error) {
 	if err := c.run(ctx); err != nil {
 		return c.Collected, fmt.Errorf("free space in the checkpoint store: %w", err)
 	}
+	s.fillReserve()
 	return c.Collected, nil
 }
 

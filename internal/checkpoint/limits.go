@@ -20,7 +20,7 @@ func (o *SaveOptions) checkQuota(size, added int64) error {
 		return nil
 	}
 	return fault.New(fault.NoSpace, "the checkpoint store holds %v, and this checkpoint would take it past its quota of %v",
-		policy.Size(size), o.Quota).WithHint(spaceHint)
+		policy.Size(size), o.Quota).WithHint(quotaHint)
 }
 
 // checkFloor refuses to write more bytes if that would leave too few free.
@@ -35,7 +35,7 @@ func (s *Store) checkFloor(minFree policy.Size, more int64) error {
 	// A file system that does not know its size reports none, and has no floor.
 	if floor := min(int64(minFree), total/20); floor > 0 && free-more < floor {
 		return fault.New(fault.NoSpace, "this checkpoint would leave less than %v free on the disk that holds %s",
-			policy.Size(floor), s.dir).WithHint(spaceHint)
+			policy.Size(floor), s.dir).WithHint(floorHint)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -106,10 +107,11 @@ func blame(steps []tree.Step, lost casualties) error {
 			}
 		}
 	}
+	const hint = "try again, which saves anew whatever the workspace still has; leave the rest out with --exclude, and run `redoubt fsck`"
 	if len(paths) > 1 {
-		return fmt.Errorf("the saved copies of %q and %d more are damaged: %w", paths[0], len(paths)-1, cause)
+		return fault.New(fault.Damaged, "the saved copies of %q and %d more are damaged: %w", paths[0], len(paths)-1, cause).WithHint(hint)
 	}
-	return fmt.Errorf("the saved copy of %q is damaged: %w", paths[0], cause)
+	return fault.New(fault.Damaged, "the saved copy of %q is damaged: %w", paths[0], cause).WithHint(hint)
 }
 
 // Apply has the guest carry out the steps. It can fail part of the way through;

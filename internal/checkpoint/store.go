@@ -47,12 +47,18 @@ const (
 	versionFile   = "version"
 	lockFile      = "lock"
 	turnstileFile = "turnstile"
+	reserveFile   = "reserve"
 	packsDir      = "packs"
 	cachesDir     = "caches"
 )
 
-const spaceHint = "run `redoubt gc`, leave large folders out with --exclude, " +
-	"or change checkpoints.quota or checkpoints.minFree in the policy file"
+// The ways out. A plain gc seldom is one, as retention has already been applied.
+const (
+	shrinkHint = "forget old runs with `redoubt gc --keep N`, leave large folders out with --exclude"
+	spaceHint  = "delete files that you do not need, " + shrinkHint
+	floorHint  = spaceHint + ", or lower checkpoints.minFree in the policy file"
+	quotaHint  = shrinkHint + ", or raise checkpoints.quota in the policy file"
+)
 
 // Store is the checkpoint store. It is safe for concurrent use, also by several
 // processes. Apart from Drop, its methods start transactions of their own, so
@@ -128,8 +134,10 @@ func (s *Store) create() error {
 	}
 	if err != nil {
 		_ = os.Remove(f.Name())
+		return err
 	}
-	return err
+	s.fillReserve()
+	return nil
 }
 
 // Close releases any Hold that is left.

@@ -114,6 +114,9 @@ retention, and free the space of everything that no checkpoint needs.`,
 			return err
 		}
 		return a.report(result, func(w io.Writer) {
+			if o.Home {
+				fmt.Fprintln(w, "erased the private home")
+			}
 			fmt.Fprintf(w, "forgot %s and freed %s; the store takes %s\n",
 				plural(result.Checkpoints, "checkpoint"), size(result.BytesFreed), size(result.BytesKept))
 		})

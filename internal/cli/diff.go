@@ -48,6 +48,9 @@ accepts. With one checkpoint, compare it with the present; with two, compare the
 				say("%s", d.Subject)
 			}
 			if !stat && !a.json {
+				if d.Summary.Total() == 0 {
+					say("nothing changed")
+				}
 				w := bufio.NewWriter(os.Stdout)
 				return cmp.Or(d.WritePatch(w, patch.Options{Color: colored, Escape: colored || isTerminal(os.Stdout), Binary: binary}), w.Flush())
 			}

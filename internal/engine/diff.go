@@ -69,13 +69,13 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 		}
 		ends = append(ends, present)
 	}
-	if d.hidden, err = e.hiddenNow(p); err != nil {
-		return nil, err
-	}
 	if d.Close, err = e.store.Hold(ctx); err != nil {
 		return nil, err
 	}
 	changes, err := e.compare(ctx, ends[0], ends[1])
+	if err == nil {
+		d.hidden, err = e.hiddenInDiff(p, workspace, changes)
+	}
 	if err != nil {
 		d.Close()
 		return nil, err

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -132,5 +134,15 @@ func (e *Engine) closeLost(ctx context.Context, p policy.Policy, run *change) er
 	box.inherit(before)
 	run.Doubt = doubtKilled
 	_, err = box.conclude(ctx, run, before, nil, EventRunLost)
+	if !fault.Is(err, fault.Damaged) {
+		return err
+	}
+	// Left open, it would refuse every later command for the sake of one that is over.
+	e.notify("%s cannot be undone until the store is mended: %v; run redoubt fsck", run, err)
+	_, err = box.save(ctx, fmt.Sprintf("after run %d", run.id), func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
+		run.after, run.state = after.ID, stateDone
+		_, err := tx.Append(run.workspace, EventRunLost, RunChanged{Run: run.id})
+		return cmp.Or(err, run.update(tx))
+	})
 	return err
 }

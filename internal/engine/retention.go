@@ -3,15 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -55,9 +49,17 @@ func (r retention) expired(changes []*change) (old []*change) {
 // The caller holds the workspace's lock.
 func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) error {
 	changes, err := e.changes(`workspace = ?`, workspace)
-	r := retentionOf(p.Checkpoints)
-	if old := r.expired(changes); err != nil || len(old) == 0 || len(old) <= r.count/10 && old[len(old)-1].started.After(r.since.AddDate(0, 0, -1)) {
+	if err != nil {
 		return err
+	}
+	r := retentionOf(p.Checkpoints)
+	old := r.expired(changes)
+	if len(old) == 0 || len(old) <= r.count/10 && old[len(old)-1].started.After(r.since.AddDate(0, 0, -1)) {
+		// Diffs and dry runs leave checkpoints that belong to no change.
+		auto, err := e.store.CountAuto(workspace)
+		if loose := auto - 2*len(changes); err != nil || r.count < 0 || loose <= r.count+r.count/10 {
+			return err
+		}
 	}
 	if _, err := e.prune(workspace, r, nil); err != nil {
 		return err
@@ -117,107 +119,4 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 		return cmp.Or(err, e.store.Drop(tx, drop))
 	})
 	return pruned, err
-}
-
-// GCOptions say what to forget beside what retention does.
-type GCOptions struct {
-	// All applies retention to every workspace, those that no longer exist too.
-	All bool
-	// Keep, if set, is how many runs to keep in place of the policy's number.
-	Keep *int
-	// Drop names checkpoints to forget, whoever made them.
-	Drop []string
-	// Home erases the workspace's private home.
-	Home bool
-}
-
-// GCResult is what GC did.
-type GCResult struct {
-	Pruned
-	checkpoint.Collected
-}
-
-// GC applies retention, and frees the space of all that no checkpoint needs.
-func (e *Engine) GC(ctx context.Context, p policy.Policy, o GCOptions) (result GCResult, err error) {
-	own, err := e.Workspace(p)
-	if err = cmp.Or(err, e.openStore()); err != nil {
-		return result, err
-	}
-	r := retentionOf(p.Checkpoints)
-	if o.Keep != nil {
-		r.count = *o.Keep
-	}
-	drops, err := e.gcTargets(own, o)
-	if err != nil {
-		return result, err
-	}
-	for workspace, drop := range drops {
-		held, _, err := e.lockWorkspace(ctx, workspace, syscall.LOCK_SH)
-		if err != nil {
-			return result, err
-		}
-		pruned, err := e.prune(workspace, r, drop)
-		if held.release(); err != nil {
-			return result, err
-		}
-		result.Changes, result.Checkpoints = result.Changes+pruned.Changes, result.Checkpoints+pruned.Checkpoints
-	}
-	if o.Home {
-		if err := e.eraseHome(p); err != nil {
-			return result, fmt.Errorf("erase the private home: %w", err)
-		}
-	}
-	waiting := time.AfterFunc(patience, func() {
-		e.notify("freeing space, which waits for any other Redoubt that is saving, restoring or showing a diff")
-	})
-	defer waiting.Stop()
-	result.Collected, err = e.store.Collect(ctx)
-	return result, err
-}
-
-// gcTargets returns each workspace to prune, with the checkpoints to drop there.
-func (e *Engine) gcTargets(own string, o GCOptions) (map[string][]string, error) {
-	drops := map[string][]string{own: nil}
-	owners := map[string]string{}
-	if o.All {
-		all, err := e.store.List("")
-		if err != nil {
-			return nil, err
-		}
-		for _, cp := range all {
-			drops[cp.Workspace], owners[cp.ID] = nil, cp.Workspace
-		}
-	}
-	for _, ref := range o.Drop {
-		cp, err := e.store.Find(cmp.Or(owners[ref], own), ref)
-		if err != nil {
-			return nil, err
-		}
-		drops[cp.Workspace] = union(drops[cp.Workspace], []string{cp.ID})
-	}
-	return drops, nil
-}
-
-func (e *Engine) eraseHome(p policy.Policy) error {
-	v, err := e.View(p)
-	if err != nil {
-		return err
-	}
-	if err := e.db.Read(func(tx *eventlog.Tx) error {
-		live, err := e.liveRuns(tx, v.Workspace)
-		if len(live) > 0 {
-			return fault.New(fault.Conflict, "%s is using it", live[0]).WithHint("let it finish first")
-		}
-		return err
-	}); err != nil {
-		return err
-	}
-	// Go's module cache, for one, is made of read-only folders.
-	_ = filepath.WalkDir(v.PrivateHome, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(v.PrivateHome)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -32,19 +33,41 @@ func (e *Engine) hiddenLast(p policy.Policy, workspace string) ([]string, error)
 	if err != nil {
 		return nil, err
 	}
-	var unhide policy.Patterns
-	for _, pattern := range p.Unhide {
-		unhide = append(unhide, path.Clean(pattern))
-	}
 	list, err := e.store.List(workspace)
 	for _, cp := range slices.Backward(list) {
 		if !cp.Auto && len(cp.Only) == 0 || len(runs) > 0 && cp.ID == runs[0].before {
-			return slices.DeleteFunc(cp.Hidden, func(name string) bool {
-				return unhide.Covers(name) || unhide.Covers(path.Join(workspace, name))
-			}), nil
+			return slices.DeleteFunc(cp.Hidden, func(name string) bool { return e.unhides(p, workspace, name) }), nil
 		}
 	}
 	return nil, err
+}
+
+// unhides reports whether the policy asks to reveal a path of the workspace.
+func (e *Engine) unhides(p policy.Policy, workspace, name string) bool {
+	var unhide policy.Patterns
+	for _, pattern := range p.Unhide {
+		if rest, ok := strings.CutPrefix(pattern, "~/"); ok {
+			pattern = path.Join(e.Host.Env["HOME"], rest)
+		}
+		unhide = append(unhide, path.Clean(pattern))
+	}
+	return unhide.Covers(name) || unhide.Covers(path.Join(workspace, name))
+}
+
+// hiddenInDiff returns the paths whose content a diff of these changes keeps to itself.
+func (e *Engine) hiddenInDiff(p policy.Policy, workspace string, changes []tree.Change) ([]string, error) {
+	hidden, err := e.hiddenNow(p)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range changes {
+		// A rule needs a file to cover, and a secret is no less one for being deleted.
+		if c.New == nil && c.Old.Is(tree.File) && policy.IsEnvFile(path.Base(c.Path)) && !e.unhides(p, workspace, c.Path) {
+			hidden = append(hidden, c.Path)
+		}
+	}
+	last, err := e.hiddenLast(p, workspace)
+	return union(hidden, last), err
 }
 
 // startForPresent starts a sandbox whose checkpoints leave out what is hidden

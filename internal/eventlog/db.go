@@ -169,7 +169,7 @@ func classify(err error) error {
 		return nil
 	case errors.Is(err, sqlite3.FULL), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fault.New(fault.NoSpace, "the disk that holds Redoubt's state is full: %w", err).
-			WithHint("free some space, for example with `redoubt gc`")
+			WithHint("delete files that you do not need, or forget old runs with `redoubt gc --keep N`")
 	case errors.Is(err, sqlite3.CORRUPT), errors.Is(err, sqlite3.NOTADB):
 		return fault.New(fault.Damaged, "Redoubt's database is damaged: %w", err).
 			WithHint("restore the state folder from a backup, or move it aside to start afresh")
