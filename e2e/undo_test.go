@@ -75,6 +75,17 @@ func TestRedoStopsAtConflicts(t *testing.T) {
 	w.wantFile("a", "mine\n")
 }
 
+func TestRedoAfterARestoreThatChangedNothing(t *testing.T) {
+	w := newWorld(t)
+	id := w.checkpoint()
+	w.sh("touch unwanted").ok()
+	w.redoubt("undo").ok()
+	w.redoubt("restore", id).ok().says("nothing changed")
+	w.redoubt("redo").ok().says("the restore", "nothing changed")
+	w.wantAbsent("unwanted")
+	w.redoubt("redo").ok().says("the undo of run 1", "1 added")
+}
+
 func TestUndoPartOfARun(t *testing.T) {
 	w := newWorld(t)
 	w.host("mkdir src; echo 0 | tee src/a.c src/b.c src/c.h notes untouched").ok()

@@ -44,7 +44,8 @@ func (e *Engine) Undo(ctx context.Context, p policy.Policy, o RewindOptions) (*O
 // Redo takes back the last undo or restore that has not been taken back.
 func (e *Engine) Redo(ctx context.Context, p policy.Policy, o RewindOptions) (*Outcome, error) {
 	return e.rewind(ctx, p, KindRedo, o, func(c *change) (*change, error) {
-		last, err := e.newest(c.workspace, []string{KindUndo, KindRestore}, []string{stateDone})
+		// Even one that changed nothing, or a restore and its redo together could revive an older undo.
+		last, err := e.newest(c.workspace, []string{KindUndo, KindRestore}, []string{stateDone, stateUnchanged})
 		if err == nil && last == nil {
 			err = fault.New(fault.NotFound, "no undo or restore in %s is left to take back", c.workspace).
 				WithHint("redoubt checkpoints lists what you can restore")

@@ -94,8 +94,7 @@ func (r *rewinder) finish(ctx context.Context, failure error) error {
 	err := failure
 	if failure == nil || !r.passing(ctx, failure) {
 		_, err = r.box.save(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
-			// One that failed counts as done, or the redo that is meant for it would take back an earlier one.
-			if c.after, c.state = after.ID, stateDone; failure == nil && after.Root == r.present.Root && c.before == r.present.ID {
+			if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
 				c.state = stateUnchanged
 			}
 			_, err := tx.Append(c.workspace, EventRewindFinished, r.event(failure))
