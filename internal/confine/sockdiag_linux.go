@@ -58,11 +58,12 @@ func listeners() ([]listener, error) {
 			return nil, err
 		}
 		for _, m := range messages {
-			if m.Header.Type == unix.SOCK_DIAG_BY_FAMILY {
+			switch {
+			case m.Header.Type == unix.SOCK_DIAG_BY_FAMILY:
 				all = append(all, parseListener(m.Data))
-			} else if m.Header.Type == unix.NLMSG_DONE && binary.NativeEndian.Uint32(m.Data) == 0 {
+			case m.Header.Type == unix.NLMSG_DONE && binary.NativeEndian.Uint32(m.Data) == 0:
 				return all, nil
-			} else {
+			default:
 				return nil, errors.New("the kernel has no unix_diag")
 			}
 		}

@@ -22,7 +22,7 @@ const pollInterval = 50 * time.Millisecond
 type watcher struct {
 	fd      int
 	folders map[int32]string // by watch descriptor
-	paths   map[string]bool  // covered paths, and the folders above them
+	paths   map[string]bool  // true for covered paths, false for pins and the folders above covers
 	polling bool
 	buffer  []byte
 }
@@ -33,10 +33,14 @@ func (c *covers) watch() {
 	defer c.mu.Unlock()
 	w := &c.watcher
 	w.folders, w.paths, w.buffer = map[int32]string{}, map[string]bool{}, make([]byte, 8<<10)
-	for _, cv := range c.list {
-		for name := cv.Path; name != "/"; name = path.Dir(name) {
-			w.paths[name] = w.paths[name] || name == cv.Path
+	for _, p := range c.pins {
+		w.paths[p.path] = false
+	}
+	for _, cv := range c.list { // each before those below it
+		for dir := path.Dir(cv.Path); dir != "/" && !w.paths[dir]; dir = path.Dir(dir) {
+			w.paths[dir] = false
 		}
+		w.paths[cv.Path] = true
 	}
 	var err error
 	if w.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
@@ -62,7 +66,7 @@ func (c *covers) addWatches() {
 		wanted[path.Dir(cv.Path)] = unix.IN_CREATE | unix.IN_MOVED_TO
 	}
 	for _, p := range c.pins {
-		wanted[path.Dir(p.path)], w.paths[p.path] = unix.IN_CREATE|unix.IN_MOVED_TO, w.paths[p.path]
+		wanted[path.Dir(p.path)] = unix.IN_CREATE | unix.IN_MOVED_TO
 	}
 	for dir, events := range wanted {
 		if wd, err := unix.InotifyAddWatch(w.fd, dir, events|unix.IN_ONLYDIR|unix.IN_DONT_FOLLOW); err == nil {

@@ -72,7 +72,7 @@ func TestReadIndexRefusesDamage(t *testing.T) {
 		"version":     slices.Concat(unchecked[:7], []byte{5}, unchecked[8:]),
 		"count":       slices.Concat(unchecked[:8], []byte{0xff}, unchecked[9:]),
 	}
-	for n := range len(index) {
+	for n := range index {
 		cases[fmt.Sprint("cut at ", n)] = unchecked[:n]
 	}
 	for name, data := range cases {
