@@ -72,3 +72,13 @@ func TestAKilledRunIsAuditedAtTheNextUse(t *testing.T) {
 		})
 	}
 }
+
+func TestARunInAFolderOfTheWorkspaceCastsDoubt(t *testing.T) {
+	w := newWorld(t)
+	w.write("sub/f", "")
+	p := w.start(script("touch a; until test -e sub/b; do sleep 0.01; done", nil)...)
+	w.awaitFile("a")
+	w.in("sub").sh("touch b").ok()
+	p.wait().ok()
+	w.redoubt("undo").refused("overlapped", "--yes")
+}

@@ -142,10 +142,12 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 	return err
 }
 
+func overlap(a, b string) bool { return policy.Within(a, b) || policy.Within(b, a) }
+
 // liveRuns returns the runs in progress that can write in the workspace.
 func (e *Engine) liveRuns(tx *eventlog.Tx, workspace string) ([]*change, error) {
 	runs, err := queryChanges(tx, `state = ? AND kind = ?`, stateOpen, KindRun)
-	overlaps := func(dir string) bool { return policy.Within(dir, workspace) || policy.Within(workspace, dir) }
+	overlaps := func(dir string) bool { return overlap(dir, workspace) }
 	return slices.DeleteFunc(runs, func(c *change) bool {
 		return !overlaps(c.workspace) && !slices.ContainsFunc(c.Writable, overlaps) || !e.alive(c)
 	}), err
@@ -205,8 +207,10 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 		return nil, err
 	}
 	defer held.release()
-	since, _ := e.db.Events(eventlog.Filter{Workspace: workspace, After: r.event}) // the save will meet any error too
-	if slices.ContainsFunc(since, func(e eventlog.Event) bool { return e.Type == EventRunStarted || e.Type == EventRewindStarted }) {
+	since, _ := e.db.Events(eventlog.Filter{After: r.event}) // the save will meet any error too
+	if slices.ContainsFunc(since, func(e eventlog.Event) bool {
+		return (e.Type == EventRunStarted || e.Type == EventRewindStarted) && overlap(e.Workspace, workspace)
+	}) {
 		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
 	}
 	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)
