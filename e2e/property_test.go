@@ -57,7 +57,7 @@ func randomEdits(random *rand.Rand, tree picture, count int) string {
 		}
 	}
 	// One sure change, so that every run is one that undo stops at.
-	return strings.Join(append(lines, fmt.Sprintf("echo %d >> sure", random.Int()), "exit 0"), "\n")
+	return strings.Join(append(lines, fmt.Sprintf("chmod -R u+w sure; rm -rf sure; echo %d > sure", random.Int()), "exit 0"), "\n")
 }
 
 func TestRandomHistoriesComeBackExactly(t *testing.T) {
