@@ -22,6 +22,9 @@ const (
 	TooLarge    Code = "too_large"    // past a stated limit
 	NoSpace     Code = "no_space"     // the disk or the store's quota is full
 	Damaged     Code = "damaged"      // stored data is missing or does not match its hash
+	Denied      Code = "denied"       // the policy or a file's mode forbids it
+	Cancelled   Code = "cancelled"    // the caller gave up on the call
+	Closed      Code = "closed"       // the sandbox has ended
 )
 
 // Error is an error with a code and, where there is one, a way out.

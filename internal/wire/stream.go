@@ -21,7 +21,7 @@ import (
 // Kind says what a frame holds.
 type Kind byte
 
-// The kinds of frame.
+// The kinds of frame. Clients depend on their numbers.
 const (
 	Request Kind = iota + 1 // JSON: the primitive's name and parameters
 	Result                  // JSON: the primitive's result
@@ -38,6 +38,9 @@ const (
 	Cache    // a piece of the stat cache
 	Step     // a tree.Step
 	Progress // JSON: a ScanProgress
+
+	Data   // a piece of a call's input or output
+	Notice // JSON: something that a client's user should know
 )
 
 // MaxFrame bounds what a peer can make the other allocate.
