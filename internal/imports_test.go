@@ -18,7 +18,7 @@ var layers = []struct {
 	packages []string
 	imports  []string
 }{
-	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile"}, nil},
+	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture"}, nil},
 	{"confinement", []string{"confine", "procfs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint"}, []string{"plain"}},
