@@ -23,7 +23,8 @@ var layers = []struct {
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint"}, []string{"plain"}},
 	{"drivers", []string{"driver"}, []string{"plain", "confinement"}},
-	{"engine", []string{"engine"}, []string{"plain", "storage", "confine/view", "driver"}},
+	{"packages", []string{"packages"}, []string{"plain", "confine/view", "driver"}},
+	{"engine", []string{"engine"}, []string{"plain", "packages", "storage", "confine/view", "driver"}},
 	{"faces", []string{"cli"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
 }
 

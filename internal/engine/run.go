@@ -45,7 +45,7 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	defer box.Close()
 	r := &run{
 		sandbox: box, change: &change{workspace: box.workspace, kind: KindRun},
-		env: p.Environment(e.Host.Env, box.View().Env), redactor: p.Redactor(e.Host.Env),
+		env: box.View().Environment(), redactor: p.Redactor(e.Host.Env),
 	}
 	before, err := r.begin(ctx, cmd)
 	if held.release(); r.live.file != nil {

@@ -81,6 +81,7 @@ func (m *merger) keys() []key {
 			{name: "minFree", read: quantity(&p.Checkpoints.MinFree, ParseSize)},
 		}},
 		{name: "env", read: m.readEnv},
+		{name: "install", read: m.readInstall},
 		{name: "gpu", read: boolean(&p.GPU)},
 		{name: "mandatoryDenySearchDepth", read: integer(&p.SearchDepth, 1, maxSearchDepth)},
 		{name: "enableWeakerNestedSandbox", read: unavailable("a sandbox always has a /proc of its own", "remove the key")},

@@ -24,7 +24,7 @@ const everyKey = `// A comment with "quotes" and [[[.
   },
   "network": {"mode": "host", "deniedDomains": []},
   "env": ["CI", "TOKEN=\"dummy\""],
-  "gpu": true,
+  "install": " Any", "gpu": true,
   "limits": {"timeout": "1m30s", "memory": "1.5G", "cpus": 0.5, "pids": 0},
   "checkpoints": {"exclude": ["build"], "maxFiles": 1e6, "maxSize": 1024, "keepRuns": 2,
     "keepDays": 3, "quota": "4G", "minFree": "5M"},
@@ -40,7 +40,7 @@ func asUTF16(text string, order binary.AppendByteOrder) string {
 
 func TestMergeReadsEveryKey(t *testing.T) {
 	want := Policy{
-		Workspace: ".", SearchDepth: 5, Network: NetHost, GPU: true, ShareHome: true,
+		Workspace: ".", SearchDepth: 5, Network: NetHost, Install: InstallAny, GPU: true, ShareHome: true,
 		ReadOnly: []string{"/data"}, ReadWrite: []string{"~/out", "//x/*"},
 		Hide: []string{"earlier", "sécret😀", "~/.netrc"}, Protect: []string{"go.mod"},
 		Unhide: []string{".env"}, Unprotect: []string{"**/.git/config", ".vscode"},
@@ -90,7 +90,7 @@ func TestMergeRefusesKeys(t *testing.T) {
 		`"limits": {"Memory": 0}`:                                             `probably "memory"`,
 		`"denyRead": []`:                                                      "belongs under filesystem",
 		`"deny_read": []`:                                                     `probably "denyRead", which belongs under filesystem`,
-		`"limits": {"gpu": true}`:                                             "belongs at the top level",
+		`"limits": {"install": " Any", "gpu": true}`:                          "belongs at the top level",
 		`"limits.memory": "1G"`:                                               `"limits": {"memory": ...}`,
 		`"banana": 1`:                                                         `unknown key "banana"`,
 		`"gpu": false, "\u0067pu": true`:                                      "appears twice",

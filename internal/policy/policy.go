@@ -30,6 +30,7 @@ type Policy struct {
 	Env []string `json:"-"`
 
 	Network     Network     `json:"network"`
+	Install     Install     `json:"install"`
 	GPU         bool        `json:"gpu,omitempty"`
 	Limits      Limits      `json:"limits"`
 	Checkpoints Checkpoints `json:"checkpoints"`
@@ -81,6 +82,7 @@ func Default() Policy {
 		Workspace:   ".",
 		SearchDepth: 3,
 		Network:     NetNone,
+		Install:     InstallWheels,
 		Limits:      Limits{Pids: DefaultPids},
 		Checkpoints: Checkpoints{
 			MaxFiles: 500_000,

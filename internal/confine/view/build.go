@@ -32,7 +32,7 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	})
 	// Grants come first: a cover is looked for only where a grant reaches.
 	steps := []func() error{
-		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains,
+		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains, b.addPython,
 		b.addGitSettings, b.addOwn, b.addHides, b.addProtections, b.addUnhidden, b.addGoModules,
 		b.addCopies, b.check,
 	}

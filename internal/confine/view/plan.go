@@ -59,7 +59,7 @@ type Plan struct {
 
 // Plan returns the mounts that enforce v.
 func (v *View) Plan() Plan {
-	plan := Plan{Workspace: v.Workspace, Mounts: slices.Clone(v.extra), GitConfig: v.gitConfig}
+	plan := Plan{Workspace: v.Workspace, Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), GitConfig: v.gitConfig}
 	for _, rule := range v.Rules() {
 		if m, ok := v.mount(rule); ok {
 			plan.Mounts = append(plan.Mounts, m)

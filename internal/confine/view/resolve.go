@@ -30,6 +30,8 @@ type place struct {
 func (p place) isDir() bool  { return p.err == nil && p.mode.IsDir() }
 func (p place) isFile() bool { return p.err == nil && p.mode.IsRegular() }
 
+func (p place) isProgram() bool { return p.isFile() && p.mode&0o111 != 0 }
+
 // missing is false for a path that is merely locked: its owner can unlock it.
 func (p place) missing() bool { return p.err != nil && !errors.Is(p.err, fs.ErrPermission) }
 

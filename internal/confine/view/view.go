@@ -68,6 +68,8 @@ type Host struct {
 	// FilesOnly asks for just the workspace, unprotected: enough to save and
 	// restore it, and too little to run a command.
 	FilesOnly bool
+	// Python, if set, asks for an interpreter to be chosen.
+	Python *PythonRequest
 	// Remembered returns the Found of this workspace's last sandbox. It may be nil.
 	Remembered func(workspace string) []string
 }
@@ -83,8 +85,10 @@ type View struct {
 	PrivateHome string
 	// Copies are what it is seeded with.
 	Copies []Copy
-	// Env holds the variables that describe this view to commands.
+	// Env holds the variables that describe this view. Environment has all that commands get.
 	Env policy.Environ
+	// Python is the interpreter, if Host asked for one and there is one.
+	Python Python
 	// Found lists what the search of the workspace covered. A command can hide
 	// files from the next search, by burying or locking them, but not from this list.
 	Found []string
@@ -101,6 +105,7 @@ type View struct {
 	hides     map[string]Rule
 	protects  map[string]Rule
 	extra     []Mount // mounts that are not the host's path of the same name
+	links     []Link  // in OwnDir
 	gitConfig []byte
 }
 
