@@ -32,6 +32,8 @@ type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
+	// Target is the path at which a guest failed, if the policy may be why. The host can tell.
+	Target []byte `json:"target,omitempty"`
 
 	cause error
 }
@@ -58,7 +60,7 @@ func (e *Error) Unwrap() error { return e.cause }
 func From(err error) *Error {
 	flat := &Error{Code: Internal, Message: err.Error(), cause: err}
 	if inner, ok := errors.AsType[*Error](err); ok {
-		flat.Code, flat.Hint = inner.Code, inner.Hint
+		flat.Code, flat.Hint, flat.Target = inner.Code, inner.Hint, inner.Target
 	}
 	return flat
 }

@@ -1,5 +1,5 @@
 // Package wire is the protocol between the host and the guest: one multiplexed
-// connection, one stream per call, and typed frames within a stream.
+// connection, one stream for each call in progress, and typed frames within a stream.
 //
 // A call is a Request frame, then any number of data frames in both directions,
 // then one Result or Failure frame from the guest.
@@ -7,12 +7,14 @@ package wire
 
 import (
 	"bufio"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -41,6 +43,8 @@ const (
 
 	Data   // a piece of a call's input or output
 	Notice // JSON: something that a client's user should know
+
+	reusable // the guest will take another call on this stream after the reply
 )
 
 // MaxFrame bounds what a peer can make the other allocate.
@@ -56,12 +60,62 @@ type Stream struct {
 	mu      sync.Mutex // guards w and pending
 	w       io.Writer
 	pending []byte
+
+	// The rest is for a stream that is one call of a Conn.
+	ctx     context.Context
+	gate    Gate
+	used    atomic.Bool // the host sent data or the guest asked for some, so some may be unread
+	retired atomic.Bool
+	// ended and reusable say what the host has received.
+	ended, reusable atomic.Bool
+}
+
+// Gate is something that a handler holds while it works.
+type Gate interface {
+	Enter()
+	Leave()
+}
+
+// Within runs a handler inside the gate, which it leaves while it waits for
+// the host, in Send or Receive.
+func (s *Stream) Within(gate Gate, handler func()) {
+	s.gate = gate
+	gate.Enter()
+	defer gate.Leave()
+	handler()
+}
+
+// Yield leaves the gate for a moment, in a handler that works long without a
+// Send or a Receive. It returns the cause if the call's Context has ended.
+func (s *Stream) Yield() error {
+	if s.gate != nil {
+		s.gate.Leave()
+		s.gate.Enter()
+	}
+	return context.Cause(s.Context())
+}
+
+// Context, in a guest's handler, ends when the host interrupts or abandons the
+// call. Its cause is ErrInterrupted if the host still waits for a result.
+func (s *Stream) Context() context.Context {
+	if s.ctx == nil {
+		return context.Background()
+	}
+	return s.ctx
+}
+
+// retire keeps a call's stragglers away from the next call on its lane, and
+// reports whether there can be one.
+func (s *Stream) retire() (clean bool) {
+	s.retired.Store(true)
+	return !s.used.Load()
 }
 
 // NewStream returns a stream that reads no further than the frames it returns.
 func NewStream(rw io.ReadWriter) *Stream { return &Stream{r: rw, w: rw} }
 
-func newBufferedStream(rw io.ReadWriter) *Stream { return &Stream{r: bufio.NewReader(rw), w: rw} }
+// NewBufferedStream returns a stream that is the only reader of rw.
+func NewBufferedStream(rw io.ReadWriter) *Stream { return &Stream{r: bufio.NewReader(rw), w: rw} }
 
 // Send writes a frame, and any that were queued before it.
 func (s *Stream) Send(kind Kind, data []byte) error { return s.write(kind, data, 0) }
@@ -73,8 +127,18 @@ func (s *Stream) write(kind Kind, data []byte, hold int) error {
 	if len(data) > MaxFrame {
 		return fault.New(fault.TooLarge, "a message of %d bytes is over the limit of %d", len(data), MaxFrame)
 	}
+	if s.gate != nil {
+		s.gate.Leave()
+		defer s.gate.Enter()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ctx == nil {
+		s.used.Store(true)
+	}
+	if s.retired.Load() {
+		return io.ErrClosedPipe
+	}
 	s.pending = binary.BigEndian.AppendUint32(append(s.pending, byte(kind)), uint32(len(data)))
 	if len(data) <= 64<<10 {
 		s.pending, data = append(s.pending, data...), nil
@@ -111,6 +175,16 @@ func (s *Stream) SendPieces(kind Kind, data []byte) error {
 
 // Receive returns the next frame. The data is valid until the next call.
 func (s *Stream) Receive() (Kind, []byte, error) {
+	if s.gate != nil {
+		s.gate.Leave()
+		defer s.gate.Enter()
+	}
+	if s.ctx != nil {
+		s.used.Store(true)
+	}
+	if s.retired.Load() {
+		return 0, nil, io.ErrClosedPipe
+	}
 	var header [headerSize]byte
 	if _, err := io.ReadFull(s.r, header[:]); err != nil {
 		return 0, nil, err
@@ -128,10 +202,20 @@ func (s *Stream) Receive() (Kind, []byte, error) {
 
 // Reply ends a call with its result, or with err if that is not nil.
 func (s *Stream) Reply(result any, err error) error {
-	if err != nil {
-		return s.SendJSON(Failure, fault.From(err))
+	return s.Send(encodeReply(result, err))
+}
+
+func encodeReply(result any, err error) (Kind, []byte) {
+	var data []byte
+	if err == nil {
+		if data, err = json.Marshal(result); len(data) > MaxFrame {
+			err = fault.New(fault.TooLarge, "the result has %d bytes; the limit is %d", len(data), MaxFrame).WithHint("ask for less at a time")
+		} else if err == nil {
+			return Result, data
+		}
 	}
-	return s.SendJSON(Result, result)
+	data, _ = json.Marshal(fault.From(err)) // it holds only strings
+	return Failure, data
 }
 
 // Await reads until the call ends and decodes its result. Data frames go to
@@ -142,9 +226,14 @@ func (s *Stream) Await(result any, onFrame func(Kind, []byte) error) error {
 		switch {
 		case err != nil:
 			return fmt.Errorf("%w: %w", ErrLost, err)
+		case kind == reusable:
+			s.reusable.Store(true)
+			continue
 		case kind == Result:
+			s.ended.Store(true)
 			return json.Unmarshal(data, result)
 		case kind == Failure:
+			s.ended.Store(true)
 			failure := new(fault.Error)
 			if err := json.Unmarshal(data, failure); err != nil {
 				return err
@@ -160,4 +249,6 @@ func (s *Stream) Await(result any, onFrame func(Kind, []byte) error) error {
 }
 
 // Unexpected is the error for a frame that has no place in the call.
-func Unexpected(kind Kind) error { return fmt.Errorf("protocol error: unexpected frame of kind %d", kind) }
+func Unexpected(kind Kind) error {
+	return fmt.Errorf("protocol error: unexpected frame of kind %d", kind)
+}

@@ -52,6 +52,7 @@ type Mount struct {
 // Plan is a View as mounts.
 type Plan struct {
 	Workspace string
+	Home      string  // $HOME, as commands have it
 	Mounts    []Mount // each before those below it
 	Links     []Link  // to create, all in folders of the sandbox's own
 	GitConfig []byte
@@ -59,7 +60,7 @@ type Plan struct {
 
 // Plan returns the mounts that enforce v.
 func (v *View) Plan() Plan {
-	plan := Plan{Workspace: v.Workspace, Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), GitConfig: v.gitConfig}
+	plan := Plan{Workspace: v.Workspace, Home: v.Env["HOME"], Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), GitConfig: v.gitConfig}
 	for _, rule := range v.Rules() {
 		if m, ok := v.mount(rule); ok {
 			plan.Mounts = append(plan.Mounts, m)
