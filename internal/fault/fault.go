@@ -25,6 +25,8 @@ const (
 	Denied      Code = "denied"       // the policy or a file's mode forbids it
 	Cancelled   Code = "cancelled"    // the caller gave up on the call
 	Closed      Code = "closed"       // the sandbox has ended
+	Unreachable Code = "unreachable"  // a server, such as the package index, does not answer
+	TimedOut    Code = "timed_out"    // a call with no partial result ran out of time
 )
 
 // Error is an error with a code and, where there is one, a way out.

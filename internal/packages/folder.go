@@ -35,6 +35,9 @@ func (f *Folder) create() (err error) {
 	if err := os.MkdirAll(foldersDir(f.state), 0o700); err != nil {
 		return err
 	}
+	if f.state, err = filepath.EvalSymlinks(f.state); err != nil { // no mount is made through a link
+		return err
+	}
 	// Until it is locked, another process's sweep may take it for a dead one's.
 	for range 10 {
 		if f.dir, err = os.MkdirTemp(foldersDir(f.state), ""); err != nil {

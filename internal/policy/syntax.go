@@ -67,6 +67,12 @@ func decodeSource(name string, data []byte) (source, error) {
 	return s, nil
 }
 
+// DecodeText does the same for another program's file of at most MaxFileSize bytes.
+func DecodeText(name string, data []byte) (string, error) {
+	s, err := decodeSource(name, data)
+	return string(s.text), err
+}
+
 // fromUTF16 returns UTF-8 that ends in an invalid byte if data was cut short.
 func fromUTF16(data []byte, order binary.ByteOrder) []byte {
 	units := make([]uint16, len(data)/2)

@@ -33,11 +33,14 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	// Grants come first: a cover is looked for only where a grant reaches.
 	steps := []func() error{
 		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains, b.addPython,
-		b.addGitSettings, b.addOwn, b.addHides, b.addProtections, b.addUnhidden, b.addGoModules,
+		b.addGitSettings, b.addOwn, b.addHides, b.hidePipSecrets, b.addProtections, b.addUnhidden, b.addGoModules,
 		b.addCopies, b.check,
 	}
 	if host.FilesOnly {
 		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.check}
+	}
+	if host.Installer != nil {
+		steps = []func() error{b.addInstaller, b.addOwn, b.addHides}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

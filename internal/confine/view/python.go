@@ -17,7 +17,7 @@ const (
 	// PackageTree is the folder in PythonRequest.Packages that an install replaces whole.
 	PackageTree = "env"
 	// PackageSite and PackageScripts are in that tree.
-	PackageSite    = "site-packages"
+	PackageSite    = "lib/python/site-packages"
 	PackageScripts = "bin"
 
 	pythonLinks = OwnDir + "/bin"
@@ -43,7 +43,8 @@ type Python struct {
 	// Base is the installation behind it, if that could be told without running it.
 	Base Installation
 
-	bin string // what puts it on PATH
+	bin     string // what puts it on PATH
+	vouched bool   // Base is one that the user named, or that the sandbox had anyway
 }
 
 // Environment returns the variables of this sandbox's commands and sessions.
@@ -203,7 +204,7 @@ func (b *builder) usePython(name string) (why string) {
 			forged = forged || b.forgeable(base)
 		}
 	}
-	python.Base = b.installation(base)
+	python.Base, python.vouched = b.installation(base), !forged || b.decide(base.path).Access.Readable()
 	for _, p := range []place{program, base} {
 		if verdict := b.decide(p.path); p.err == nil && verdict.Access == Hidden {
 			return b.Describe(verdict)

@@ -70,6 +70,8 @@ type Host struct {
 	FilesOnly bool
 	// Python, if set, asks for an interpreter to be chosen.
 	Python *PythonRequest
+	// Installer, if set, asks for that sandbox in place of one around a workspace.
+	Installer *Installer
 	// Remembered returns the Found of this workspace's last sandbox. It may be nil.
 	Remembered func(workspace string) []string
 }

@@ -72,6 +72,9 @@ func (g *guest) plan(spec driver.Spec) (err error) {
 			return err
 		}
 	}
+	if spec.Host.Installer != nil {
+		return nil // it has no home
+	}
 	return prepareHome(g.view)
 }
 

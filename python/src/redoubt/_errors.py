@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import errno
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
 from ._printable import printable
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, ClassVar
-
     from ._results import CellResult, CommandResult
 
 
@@ -99,6 +99,18 @@ class NotRunnableError(RedoubtError, OSError):
     code = "not_runnable"
 
 
+class UnreachableError(RedoubtError, ConnectionError):
+    """A server, such as the package index, does not answer."""
+
+    code = "unreachable"
+
+
+class TimedOutError(RedoubtError, TimeoutError):
+    """An install ran out of time. A command or a cell that does has a result, with `timed_out`."""
+
+    code = "timed_out"
+
+
 class CancelledError(RedoubtError):
     """The call was interrupted before it finished."""
 
@@ -125,10 +137,20 @@ class CellFailedError(RedoubtError):
     result: CellResult
 
 
+class StillRunningError(RedoubtError, TimeoutError):
+    """A job did not end in the time that `wait` was given. It goes on."""
+
+    code = "still_running"
+
+
+class SandboxWarning(UserWarning):
+    """Something happened that the sandbox's owner should look into."""
+
+
 _BY_CODE = {
     kind.code: kind
     for kind in RedoubtError.__subclasses__()
-    if kind not in (CommandFailedError, CellFailedError)
+    if kind not in (CommandFailedError, CellFailedError, StillRunningError)
 }
 
 
@@ -140,8 +162,8 @@ def from_failure(failure: Mapping[str, Any]) -> RedoubtError:
 
 def from_os_error(error: OSError, action: str) -> RedoubtError:
     """Returns the exception for a failure on the caller's own side, such as a missing file."""
-    import errno
-
+    if isinstance(error, RedoubtError):
+        return error
     kinds: dict[int | None, type[RedoubtError]] = {
         errno.ENOENT: NotFoundError,
         errno.EACCES: DeniedError,

@@ -1,0 +1,28 @@
+package packages
+
+import (
+	"os"
+	"testing"
+)
+
+func TestASweepTakesOnlyWhatNobodyHolds(t *testing.T) {
+	state := t.TempDir()
+	live, err := Open(state)
+	must(t, err)
+	dead, err := Open(state)
+	must(t, err)
+	must(t, dead.lock.Close()) // as the kernel does when its owner dies
+	must(t, os.Chmod(dead.tree(), 0o500))
+	Sweep(state)
+	if _, err := os.Stat(dead.dir); err == nil {
+		t.Error("the dead sandbox's folder is still there")
+	}
+	if list, err := live.Installed(); err != nil || len(list) > 0 {
+		t.Errorf("the live sandbox's folder: %v, %v", list, err)
+	}
+	must(t, live.Close())
+	must(t, live.Close())
+	if left, _ := os.ReadDir(foldersDir(state)); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
