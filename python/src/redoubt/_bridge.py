@@ -1,0 +1,155 @@
+"""The `redoubt bridge` child, and the pool of connections to it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+import weakref
+
+from . import _program
+from ._errors import ClosedError, NotRunnableError, UnsupportedError, from_os_error
+from ._frames import Splitter
+
+_MAX_IDLE = 16
+_BUFFER = 256 << 10
+_EXIT_PATIENCE = 60.0
+
+# Every socket that leads to a bridge, for a forked child to close.
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_bridges: weakref.WeakSet[Bridge] = weakref.WeakSet()
+
+
+def _pair() -> tuple[socket.socket, socket.socket]:
+    try:
+        pair = socket.socketpair()
+    except OSError as error:
+        raise from_os_error(error, "cannot connect to the sandbox") from error
+    for end in pair:
+        _sockets.add(end)
+        end.setblocking(True)  # whatever socket.setdefaulttimeout says
+    return pair
+
+
+class Connection:
+    """Carries one call at a time."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self.splitter = Splitter()
+        self.buffer = memoryview(bytearray(_BUFFER))
+
+
+class Bridge:
+    """Owns the child, which ends when the control socket closes: also if this process is killed."""
+
+    def __init__(self) -> None:
+        import subprocess
+
+        if sys.platform != "linux":
+            raise UnsupportedError("a sandbox needs Linux", "run this in a Linux virtual machine")
+        program = _program.find()
+        self._idle: list[Connection] = []
+        self._lock = threading.RLock()  # guards the control socket's descriptor
+        self._inherited = False
+        self.stopped = False
+        self._control, theirs = _pair()
+        with theirs:
+            try:
+                self._process = subprocess.Popen(
+                    [program, "bridge"],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                self._control.close()
+                raise NotRunnableError(
+                    f"cannot start {program}: {error.strerror}", "install the package again"
+                ) from error
+        _bridges.add(self)
+
+    def acquire(self) -> Connection:
+        """Returns a connection, for the caller to release or close."""
+        if self.stopped:
+            raise self.why_closed()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        ours, theirs = _pair()
+        with theirs, self._lock:
+            try:
+                socket.send_fds(self._control, [b"\0"], [theirs.fileno()])
+            except OSError as error:
+                ours.close()
+                raise self.why_closed() from error
+        return Connection(ours)
+
+    def release(self, connection: Connection) -> None:
+        """Takes back a connection whose call has ended."""
+        if len(self._idle) >= _MAX_IDLE:
+            connection.socket.close()
+            return
+        self._idle.append(connection)
+        if self.stopped:
+            self._close_idle()
+
+    def why_closed(self) -> ClosedError:
+        """Returns the error for a call that found nobody to answer it."""
+        if self._inherited:
+            return ClosedError(
+                "the sandbox belongs to the process that this one was forked from",
+                "make a new sandbox in this process",
+            )
+        if self.stopped:
+            return ClosedError("the sandbox is closed", "make a new one")
+        return ClosedError(
+            "the redoubt process ended unexpectedly",
+            "make a new sandbox; if that fails too, run `redoubt doctor`",
+        )
+
+    def stop(self) -> None:
+        """Ends the child, and returns once it has closed its sandboxes."""
+        if self._inherited:
+            return
+        with self._lock:
+            self.stopped = True
+            with contextlib.suppress(OSError):
+                self._control.shutdown(socket.SHUT_RDWR)
+            self._control.close()
+        self._close_idle()
+        self._reap()
+
+    def _reap(self) -> None:
+        import subprocess
+
+        try:
+            self._process.wait(_EXIT_PATIENCE)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _close_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().socket.close()
+
+    def disown(self) -> None:
+        """Makes this copy, in a forked child, refuse every call and leave the sandbox alone."""
+        self._inherited = self.stopped = True
+        self._process.returncode = 0  # it is not this process's child to wait for
+
+
+def _after_fork() -> None:
+    # A child that kept the control socket would keep the sandbox alive after its owner's death.
+    for bridge in list(_bridges):
+        bridge.disown()
+    for sock in list(_sockets):
+        sock.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

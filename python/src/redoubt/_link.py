@@ -1,0 +1,238 @@
+"""The one path of a call: request, input and output side by side, then the result."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import sys
+import time
+import warnings
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from . import _frames
+from ._bridge import Bridge, Connection
+from ._drivers import Driver
+from ._errors import ClosedError, InvalidError, SandboxWarning, from_failure
+from ._printable import printable
+from ._streams import Bytes, OnText, Sink, Source, TextSink
+
+PROTOCOL = 1
+
+# How long an interrupted call is given to end, in seconds, before its caller moves on regardless.
+_INTERRUPT_PATIENCE = 10.0
+_SEND_FLAGS = socket.MSG_DONTWAIT | getattr(socket, "MSG_NOSIGNAL", 0)
+_NO_SINKS: Mapping[int, Sink] = {}
+
+
+class Link:
+    """Calls primitives on one sandbox. The sandbox ends when nothing refers to its link."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.sandbox: str | None = None
+        self.sent_classes: dict[str, type] = {}
+        self._bridge: Bridge | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._bridge is not None
+
+    @property
+    def closed(self) -> bool:
+        return self._bridge is not None and self._bridge.stopped
+
+    def require_started(self) -> Bridge:
+        if self._bridge is None:
+            raise InvalidError(
+                "the sandbox has not been started",
+                "write `async with AsyncSandbox() as sb`, or `sb = await AsyncSandbox()`",
+            )
+        return self._bridge
+
+    async def open(self, options: Mapping[str, object]) -> dict[str, Any]:
+        self._bridge = Bridge()
+        weakref.finalize(self, self._bridge.stop)
+        try:
+            opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
+        except BaseException:
+            await self.driver.offload(self._bridge.stop)
+            raise
+        self.sandbox = opened["id"]
+        return opened
+
+    async def close(self) -> None:
+        if self._bridge is None:
+            return
+        try:
+            with contextlib.suppress(ClosedError):
+                await self.call("sandbox.close", {})
+        finally:
+            await self.driver.offload(self._bridge.stop)
+
+    async def stream(
+        self,
+        method: str,
+        params: dict[str, object],
+        on_stdout: OnText | None,
+        on_stderr: OnText | None,
+        source: Source | None = None,
+    ) -> dict[str, Any]:
+        """Makes a call that can report its output as it comes."""
+        if on_stdout is None and on_stderr is None:
+            return await self.call(method, params, source)
+        callbacks = {_frames.STDOUT: on_stdout, _frames.STDERR: on_stderr}
+        sinks = {k: TextSink(f, self.driver) for k, f in callbacks.items() if f is not None}
+        result = await self.call(method, {**params, "stream": True}, source, sinks)
+        for sink in sinks.values():
+            await sink(b"", final=True)
+        return result
+
+    async def gather(
+        self, method: str, params: Mapping[str, object]
+    ) -> tuple[bytearray, dict[str, Any]]:
+        """Makes a call, and returns all of its data with its result."""
+        output = bytearray()
+
+        async def keep(piece: memoryview) -> None:
+            output.extend(piece)
+
+        return output, await self.call(method, params, None, {_frames.DATA: keep})
+
+    async def call(
+        self,
+        method: str,
+        params: Mapping[str, object],
+        source: Source | None = None,
+        sinks: Mapping[int, Sink] = _NO_SINKS,
+    ) -> dict[str, Any]:
+        """Makes a call. Any exception in the middle of it, Ctrl-C included, interrupts it."""
+        bridge = self.require_started()
+        request = _frames.request(method, self.sandbox, params)
+        connection = bridge.acquire()
+        exchange = _Exchange(connection, self.driver, request, source)
+        try:
+            ending = await exchange.run(sinks)
+        except GeneratorExit:
+            connection.socket.close()
+            raise
+        except BaseException:
+            with connection.socket:
+                await self._interrupt(connection)
+            raise
+        if ending is not None and exchange.sent_all:
+            bridge.release(connection)
+        else:
+            connection.socket.close()
+        for alarm in exchange.alarms:
+            warnings.warn(alarm, SandboxWarning, stacklevel=_callers_level())
+        if ending is None:
+            raise bridge.why_closed()
+        kind, body = ending
+        if kind == _frames.FAILURE:
+            raise from_failure(body)
+        return body
+
+    async def _interrupt(self, connection: Connection) -> None:
+        """Hangs up, and waits for the call to end, so that the next one does not meet it.
+
+        An exception may have come between any two bytes, so no frame can be sent or read here.
+        """
+        deadline = time.monotonic() + _INTERRUPT_PATIENCE
+        sock = connection.socket
+        with contextlib.suppress(OSError):
+            sock.shutdown(socket.SHUT_WR)
+            while (left := deadline - time.monotonic()) > 0:
+                await self.driver.ready((sock.fileno(),), timeout=left)
+                with contextlib.suppress(BlockingIOError):
+                    if not sock.recv_into(connection.buffer, 0, socket.MSG_DONTWAIT):
+                        return
+
+
+class _Exchange:
+    """One call on one connection. It never blocks on sending, since output may be waiting."""
+
+    def __init__(
+        self, connection: Connection, driver: Driver, request: bytes, source: Source | None
+    ) -> None:
+        self._connection = connection
+        self._driver = driver
+        self._source = source
+        self._unsent: list[Bytes] = [request]
+        self.sent_all = False
+        self.alarms: list[str] = []
+
+    async def run(self, sinks: Mapping[int, Sink]) -> tuple[int, dict[str, Any]] | None:
+        """Returns the frame that ended the call, or None if the bridge has gone."""
+        connection = self._connection
+        while True:
+            if self._unsent or self._source:
+                await self._send()
+            if self._unsent or self._source:
+                flags = socket.MSG_DONTWAIT
+            else:
+                flags = 0
+                await self._driver.before_receiving(connection.socket.fileno())
+            try:
+                size = connection.socket.recv_into(connection.buffer, 0, flags)
+            except BlockingIOError:
+                continue
+            except ConnectionError:
+                return None
+            if not size:
+                return None
+            for kind, body in connection.splitter.feed(connection.buffer[:size]):
+                if isinstance(body, memoryview):
+                    if kind in sinks:
+                        await sinks[kind](body)
+                elif kind == _frames.NOTICE:
+                    self._notice(body)
+                else:
+                    return kind, body
+
+    async def _send(self) -> None:
+        """Sends some input, or else waits until there is input to send or output to read."""
+        sock = self._connection.socket
+        if not self._unsent and self._source:
+            piece = await self._source.take(self._driver)
+            if piece is None:
+                self._unsent, self._source = [_frames.HEADER.pack(_frames.END, 0)], None
+            elif piece:
+                self._unsent = [_frames.HEADER.pack(_frames.DATA, len(piece)), piece]
+            else:
+                if self._source.fd is not None:
+                    await self._driver.ready((sock.fileno(), self._source.fd))
+                return
+        try:
+            sent = sock.sendmsg(self._unsent, (), _SEND_FLAGS)
+        except BlockingIOError:
+            sent = 0
+        except ConnectionError:
+            self._unsent, self._source = [], None  # the reason may still be there to read
+            return
+        while self._unsent and sent >= len(self._unsent[0]):
+            sent -= len(self._unsent.pop(0))
+        if self._unsent:
+            self._unsent[0] = memoryview(self._unsent[0])[sent:]
+            await self._driver.ready((sock.fileno(),), write=sock.fileno())
+        else:
+            self.sent_all = self._source is None
+
+    def _notice(self, notice: Mapping[str, Any]) -> None:
+        message = printable(str(notice.get("message", "")))
+        if notice.get("level") == "alarm":
+            # A warning may be set to raise, which must not cut the call short.
+            self.alarms.append(message)
+        else:
+            import logging
+
+            logging.getLogger("redoubt").info("%s", message)
+
+
+def _callers_level() -> int:
+    """Returns the stack level, counted from its caller, of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    return level

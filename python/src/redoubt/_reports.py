@@ -1,0 +1,161 @@
+"""What the calls that list, describe or change something return."""
+
+from __future__ import annotations
+
+from ._frames import unspell
+from ._record import Field, Record, each, file_name, integer, moment, optional, text
+
+
+class JobInfo(Record):
+    """A background job, as it was when listed."""
+
+    id = Field(integer, "job")
+    command = Field(text)
+    started = Field(moment)
+    running = Field(bool)
+    _exit_code = Field(integer, "exit_code")
+
+    _quiet = ("_exit_code",)
+    _always = ("running",)
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+        return None if self.running else self._exit_code
+
+
+class JobOutput(Record):
+    """What a job has written since it was last read."""
+
+    _quiet = ("stdout_bytes", "stderr_bytes")
+    _always = ("running",)
+
+    stdout = Field(text, "stdout_text")
+    stderr = Field(text, "stderr_text")
+    stdout_bytes = Field(unspell, "stdout")
+    stderr_bytes = Field(unspell, "stderr")
+    dropped = Field(integer)
+    """How many bytes had left the job's log before they were read."""
+    running = Field(bool)
+
+
+class FileInfo(Record):
+    """A file, folder or link."""
+
+    _quiet = ("name", "is_dir", "mode", "modified")
+
+    name = Field(file_name)
+    path = Field(file_name)
+    kind = Field(text)
+    is_dir = Field(bool)
+    size = Field(integer)
+    mode = Field(integer)
+    modified = Field(moment)
+    target = Field(optional(file_name))
+    """Where a link points."""
+
+
+class Skipped(Record):
+    """Something that was left out, and the reason."""
+
+    path = Field(file_name)
+    why = Field(text)
+
+
+class Transfer(Record):
+    """What an upload or a download copied."""
+
+    _always = ("files", "bytes")
+
+    files = Field(integer)
+    bytes = Field(integer)
+    skipped = Field(each(Skipped))
+
+
+class Checkpoint(Record):
+    """The workspace's files at one instant."""
+
+    id = Field(text, "checkpoint_id")
+    label = Field(text)
+    timestamp = Field(moment)
+    auto = Field(bool)
+    """Whether Redoubt made it by itself."""
+    files = Field(integer)
+    bytes = Field(integer)
+    skipped = Field(each(Skipped))
+
+
+class FileChange(Record):
+    """One file of a diff."""
+
+    path = Field(file_name)
+    status = Field(text)
+    lines_added = Field(integer)
+    lines_removed = Field(integer)
+    note = Field(text)
+
+
+class Diff(Record):
+    """What differs between two states. It is false if nothing does."""
+
+    _quiet = ("patch", "patch_bytes")
+    _always = ("files",)
+
+    files = Field(each(FileChange))
+    patch = Field(text, "diff")
+    patch_bytes = Field(unspell, "diff")
+    truncated = Field(bool)
+
+    def __bool__(self) -> bool:
+        return bool(self._raw.get("has_changes"))
+
+
+class Restore(Record):
+    """What a restore did, or would do."""
+
+    _always = ("files_changed",)
+
+    restored_to = Field(text)
+    saved = Field(text)
+    """The checkpoint of how things were just before. Restore it to take this restore back."""
+    files_changed = Field(integer)
+    files = Field(each(file_name), "restored_files")
+    warnings = Field(each(text))
+
+
+class Variable(Record):
+    """A name in a session."""
+
+    name = Field(text)
+    type = Field(text)
+    size = Field(integer)
+    """In bytes."""
+    shape = Field(optional(lambda lengths: tuple(map(int, lengths))))
+
+
+class SessionInfo(Record):
+    """A session, as it was when listed."""
+
+    name = Field(text)
+    busy = Field(bool)
+    cells = Field(integer)
+    version = Field(text)
+    executable = Field(text)
+
+
+class Package(Record):
+    """An installed distribution."""
+
+    name = Field(text)
+    version = Field(text)
+
+
+class Installation(Record):
+    """What `install` added."""
+
+    _quiet = ("output",)
+    _always = ("installed",)
+
+    installed = Field(each(Package))
+    installer = Field(text)
+    output = Field(text)

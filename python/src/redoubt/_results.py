@@ -1,0 +1,171 @@
+"""What commands and cells return."""
+
+from __future__ import annotations
+
+import binascii
+import os
+from typing import Any
+
+from ._errors import CellFailedError, CommandFailedError, from_os_error
+from ._frames import unspell
+from ._printable import printable
+from ._record import Field, Record, each, integer, optional, seconds, text
+
+
+class Denial(Record):
+    """A rule that the work ran into. `guess` is set if that was inferred from its messages."""
+
+    target = Field(text)
+    reason = Field(text)
+    remedy = Field(text)
+    guess = Field(bool)
+
+
+class _Displayed(Record):
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        from ._display import html
+
+        return {"text/plain": repr(self), "text/html": html(self)}
+
+
+class _Outcome(_Displayed):
+    _quiet = ("stdout_bytes", "stderr_bytes", "stdout_size", "stderr_size", "duration", "cell")
+
+    stdout = Field(text)
+    stderr = Field(text)
+    stdout_bytes = Field(unspell, "stdout")
+    stderr_bytes = Field(unspell, "stderr")
+    stdout_size = Field(integer)
+    """How many bytes were written, kept or not."""
+    stderr_size = Field(integer)
+    truncated = Field(bool)
+    """Whether the middle of a stream was dropped."""
+    timed_out = Field(bool)
+    interrupted = Field(bool)
+    out_of_memory = Field(bool)
+    denials = Field(each(Denial))
+    duration = Field(seconds, "duration_ms")
+    """In seconds."""
+
+    def _stopped_by(self) -> str:
+        if self.timed_out:
+            return "timed out"
+        if self.out_of_memory:
+            return "ran out of memory"
+        return "was interrupted" if self.interrupted else ""
+
+    def _remedies(self) -> str:
+        return "; ".join(dict.fromkeys(d.remedy for d in self.denials if d.remedy))
+
+
+class CommandResult(_Outcome):
+    """How a command ended, and what it wrote."""
+
+    _always = ("exit_code",)
+
+    exit_code = Field(integer)
+    signal = Field(lambda number: integer(number) or None)
+    """The signal that ended it, if one did."""
+    out_of_pids = Field(bool)
+    job = Field(lambda number: integer(number) or None)
+    """The job that holds the processes it left running, if any."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether it ran to its end, and exited with 0."""
+        return self.exit_code == 0 and not (self.timed_out or self.interrupted)
+
+    def check(self) -> CommandResult:
+        """Raises `CommandFailedError` unless `ok`."""
+        if self.ok:
+            return self
+        how = self._stopped_by() or f"exited with {self.exit_code}"
+        last = (self.stderr or self.stdout).strip()[-2000:]
+        error = CommandFailedError(f"the command {how}\n{last}".rstrip(), self._remedies())
+        error.result = self
+        raise error
+
+
+class CellError(Record):
+    """The exception that ended a cell. It is a description, and is not raised."""
+
+    _quiet = ("traceback",)
+
+    type = Field(text)
+    message = Field(text)
+    traceback = Field(text)
+    line = Field(lambda number: integer(number) or None)
+
+    def __str__(self) -> str:
+        return printable(self.traceback.rstrip() or f"{self.type}: {self.message}")
+
+
+class Image(_Displayed):
+    """A figure or a picture."""
+
+    _quiet = ("data",)
+
+    mime = Field(text)
+    data = Field(lambda encoded: binascii.a2b_base64(encoded or ""))
+    width = Field(integer)
+    height = Field(integer)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes it to a file of the caller's."""
+        data = self.data
+        try:
+            with open(path, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            raise from_os_error(error, f"cannot write {os.fspath(path)}") from error
+
+
+def _plain(value: Any) -> Any:
+    return value
+
+
+class Table(_Displayed):
+    """The first rows and columns of a DataFrame, as plain values."""
+
+    _quiet = ("rows", "index", "dtypes")
+    _always = ("total_rows",)
+
+    columns = Field(each(_plain))
+    dtypes = Field(each(text))
+    index = Field(each(_plain))
+    rows: Field[list[list[Any]]] = Field(each(each(_plain)))
+    total_rows = Field(integer)
+    total_columns = Field(integer)
+
+
+def _forms(bundle: Any) -> dict[str, str]:
+    return {mime: text(content) for mime, content in bundle.items()}
+
+
+class CellResult(_Outcome):
+    """What a cell wrote, showed and evaluated to."""
+
+    value = Field(optional(text))
+    """The repr of the last expression, unless there was none or it was None."""
+    error = Field(optional(CellError))
+    images = Field(each(Image))
+    tables = Field(each(Table))
+    displays = Field(each(_forms))
+    """The `_repr_*_` forms of objects, by MIME type. They are the sandbox's: do not trust them."""
+    state_lost = Field(bool)
+    """Whether the interpreter died, in this cell or since the last, and its variables with it."""
+    cell = Field(integer)
+
+    @property
+    def ok(self) -> bool:
+        """Whether it ran to its end."""
+        return self.error is None and not self._stopped_by()
+
+    def check(self) -> CellResult:
+        """Raises `CellFailedError` unless `ok`."""
+        if self.ok:
+            return self
+        message = f"the cell {self._stopped_by() or 'failed'}\n{self.error or ''}"
+        error = CellFailedError(message.rstrip(), self._remedies())
+        error.result = self
+        raise error

@@ -1,0 +1,315 @@
+"""Sandbox and AsyncSandbox."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from . import _arguments, _streams
+from ._arguments import Command, Environment, Paths, Terminal
+from ._drivers import AsyncioDriver, Driver
+from ._errors import InvalidError
+from ._files import AsyncFiles, Files
+from ._frames import AnyPath
+from ._jobs import AsyncJob, Job
+from ._link import Link
+from ._operation import Awaiting, Blocking, finish, operation
+from ._record import each, file_name
+from ._reports import Checkpoint, Diff, Installation, JobInfo, Restore, SessionInfo
+from ._results import CommandResult
+from ._session import AsyncSession, Session
+from ._streams import Input, OnText
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from typing_extensions import Self
+
+FilesT = TypeVar("FilesT", Files, AsyncFiles)
+JobT = TypeVar("JobT", Job, AsyncJob)
+SessionT = TypeVar("SessionT", Session, AsyncSession)
+
+
+def _checkpoint_id(checkpoint: Checkpoint | str | None) -> str | None:
+    return checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
+
+
+class _Sandbox(Generic[FilesT, JobT, SessionT]):
+    _driver: Driver
+    _files: type[FilesT]
+    _job: type[JobT]
+    _session: type[SessionT]
+
+    def __init__(
+        self,
+        workspace: AnyPath | None = None,
+        *,
+        policy: AnyPath | None = None,
+        ro: Paths | None = None,
+        rw: Paths | None = None,
+        hide: Paths | None = None,
+        protect: Paths | None = None,
+        unhide: Paths | None = None,
+        unprotect: Paths | None = None,
+        share_home: bool | None = None,
+        copy_home: Paths | None = None,
+        exclude: Paths | None = None,
+        env: Environment | None = None,
+        net: Literal["none", "host"] | None = None,
+        timeout: float | str | None = None,
+        memory: int | str | None = None,
+        cpus: float | str | None = None,
+        pids: int | None = None,
+        gpu: bool | None = None,
+        install: Literal["none", "wheels", "any"] | None = None,
+        python: AnyPath | None = None,
+    ) -> None:
+        """The keywords are the flags of `redoubt run`, and are laid over the policy file.
+
+        With no workspace, the sandbox gets a scratch one, which goes when it closes. `env` is a
+        list of names to pass on, or a dict to set. `timeout` is the default for its calls.
+        """
+        path, paths, flag = _arguments.path, _arguments.paths, _arguments.flag
+        self._options = {
+            "workspace": path(workspace),
+            "policy": path(policy),
+            "ro": paths(ro),
+            "rw": paths(rw),
+            "hide": paths(hide),
+            "protect": paths(protect),
+            "unhide": paths(unhide),
+            "unprotect": paths(unprotect),
+            "share_home": share_home,
+            "copy_home": paths(copy_home),
+            "exclude": paths(exclude),
+            "env": _arguments.environment(env),
+            "net": net,
+            "timeout": timeout if isinstance(timeout, str) else flag(_arguments.timeout(timeout)),
+            "memory": flag(memory),
+            "cpus": flag(cpus),
+            "pids": flag(pids),
+            "gpu": gpu,
+            "install": install,
+            "python": path(python),
+            "caller_python": path(sys.executable or None),
+        }
+        if self._options["workspace"] == "":
+            raise InvalidError("the workspace is an empty path", "pass None for a scratch one")
+        self._link = Link(self._driver)
+        self._opened: dict[str, Any] = {}
+        self.files: FilesT = self._files(self._link)
+        if isinstance(self, Blocking):
+            finish(self._open())
+
+    async def _open(self) -> Self:
+        if not self._link.started:
+            self._opened = await self._link.open(self._options)
+        return self
+
+    def _fact(self, name: str) -> Any:
+        self._link.require_started()
+        return self._opened.get(name)
+
+    @property
+    def id(self) -> str:
+        """Its name in the log."""
+        return str(self._fact("id"))
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that it works in, which has the same path inside."""
+        from pathlib import Path
+
+        return Path(file_name(self._fact("workspace")))
+
+    @property
+    def scratch(self) -> bool:
+        """Whether the workspace goes when the sandbox closes."""
+        return bool(self._fact("scratch"))
+
+    @property
+    def interpreter(self) -> str | None:
+        """The Python that its sessions and commands use, if it has one."""
+        return file_name(self._fact("python")) or None
+
+    @property
+    def enforced(self) -> dict[str, Any]:
+        """The protections that are in force."""
+        return dict(self._fact("enforced") or {})
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed."""
+        return self._link.closed
+
+    def __repr__(self) -> str:
+        if not self._opened:
+            return f"<{type(self).__name__}, not started>"
+        state = ", closed" if self.closed else ""
+        return f"<{type(self).__name__} {self.id} in {str(self.workspace)!r}{state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidError(
+            "a sandbox cannot be copied or pickled", "share it among threads, or make another"
+        )
+
+    @operation
+    async def close(self) -> None:
+        """Ends all of its processes, and its calls. To close it again does nothing."""
+        await self._link.close()
+
+    @operation
+    async def run(
+        self,
+        command: Command,
+        *,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, AnyPath] | None = None,
+        stdin: Input | None = None,
+        timeout: float | None = None,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        terminal: Terminal = False,
+        max_output: int | None = None,
+        check: bool = False,
+    ) -> CommandResult:
+        """Runs a command: a string by `sh -c`, or a list as it is.
+
+        A failure or a timeout is in the result, and is raised only by `check`. The callbacks get
+        all of the output, as it comes; the result keeps `max_output` bytes of each stream.
+        """
+        params = _arguments.command(command, cwd, env, timeout, terminal, max_output)
+        source = None
+        if stdin is not None:
+            params["stdin"], source = True, _streams.source(stdin, "stdin")
+        outcome = await self._link.stream("shell.exec", params, on_stdout, on_stderr, source)
+        return CommandResult(outcome).check() if check else CommandResult(outcome)
+
+    @operation
+    async def start(
+        self,
+        command: Command,
+        *,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, AnyPath] | None = None,
+        stdin: bool = False,
+        timeout: float | None = None,
+        terminal: Terminal = False,
+        max_output: int | None = None,
+    ) -> JobT:
+        """Starts a command in the background. With `stdin`, its input stays open for `write`."""
+        if not isinstance(stdin, bool):
+            raise InvalidError("a job's stdin is True or False", "pass True, then use job.write")
+        params = _arguments.command(command, cwd, env, timeout, terminal, max_output)
+        started = await self._link.call("shell.start", {**params, "stdin": stdin})
+        return self._job(self._link, JobInfo(started).id)
+
+    @operation
+    async def jobs(self) -> list[JobInfo]:
+        """Lists the background jobs."""
+        return each(JobInfo)((await self._link.call("shell.jobs", {})).get("jobs"))
+
+    def job(self, id: int) -> JobT:
+        """Returns the job with this number, to be read from its beginning."""
+        return self._job(self._link, id)
+
+    def python(self, name: str = "default") -> SessionT:
+        """Returns the session of this name. Its interpreter starts when it is first used."""
+        return self._session(self._link, name)
+
+    @operation
+    async def sessions(self) -> list[SessionInfo]:
+        """Lists the sessions that have started."""
+        return each(SessionInfo)((await self._link.call("python.sessions", {})).get("sessions"))
+
+    @operation
+    async def install(
+        self, *requirements: str, timeout: float | None = None, on_output: OnText | None = None
+    ) -> Installation:
+        """Installs packages into the sandbox's own environment, from the index that pip uses."""
+        if not all(isinstance(requirement, str) for requirement in requirements):
+            raise InvalidError("each requirement must be a string", "write install(*names)")
+        params = {"requirements": requirements, "timeout_s": _arguments.timeout(timeout)}
+        return Installation(
+            await self._link.stream("python.install", dict(params), on_output, on_output)
+        )
+
+    @operation
+    async def checkpoint(self, label: str | None = None) -> Checkpoint:
+        """Saves the workspace's files. Running work is paused meanwhile."""
+        return Checkpoint(await self._link.call("state.checkpoint", {"label": label}))
+
+    @operation
+    async def checkpoints(self) -> list[Checkpoint]:
+        """Lists the workspace's checkpoints, newest first."""
+        return each(Checkpoint)((await self._link.call("state.list", {})).get("checkpoints"))
+
+    @operation
+    async def diff(
+        self,
+        since: Checkpoint | str | None = None,
+        until: Checkpoint | str | None = None,
+        *,
+        path: AnyPath | None = None,
+    ) -> Diff:
+        """Returns what changed: by default, from the last checkpoint to the present."""
+        ends = {"from": _checkpoint_id(since), "to": _checkpoint_id(until)}
+        return Diff(await self._link.call("fs.diff", {**ends, "path": _arguments.path(path)}))
+
+    @operation
+    async def restore(
+        self,
+        checkpoint: Checkpoint | str,
+        *,
+        paths: Paths | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Restore:
+        """Puts the files back as in a checkpoint, an id, a label or "latest".
+
+        The present is saved first. While another call runs it is refused, unless `force`.
+        """
+        chosen = _arguments.paths(paths)
+        if chosen == []:
+            raise InvalidError("there are no paths to restore", "pass None to restore everything")
+        params = {"checkpoint_id": _checkpoint_id(checkpoint), "force": force, "dry_run": dry_run}
+        return Restore(await self._link.call("state.restore", {**params, "paths": chosen}))
+
+
+class Sandbox(_Sandbox[Files, Job, Session], Blocking):
+    """A confined set of processes, with one workspace and one policy. Threads may share it.
+
+    It lasts until it is closed, nothing refers to it, or this process ends.
+
+        with Sandbox(".") as sb:
+            sb.run("pytest -q", timeout=60).exit_code
+            sb.python().run("6 * 7").value
+    """
+
+    _driver, _files, _job, _session = Driver(), Files, Job, Session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncSandbox(_Sandbox[AsyncFiles, AsyncJob, AsyncSession], Awaiting):
+    """`Sandbox` for asyncio. It starts when it is entered, or awaited.
+
+    async with AsyncSandbox(".") as sb:
+        (await sb.run("pytest -q", timeout=60)).exit_code
+    """
+
+    _driver, _files, _job, _session = AsyncioDriver(), AsyncFiles, AsyncJob, AsyncSession
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> Self:
+        return await self._open()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
