@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -82,6 +83,7 @@ func (c *covers) sealMasks() error {
 func (c *covers) refresh() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.watcher.stale, c.watcher.refreshed = false, time.Now()
 	var errs []error
 	for i := range c.list {
 		// The host may replace it again meanwhile, which brings another refresh.
@@ -89,7 +91,9 @@ func (c *covers) refresh() error {
 			errs = append(errs, fmt.Errorf("cover %s again: %w", c.list[i].Path, err))
 		}
 	}
-	return errors.Join(append(errs, c.applyPins())...)
+	err := errors.Join(append(errs, c.applyPins())...)
+	c.watcher.stale = err != nil
+	return err
 }
 
 func (c *covers) apply(cv *cover, mask string) error {

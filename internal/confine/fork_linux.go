@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -73,6 +74,19 @@ func (sc *script) texts(list []string) uintptr {
 // a process group with no parent in its session, as nobody could continue it.
 func (sc *script) forkAgain() { sc.second = len(sc.steps) }
 
+// closeFrom closes the descriptors from first on, but for the one that reports a failure.
+func (sc *script) closeFrom(first int) {
+	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, uintptr(first))
+	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, math.MaxUint32)
+}
+
+// spare completes the steps of closeFrom.
+func (sc *script) spare(fd int) {
+	if i := slices.IndexFunc(sc.steps, func(s step) bool { return s.call == unix.SYS_CLOSE_RANGE }); i >= 0 {
+		sc.steps[i].args[1], sc.steps[i+1].args[0] = uintptr(fd-1), uintptr(fd+1)
+	}
+}
+
 func (sc *script) exec(program string, argv, env []string) {
 	sc.program = program
 	sc.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pointer(sc, new(uint64)), 0, 8)
@@ -90,6 +104,7 @@ func (sc *script) run(withLeader bool) (*Process, error) {
 		return nil, err
 	}
 	defer failures.Close()
+	sc.spare(sc.failures)
 	p := new(Process)
 	if withLeader {
 		sc.second++
@@ -136,6 +151,9 @@ func (sc *script) outcome(failures io.Reader) error {
 	}
 	if int(failure[0]) == len(sc.steps)-1 {
 		return &fs.PathError{Op: "run", Path: sc.program, Err: unix.Errno(failure[1])}
+	}
+	if step := sc.steps[failure[0]]; step.call == unix.SYS_CHDIR {
+		return fault.New(fault.NotFound, "%s: %w", step.what, unix.Errno(failure[1])).WithHint("name a folder that the sandbox can enter")
 	}
 	return fmt.Errorf("%s: %w", sc.steps[failure[0]].what, unix.Errno(failure[1]))
 }

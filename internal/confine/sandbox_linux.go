@@ -41,6 +41,8 @@ type Sandbox struct {
 
 	covers  *covers
 	spawner *spawner
+	// idleThreads takes work for a thread that has only a command's rights.
+	idleThreads chan func()
 }
 
 // Enter builds the sandbox around the calling process, which must be process 1
@@ -53,7 +55,7 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	if err := shieldSelf(); err != nil {
 		return nil, err
 	}
-	box := &Sandbox{Unenforced: setup.Unenforced}
+	box := &Sandbox{Unenforced: setup.Unenforced, idleThreads: make(chan func())}
 	rootReady, restricted := make(chan struct{}), make(chan error, 1)
 	if setup.FilesOnly {
 		restricted <- nil
@@ -74,7 +76,7 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 
 // Cover covers again what the host has replaced. The sandbox does so by itself
 // within moments; Cover is for being sure before a call.
-func (s *Sandbox) Cover() error { return s.covers.refresh() }
+func (s *Sandbox) Cover() error { return s.covers.check() }
 
 // Bumped returns the covered paths that commands have run into since the last call.
 func (s *Sandbox) Bumped() []string { return s.covers.takeBumped() }

@@ -24,6 +24,8 @@ type Command struct {
 	Dir       string
 	// Stdio are descriptors, all above 2, that stay the caller's to close.
 	Stdio [3]int
+	// Extra, if not 0, is one more, which becomes the command's descriptor 3.
+	Extra int
 	// Terminal makes Stdio[0] the command's controlling terminal.
 	Terminal bool
 }
@@ -211,7 +213,14 @@ func (s *spawner) script(cmd Command) *script {
 	for to, fd := range cmd.Stdio {
 		sc.add("set up stdio", unix.SYS_DUP3, uintptr(fd), uintptr(to), 0)
 	}
-	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	first := len(cmd.Stdio)
+	if cmd.Extra != 0 {
+		sc.add("pass a descriptor", unix.SYS_DUP3, uintptr(cmd.Extra), uintptr(first), 0)
+		first++
+	}
+	// Now, and not on exec: by way of /proc/self/fd, the folder or the program
+	// could otherwise be in one of the guest's mounts that have no covers.
+	sc.closeFrom(first)
 	sc.add("change to "+cmd.Dir, unix.SYS_CHDIR, sc.text(cmd.Dir))
 	sc.add("limit open files", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, pointer(sc, &s.openFiles), 0)
 	if limit, ok := s.processLimit(); ok {

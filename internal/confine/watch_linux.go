@@ -25,6 +25,31 @@ type watcher struct {
 	paths   map[string]bool  // covered paths, and the folders above them
 	polling bool
 	buffer  []byte
+	// stale is set from an event that matters until the refresh that it calls for.
+	stale     bool
+	refreshed time.Time
+}
+
+// trustPeriod is how long inotify's silence is taken to mean that nothing has
+// changed. It says nothing of what another machine does to a network file system.
+const trustPeriod = time.Second
+
+// check is refresh, unless nothing has happened since the last one.
+func (c *covers) check() error {
+	c.mu.Lock()
+	w := &c.watcher
+	trusted := len(w.folders) > 0 && !w.polling && time.Since(w.refreshed) < trustPeriod
+	c.mu.Unlock()
+	if trusted {
+		c.drain()
+		c.mu.Lock()
+		trusted = !w.stale && !w.polling
+		c.mu.Unlock()
+	}
+	if trusted {
+		return nil
+	}
+	return c.refresh()
 }
 
 // watch starts keeping the covers in place.
@@ -54,12 +79,12 @@ func (c *covers) watch() {
 	}()
 }
 
-// addWatches watches the masks, and the folders that hold covers and pins.
+// addWatches watches the masks, and the folders above covers and pins.
 func (c *covers) addWatches() {
 	w := &c.watcher
 	wanted := map[string]uint32{masksDir: unix.IN_OPEN}
-	for _, cv := range c.list {
-		wanted[path.Dir(cv.Path)] = unix.IN_CREATE | unix.IN_MOVED_TO
+	for name := range w.paths {
+		wanted[path.Dir(name)] = unix.IN_CREATE | unix.IN_MOVED_TO
 	}
 	for _, p := range c.pins {
 		wanted[path.Dir(p.path)], w.paths[p.path] = unix.IN_CREATE|unix.IN_MOVED_TO, w.paths[p.path]
@@ -127,6 +152,7 @@ func (c *covers) readEvents() (stale, more bool) {
 		}
 	}
 	if stale {
+		w.stale = true
 		c.addWatches() // a folder may be new
 	}
 	return stale, true

@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/inspect"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
@@ -46,8 +47,30 @@ func serve() error {
 		return replyErr
 	}
 	table, jobs, workspace := wire.Handlers{}, shell.New(box), snapshot.New(setup.Plan.Workspace)
-	wire.Exec.Handle(table, jobs.Exec)
+	wire.Configure.Handle(table, jobs.Configure)
+	wire.Pause.Handle(table, jobs.Pause)
+	wire.Exec.Handle(table, jobs.Attach)
 	wire.Control.Handle(table, jobs.Control)
+	wire.RunCommand.Handle(table, jobs.Run)
+	wire.StartJob.Handle(table, jobs.Background)
+	wire.ListJobs.Handle(table, jobs.Jobs)
+	wire.ReadJob.Handle(table, jobs.Read)
+	wire.WriteJob.Handle(table, jobs.Write)
+	wire.WaitJob.Handle(table, jobs.Wait)
+	wire.SignalJob.Handle(table, jobs.Signal)
+	wire.ResizeJob.Handle(table, jobs.Resize)
+
+	fs := files.New(setup.Plan)
+	wire.ReadFile.Handle(table, asCommand(box, jobs, fs.Read))
+	wire.WriteFile.Handle(table, asCommand(box, jobs, fs.Write))
+	wire.ListFiles.Handle(table, asCommand(box, jobs, fs.List))
+	wire.StatFile.Handle(table, asCommand(box, jobs, fs.Stat))
+	wire.Mkdir.Handle(table, asCommand(box, jobs, fs.Mkdir))
+	wire.MoveFile.Handle(table, asCommand(box, jobs, fs.Move))
+	wire.RemoveFile.Handle(table, asCommand(box, jobs, fs.Remove))
+	wire.Upload.Handle(table, asCommand(box, jobs, fs.Upload))
+	wire.Download.Handle(table, asCommand(box, jobs, fs.Download))
+
 	wire.Scan.Handle(table, covered(box, workspace.Scan))
 	wire.Apply.Handle(table, covered(box, workspace.Apply))
 	wire.Inspect.Handle(table, covered(box, inspect.Inspect))
@@ -62,4 +85,17 @@ func covered[In, Out any](box *confine.Sandbox, handler func(In, *wire.Stream) (
 		}
 		return handler(in, stream)
 	}
+}
+
+// asCommand gives a handler only a command's rights to files, and pauses it with the commands.
+func asCommand[In, Out any](box *confine.Sandbox, jobs *shell.Shell, handler func(In, *wire.Stream) (Out, error)) func(In, *wire.Stream) (Out, error) {
+	return covered(box, func(in In, stream *wire.Stream) (out Out, err error) {
+		stream.Within(&jobs.Gate, func() {
+			err = box.AsCommand(func() (err error) {
+				out, err = handler(in, stream)
+				return err
+			})
+		})
+		return out, err
+	})
 }

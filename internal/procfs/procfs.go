@@ -43,10 +43,10 @@ type Stat struct {
 // Dead reports whether the process only waits to be reaped.
 func (s Stat) Dead() bool { return s.State == 'Z' && s.Threads <= 1 }
 
-// Processes returns the state of every process but process 1.
-func Processes() []Stat {
+// Stats returns the state of some processes.
+func Stats(pids []int) []Stat {
 	var all []Stat
-	for _, pid := range PIDs() {
+	for _, pid := range pids {
 		data, _ := os.ReadFile(file(pid, "stat"))
 		// The program's name comes first, in parentheses, and may hold anything.
 		fields := strings.Fields(string(data[strings.LastIndexByte(string(data), ')')+1:]))
@@ -85,6 +85,9 @@ func Share(pid int) int64 {
 
 // InNamespace reports whether a process is in the UTS namespace ns.
 func InNamespace(pid int, ns os.FileInfo) bool {
+	if info, err := os.Stat(file(pid, "ns/uts")); err == nil {
+		return os.SameFile(info, ns)
+	}
 	// A process whose first thread has exited shows its namespaces only under the others.
 	for _, tid := range names(file(pid, "task")) {
 		if info, err := os.Stat(file(pid, "task/"+tid+"/ns/uts")); err == nil {

@@ -1,11 +1,16 @@
 package wire
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -50,23 +55,67 @@ func muxConfig() *yamux.Config {
 	return config
 }
 
+// maxIdle bounds the streams that wait for another call.
+const maxIdle = 4
+
 // Conn is the host's end of the connection.
-type Conn struct{ session *yamux.Session }
+type Conn struct {
+	session *yamux.Session
+	// idle holds streams whose last call left nothing unread. To use one again
+	// saves four messages, which is most of what a small call costs.
+	idle chan *lane
+}
+
+// lane is a stream of the connection, which carries one call at a time.
+type lane struct {
+	*yamux.Stream
+	reader *bufio.Reader
+}
+
+func newLane(stream *yamux.Stream) *lane { return &lane{stream, bufio.NewReader(stream)} }
+
+// hangUp also ends any read or write, which Close alone would leave waiting.
+func (l *lane) hangUp() {
+	_ = l.SetDeadline(time.Now())
+	_ = l.Close()
+}
 
 // Dial starts the protocol on a connection to a guest, and owns it from then on.
 func Dial(conn io.ReadWriteCloser) (*Conn, error) {
-	session, err := yamux.Client(conn, muxConfig())
-	return &Conn{session}, err
+	session, err := yamux.Client(&joiner{ReadWriteCloser: conn}, muxConfig())
+	return &Conn{session, make(chan *lane, maxIdle)}, err
 }
 
 // Close ends the connection and every call on it.
 func (c *Conn) Close() error { return c.session.Close() }
 
+// Lost is closed when the connection has ended.
+func (c *Conn) Lost() <-chan struct{} { return c.session.CloseChan() }
+
+func (c *Conn) lane() (*lane, error) {
+	select {
+	case l := <-c.idle:
+		return l, nil
+	default:
+	}
+	stream, err := c.session.OpenStream()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	return newLane(stream), nil
+}
+
 // Call is a primitive in progress.
 type Call[Out any] struct {
 	*Stream
-	ctx     context.Context
-	release func()
+	ctx  context.Context
+	conn *Conn
+	lane *lane
+	stop func() bool
+
+	state    sync.Mutex // guards these two
+	stopped  bool       // the guest was told to stop, which spoils the lane
+	released bool
 }
 
 // Start begins a call, which the caller must Close. Cancelling ctx abandons it.
@@ -75,20 +124,20 @@ func (p Primitive[In, Out]) Start(ctx context.Context, c *Conn, in In) (*Call[Ou
 	if err != nil {
 		return nil, err
 	}
-	stream, err := c.session.OpenStream()
+	l, err := c.lane()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrLost, err)
+		return nil, err
 	}
-	hangUp := func() {
-		_ = stream.SetDeadline(time.Now()) // Close alone would leave a read waiting
-		_ = stream.Close()
-	}
-	stop := context.AfterFunc(ctx, hangUp)
-	call := &Call[Out]{newBufferedStream(stream), ctx, func() { stop(); hangUp() }}
+	call := &Call[Out]{Stream: &Stream{r: l.reader, w: l}, ctx: ctx, conn: c, lane: l}
+	call.stop = context.AfterFunc(ctx, call.release)
 	if err := call.SendJSON(Request, request{p.Name, params}); err != nil {
 		call.Close()
-		return nil, fmt.Errorf("%w: %w", ErrLost, err)
+		if fault.Is(err, fault.TooLarge) {
+			return nil, err
+		}
+		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%w: %w", ErrLost, err))
 	}
+	call.used.Store(false)
 	return call, nil
 }
 
@@ -100,8 +149,54 @@ func (c *Call[Out]) Wait(onFrame func(Kind, []byte) error) (out Out, err error) 
 	return out, err
 }
 
-// Close releases the call, and unblocks any Send.
-func (c *Call[Out]) Close() { c.release() }
+// Interrupt asks the guest to end the call early. It still has a result.
+func (c *Call[Out]) Interrupt() {
+	c.state.Lock()
+	defer c.state.Unlock()
+	if !c.released {
+		c.stopped = true
+		go c.conn.stopCall(stopParams{Lane: c.lane.StreamID()})
+	}
+}
+
+// Close releases the call, and unblocks any Send. If the call has not ended, it is abandoned.
+func (c *Call[Out]) Close() {
+	c.stop()
+	c.release()
+}
+
+func (c *Call[Out]) release() {
+	c.state.Lock()
+	defer c.state.Unlock()
+	if c.released {
+		return
+	}
+	c.released = true
+	ended := c.ended.Load()
+	if c.retire() && ended && c.reusable.Load() && !c.stopped {
+		select {
+		case c.conn.idle <- c.lane:
+			return
+		default:
+		}
+	}
+	if c.lane.hangUp(); !ended {
+		go c.conn.stopCall(stopParams{Lane: c.lane.StreamID(), Abandon: true})
+	}
+}
+
+// stopCall goes by another lane, as the call's own may be full. And yamux has
+// only a half close, which a guest that waits to write would never notice.
+// The lane is a new one: the guest admits lanes in order, so it cannot overtake the call.
+func (c *Conn) stopCall(p stopParams) {
+	stream, err := c.session.OpenStream()
+	if err != nil {
+		return // the guest has gone, and the call with it
+	}
+	defer stream.Close()
+	params, _ := json.Marshal(p)
+	_ = NewStream(stream).SendJSON(Request, request{stopMethod, params})
+}
 
 // Do makes a call that has no data frames.
 func (p Primitive[In, Out]) Do(ctx context.Context, c *Conn, in In) (out Out, err error) {
@@ -113,54 +208,29 @@ func (p Primitive[In, Out]) Do(ctx context.Context, c *Conn, in In) (out Out, er
 	return call.Wait(nil)
 }
 
-// Handlers is the guest's table of primitives.
-type Handlers map[string]func(params json.RawMessage, s *Stream) (any, error)
-
-// Handle makes handler serve the primitive.
-func (p Primitive[In, Out]) Handle(table Handlers, handler func(In, *Stream) (Out, error)) {
-	table[p.Name] = func(params json.RawMessage, s *Stream) (any, error) {
-		var in In
-		if err := json.Unmarshal(params, &in); err != nil {
-			return nil, fault.New(fault.Invalid, "%s: %w", p.Name, err)
-		}
-		return handler(in, s)
-	}
+// joiner sends a small yamux frame in one write. Yamux writes its header apart,
+// which would wake the peer twice.
+type joiner struct {
+	io.ReadWriteCloser
+	held []byte // a header that waits for its body
+	body int    // how much of a body is still to come
 }
 
-// Serve answers calls, side by side, until the connection ends.
-func (table Handlers) Serve(conn io.ReadWriteCloser) error {
-	session, err := yamux.Server(conn, muxConfig())
-	if err != nil {
-		return err
-	}
-	for {
-		stream, err := session.AcceptStream()
-		if err != nil {
-			return session.Close()
+func (j *joiner) Write(data []byte) (int, error) {
+	const muxHeader, typeData, small = 12, 0, 16 << 10
+	switch {
+	case j.body > 0 && len(j.held) == 0:
+	case j.body > 0:
+		_, err := j.ReadWriteCloser.Write(append(j.held, data...))
+		j.held, j.body = j.held[:0], j.body-len(data)
+		return len(data), err
+	case len(data) == muxHeader && data[1] == typeData:
+		if j.body = int(binary.BigEndian.Uint32(data[8:])); j.body > 0 && j.body <= small {
+			j.held = append(slices.Grow(j.held, muxHeader+j.body), data...)
+			return len(data), nil
 		}
-		go func() {
-			s := newBufferedStream(stream)
-			_ = s.Reply(table.dispatch(s)) // if this fails, nobody is left to tell
-			_ = stream.Close()
-		}()
+		return j.ReadWriteCloser.Write(data)
 	}
-}
-
-func (table Handlers) dispatch(s *Stream) (any, error) {
-	kind, data, err := s.Receive()
-	if err != nil {
-		return nil, err
-	}
-	if kind != Request {
-		return nil, Unexpected(kind)
-	}
-	var req request
-	if err := json.Unmarshal(data, &req); err != nil {
-		return nil, err
-	}
-	handler, ok := table[req.Method]
-	if !ok {
-		return nil, fault.New(fault.NotFound, "unknown primitive %q", req.Method)
-	}
-	return handler(req.Params, s)
+	j.body = max(0, j.body-len(data))
+	return j.ReadWriteCloser.Write(data)
 }

@@ -9,9 +9,9 @@ import (
 
 // The guest's primitives.
 var (
-	// Exec runs a command until its first process exits. The host sends Stdin
-	// and End; the guest sends Started, Stdout, Stderr and Stopped.
-	Exec = Primitive[ExecParams, ExecResult]{"shell.exec", Runs}
+	// Exec runs a command until its first process exits, and keeps no output. The host
+	// sends Stdin and End; the guest sends Started, Stdout, Stderr and Stopped.
+	Exec = Primitive[ExecParams, ExecResult]{"shell.attach", Runs}
 	// Control signals, suspends, resumes or resizes a running command.
 	Control = Primitive[ControlParams, struct{}]{"shell.control", Runs}
 	// Scan saves the workspace. The host sends the last Cache and End; the guest

@@ -16,7 +16,10 @@ type rawText struct {
 // MarshalJSON implements json.Marshaler.
 func (t Text) MarshalJSON() ([]byte, error) {
 	if utf8.ValidString(string(t)) {
-		return json.Marshal(string(t))
+		// Escapes can make a text six times as long, and too long for a frame.
+		if data, err := json.Marshal(string(t)); len(data) <= max(1<<20, 2*len(t)) {
+			return data, err
+		}
 	}
 	return json.Marshal(rawText{[]byte(t)})
 }

@@ -1,8 +1,12 @@
-// Package shell runs commands in the guest: it relays their streams, finds their
-// whole process trees, and ends them on time.
+// Package shell runs processes in the guest: it relays their streams, finds their
+// whole trees, ends them on time, keeps their limits, and pauses them.
 //
 //	jobs := shell.New(box)
-//	wire.Exec.Handle(table, jobs.Exec)
+//	wire.RunCommand.Handle(table, jobs.Run)
+//
+//	p, err := jobs.Start(shell.Spec{Argv: argv, Stdio: fds, Extra: socket})
+//	defer p.Close()
+//	<-p.Done()
 //
 // The process that calls New must be process 1, and leave all reaping to it.
 package shell

@@ -1,8 +1,11 @@
 package shell
 
 import (
+	"cmp"
+	"maps"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,48 +14,75 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 )
 
-// How often limits are checked. A command can be over one for that long.
+// How often limits are checked. A sandbox can be over one for that long.
 const (
 	memoryInterval = 20 * time.Millisecond
 	pidsInterval   = 200 * time.Millisecond
 )
 
-// limitWatch stands in for a cgroup: it samples, and kills what is over a limit.
+// firstReusedPID is where the kernel's ids start again once they have run out.
+const firstReusedPID = 300
+
+// limitWatch stands in for a cgroup: it samples the whole sandbox, kills what
+// is over a limit, and notes that on the tree that it belonged to.
 type limitWatch struct {
 	policy.Limits
-	tree       *tree
-	quit, done chan struct{}
+	shell *Shell
 
-	outOfMemory, outOfPids, nearPids bool
+	mu       sync.Mutex // held while it checks; guards the rest
+	watching bool
+	// tasks is how many there were when the newest had the id lastPID.
+	tasks, lastPID int
 }
 
-func watchLimits(t *tree, limits policy.Limits) *limitWatch {
-	w := &limitWatch{Limits: limits, tree: t, quit: make(chan struct{}), done: make(chan struct{})}
+// start watches until the sandbox is empty.
+func (w *limitWatch) start() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.watching || w.Memory == 0 && w.Pids == 0 {
+		return
+	}
+	w.watching = true
 	interval := pidsInterval
-	if limits.Memory > 0 {
+	if w.Memory > 0 {
 		interval = memoryInterval
 	}
 	go func() {
-		defer close(w.done)
-		for w.Memory > 0 || w.Pids > 0 {
-			select {
-			case <-w.quit:
-				return
-			case <-time.After(interval):
-				w.checkMemory()
-				w.checkPids()
-			}
+		for watching := true; watching; {
+			time.Sleep(interval)
+			w.mu.Lock()
+			w.checkMemory()
+			w.checkPids(true)
+			w.watching = !sandboxIsEmpty()
+			watching = w.watching
+			w.mu.Unlock()
 		}
 	}()
-	return w
 }
 
-// stop says which limits were met.
-func (w *limitWatch) stop() (outOfMemory, outOfPids, nearPids bool) {
-	close(w.quit)
-	<-w.done
-	w.checkPids()
-	return w.outOfMemory, w.outOfPids, w.nearPids
+// settle brings the notes up to date, for a call that is about to end.
+func (w *limitWatch) settle() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.checkPids(false)
+}
+
+// heaviest returns the tree that has the most of something, or nil.
+func (w *limitWatch) heaviest(weights map[int]int) (heaviest *Process) {
+	w.shell.mu.Lock()
+	open := slices.Collect(maps.Keys(w.shell.open))
+	w.shell.mu.Unlock()
+	pids, most := slices.Collect(maps.Keys(weights)), 0
+	for _, p := range open {
+		sum := 0
+		for _, pid := range p.tree.among(pids) {
+			sum += weights[pid]
+		}
+		if sum > most {
+			heaviest, most = p, sum
+		}
+	}
+	return heaviest
 }
 
 // checkMemory kills the largest process, as the kernel would.
@@ -60,7 +90,7 @@ func (w *limitWatch) checkMemory() {
 	if w.Memory == 0 {
 		return
 	}
-	all := procfs.Processes()
+	all := procfs.Stats(procfs.PIDs())
 	var resident, used int64
 	for _, p := range all {
 		resident += p.Resident
@@ -74,26 +104,40 @@ func (w *limitWatch) checkMemory() {
 		used += all[i].Resident
 	}
 	if used > int64(w.Memory) {
-		largest := slices.MaxFunc(all, func(a, b procfs.Stat) int { return int(a.Resident - b.Resident) })
-		w.outOfMemory = true
+		largest := slices.MaxFunc(all, func(a, b procfs.Stat) int { return cmp.Compare(a.Resident, b.Resident) })
+		if owner := w.heaviest(map[int]int{largest.PID: 1}); owner != nil {
+			owner.outOfMemory.Store(true)
+		}
 		_ = unix.Kill(largest.PID, unix.SIGKILL)
 	}
 }
 
-// checkPids notices a command near its rlimit: only the command learns of a fork
-// that was refused. Root is exempt from that limit, so its commands are killed instead.
-func (w *limitWatch) checkPids() {
-	// Ids are given out in order, so few ids means few tasks.
-	if w.Pids == 0 || procfs.LastPID() < min(w.Pids*3/4, 300) {
+// checkPids notices a sandbox near its rlimit: only the command learns of a fork
+// that was refused. Root is exempt from that limit, so its largest tree is killed instead.
+func (w *limitWatch) checkPids(thorough bool) {
+	if w.Pids == 0 {
 		return
 	}
-	tasks := 0
-	for _, p := range procfs.Processes() {
-		tasks += p.Threads
+	// Ids are given out in order, so few new ids means few new tasks, unless they have gone right round.
+	near, last := w.Pids*3/4, procfs.LastPID()
+	if born := last - w.lastPID; born == 0 || born > 0 && w.tasks+born <= near && (!thorough || last < firstReusedPID) {
+		return
 	}
-	w.nearPids = w.nearPids || tasks > w.Pids*3/4
-	if tasks > w.Pids && os.Geteuid() == 0 {
-		w.outOfPids = true
-		w.tree.kill()
+	threads := map[int]int{}
+	w.tasks, w.lastPID = 0, last
+	for _, p := range procfs.Stats(procfs.PIDs()) {
+		threads[p.PID] = p.Threads
+		w.tasks += p.Threads
+	}
+	if w.tasks <= near {
+		return
+	}
+	if owner := w.heaviest(threads); owner != nil {
+		owner.nearPids.Store(true)
+		if w.tasks > w.Pids && os.Geteuid() == 0 {
+			owner.outOfPids.Store(true)
+			owner.tree.kill()
+			w.lastPID = 0 // another may be over too
+		}
 	}
 }

@@ -7,29 +7,59 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// Shell runs the commands of one sandbox.
+// Shell runs the processes of one sandbox.
 type Shell struct {
-	box     *confine.Sandbox
-	spawned chan struct{} // wakes the reaper
+	// Gate is held by whatever must not happen during a pause.
+	Gate Gate
 
-	mu      sync.Mutex // guards the rest; held across a fork, so that no exit goes unclaimed
-	running map[int64]*job
-	byPID   map[int]*job
-	started int
+	box     *confine.Sandbox
+	limits  *limitWatch
+	jobs    jobTable
+	spawned chan struct{} // wakes the reaper
+	pausing sync.Mutex    // held throughout a pause
+
+	mu       sync.Mutex // guards the rest; held across a fork, so that no exit goes unclaimed
+	settings *wire.Settings
+	open     map[*Process]bool // from Start to Close
+	byPID    map[int]*Process
+	attached map[int64]*command
+	started  int
+	orphaned chan struct{} // closed and replaced when an orphan is reaped
 }
 
 // New returns a shell, and starts reaping.
 func New(box *confine.Sandbox) *Shell {
-	s := &Shell{box: box, spawned: make(chan struct{}, 1), running: map[int64]*job{}, byPID: map[int]*job{}}
+	s := &Shell{
+		box: box, spawned: make(chan struct{}, 1), orphaned: make(chan struct{}),
+		open: map[*Process]bool{}, byPID: map[int]*Process{}, attached: map[int64]*command{},
+	}
+	s.limits = &limitWatch{Limits: box.Unenforced, shell: s}
 	go s.reap()
 	return s
 }
 
-// reap collects every child: jobs' first processes, and all orphans.
+// Configure implements wire.Configure.
+func (s *Shell) Configure(settings wire.Settings, _ *wire.Stream) (struct{}, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings = &settings
+	return struct{}{}, nil
+}
+
+// Settings returns what a lasting sandbox was configured with.
+func (s *Shell) Settings() (settings wire.Settings) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.settings != nil {
+		settings = *s.settings
+	}
+	return settings
+}
+
+// reap collects every child: first processes, and all orphans.
 func (s *Shell) reap() {
 	for range s.spawned {
 		for {
@@ -39,24 +69,26 @@ func (s *Shell) reap() {
 				break
 			}
 			s.mu.Lock()
-			if j := s.byPID[pid]; j != nil {
+			if p := s.byPID[pid]; p != nil {
 				delete(s.byPID, pid)
-				j.reaped <- status
+				p.reapedAs = status
+				close(p.reaped)
+			} else {
+				close(s.orphaned)
+				s.orphaned = make(chan struct{})
 			}
 			s.mu.Unlock()
 		}
 	}
 }
 
-// start spawns the job's first process.
-func (s *Shell) start(j *job, cmd confine.Command) (err error) {
+func (s *Shell) spawn(p *Process, cmd confine.Command) (err error) {
+	s.Gate.Enter()
+	defer s.Gate.Leave()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running[j.Job] != nil {
-		return fault.New(fault.Invalid, "job %d is already running", j.Job)
-	}
-	if j.process, err = s.box.Spawn(cmd); err == nil {
-		s.running[j.Job], s.byPID[j.process.PID] = j, j
+	if p.child, err = s.box.Spawn(cmd); err == nil {
+		s.open[p], s.byPID[p.child.PID] = true, p
 		s.started++
 	}
 	select {
@@ -66,42 +98,17 @@ func (s *Shell) start(j *job, cmd confine.Command) (err error) {
 	return err
 }
 
-func (s *Shell) finish(j *job) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.running, j.Job)
-}
-
-// alone reports whether only one job has ever run, so that every process is its.
+// alone reports whether every process is, and will be, the one command's of a
+// sandbox that was made for it.
 func (s *Shell) alone() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.started == 1
+	return s.settings == nil && s.started == 1
 }
 
-// Control implements wire.Control.
-func (s *Shell) Control(p wire.ControlParams, _ *wire.Stream) (none struct{}, err error) {
+// nextOrphan returns a channel that is closed when the next orphan has ended.
+func (s *Shell) nextOrphan() <-chan struct{} {
 	s.mu.Lock()
-	j := s.running[p.Job]
-	s.mu.Unlock()
-	if j == nil {
-		return none, fault.New(fault.NotFound, "job %d is not running", p.Job)
-	}
-	if p.Window != nil {
-		err = j.stdio.resize(*p.Window)
-	}
-	if p.CloseOutput != 0 {
-		j.stdio.closeOutput(p.CloseOutput)
-	}
-	if p.Signal != 0 {
-		_ = unix.Kill(-j.process.Group, unix.Signal(p.Signal)) // it may have just ended
-	}
-	if p.Suspend {
-		j.tree.suspend()
-	}
-	if p.Resume {
-		j.tree.resume()
-		_ = unix.Kill(-j.process.Group, unix.SIGCONT) // it may have stopped itself
-	}
-	return none, err
+	defer s.mu.Unlock()
+	return s.orphaned
 }

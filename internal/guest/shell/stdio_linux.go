@@ -3,7 +3,6 @@ package shell
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"sync"
 	"time"
@@ -16,6 +15,11 @@ import (
 // maxDrain bounds what is relayed after a command ends: more than a pipe holds,
 // so that a child which goes on writing cannot keep the call open.
 const maxDrain = 2 << 20
+
+const (
+	ctrlD         = 4
+	ctrlDInterval = 100 * time.Millisecond
+)
 
 // stdio is a command's pipes or terminal. It never gets a descriptor of the
 // host's: through /proc it could open the file or terminal behind one afresh.
@@ -30,17 +34,24 @@ type stdio struct {
 	pumps   sync.WaitGroup
 	writing sync.Mutex // held while writing input; guards written
 	written int64
+	typing  sync.Once
 }
 
-func newStdio(p wire.ExecParams) (*stdio, error) {
+// layout says which streams a command has.
+type layout struct {
+	terminal            *wire.Window
+	noInput, joinStderr bool
+}
+
+func newStdio(l layout) (*stdio, error) {
 	s := &stdio{outputs: map[wire.Kind]*os.File{}, unread: -1}
 	var err error
-	if p.Terminal != nil {
-		err = s.openTerminal(*p.Terminal)
+	if l.terminal != nil {
+		err = s.openTerminal(*l.terminal)
 	} else {
-		err = errors.Join(s.openInput(), s.openOutput(wire.Stdout, 1))
+		err = errors.Join(s.openInput(l.noInput), s.openOutput(wire.Stdout, 1))
 	}
-	if s.child[2] = s.child[1]; err == nil && !p.JoinStderr {
+	if s.child[2] = s.child[1]; err == nil && !l.joinStderr {
 		err = s.openOutput(wire.Stderr, 2)
 	}
 	if err != nil {
@@ -60,7 +71,13 @@ func newPipe(ours int) (*os.File, int, error) {
 	return os.NewFile(uintptr(fds[ours]), "pipe"), fds[1-ours], nil
 }
 
-func (s *stdio) openInput() (err error) {
+func (s *stdio) openInput(none bool) (err error) {
+	if none { // not an empty pipe, which makes tools such as ripgrep search that
+		if s.child[0], err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+			s.theirs = append(s.theirs, s.child[0])
+		}
+		return err
+	}
 	s.input, s.unread, err = newPipe(1)
 	s.child[0] = s.unread
 	return err
@@ -116,55 +133,80 @@ func withFD(f *os.File, use func(fd int) error) error {
 	return err
 }
 
-// relay connects the started command to the stream. The channel is closed if
-// the host hangs up.
-func (s *stdio) relay(stream *wire.Stream) <-chan struct{} {
-	s.closeTheirs()
-	for kind, f := range s.outputs {
-		s.pumps.Go(func() { pump(f, kind, stream) })
-	}
-	abandoned := make(chan struct{})
-	go func() {
-		defer close(abandoned)
-		for {
-			kind, data, err := stream.Receive()
-			switch {
-			case err != nil:
-				return
-			case kind == wire.Stdin:
-				s.writing.Lock()
-				n, _ := s.input.Write(data) // fails only once the command has ended
-				s.written += int64(n)
-				s.writing.Unlock()
-			case kind == wire.End && s.terminal == nil:
-				_ = s.input.Close()
-			}
-		}
-	}()
-	return abandoned
+// write gives the command input, and fails once that is closed.
+func (s *stdio) write(data []byte) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	n, err := s.input.Write(data)
+	s.written += int64(n)
+	return err
 }
 
+// endInput makes the command's reads return nothing. A terminal cannot be
+// closed in one direction, and each Ctrl-D ends only one read, so that is
+// typed again and again until the command is done.
+func (s *stdio) endInput(done <-chan struct{}) {
+	if s.terminal == nil {
+		_ = s.input.Close()
+		return
+	}
+	s.typing.Do(func() {
+		go func() {
+			for s.write([]byte{ctrlD}) == nil {
+				select {
+				case <-done:
+					return
+				case <-time.After(ctrlDInterval):
+				}
+			}
+		}()
+	})
+}
+
+// pump passes each output to a sink, until drain. The sink is called from one
+// goroutine for each output, and must not keep the data.
+func (s *stdio) pump(sink func(wire.Kind, []byte)) {
+	s.closeTheirs()
+	for kind, f := range s.outputs {
+		_ = f.SetReadDeadline(time.Time{})
+		s.pumps.Go(func() { pump(f, kind, sink) })
+	}
+}
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
 // pump relays one output until it ends or its deadline passes, and then what is waiting in it.
-func pump(f *os.File, kind wire.Kind, stream *wire.Stream) {
-	buffer := make([]byte, 64<<10)
+func pump(f *os.File, kind wire.Kind, sink func(wire.Kind, []byte)) {
+	buffer := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
 	for {
-		n, err := f.Read(buffer)
+		n, err := f.Read(buffer[:])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
-		} else if err != nil || stream.Send(kind, buffer[:n]) != nil {
+		} else if err != nil {
 			return
 		}
+		sink(kind, buffer[:n])
 	}
 	_ = withFD(f, func(fd int) error {
 		for left := maxDrain; left > 0; {
-			n, err := unix.Read(fd, buffer)
-			if n <= 0 || stream.Send(kind, buffer[:n]) != nil {
+			n, err := unix.Read(fd, buffer[:])
+			if n <= 0 {
 				return err
 			}
+			sink(kind, buffer[:n])
 			left -= n
 		}
 		return nil
 	})
+}
+
+// drain passes on what has been written so far, and stops the pumps.
+func (s *stdio) drain() {
+	for _, f := range s.outputs {
+		_ = f.SetReadDeadline(time.Now())
+	}
+	s.pumps.Wait()
 }
 
 // closeOutput gives the command the broken pipe that its real reader gave the host.
@@ -174,12 +216,8 @@ func (s *stdio) closeOutput(kind wire.Kind) {
 	}
 }
 
-// finish relays the rest of the output, and returns how much input was read.
-func (s *stdio) finish() int64 {
-	for _, f := range s.outputs {
-		_ = f.SetReadDeadline(time.Now())
-	}
-	s.pumps.Wait()
+// closeInput returns how much of a pipe's input was read.
+func (s *stdio) closeInput() int64 {
 	if s.unread < 0 {
 		return 0
 	}
@@ -187,6 +225,8 @@ func (s *stdio) finish() int64 {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	left, _ := unix.IoctlGetInt(s.unread, unix.TIOCINQ)
+	_ = unix.Close(s.unread)
+	s.unread = -1
 	return s.written - int64(left)
 }
 
@@ -197,19 +237,10 @@ func (s *stdio) closeTheirs() {
 	s.theirs = nil
 }
 
-// close lets go of everything. What children in the background still write is
-// thrown away, so that they neither block nor die of a broken pipe.
 func (s *stdio) close() {
 	s.closeTheirs()
-	if s.unread >= 0 {
-		_ = unix.Close(s.unread)
-		_ = s.input.Close()
-	}
+	s.closeInput()
 	for _, f := range s.outputs {
-		go func() {
-			_ = f.SetReadDeadline(time.Time{})
-			_, _ = io.Copy(io.Discard, f)
-			_ = f.Close()
-		}()
+		_ = f.Close()
 	}
 }

@@ -15,23 +15,35 @@ import (
 // system can hold up for ever.
 const killPatience = 5 * time.Second
 
-// tree is all that a job started. Neither setsid nor a double fork leaves it,
+// tree is all that a process started. Neither setsid nor a double fork leaves it,
 // since it is told by a namespace, which no command can change.
 type tree struct {
 	shell *Shell
-	job   *job
+	root  *Process // nil for the whole sandbox
 
 	mu        sync.Mutex
 	suspended []int // in the order in which they were stopped
 }
 
+func (t *tree) isAll() bool { return t.root == nil || t.shell.alone() }
+
+// among returns those of some processes that are in the tree.
+func (t *tree) among(pids []int) []int {
+	if t.isAll() || len(pids) == 0 {
+		return pids
+	}
+	tag, err := t.root.child.Tag.Stat()
+	return slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return err != nil || !procfs.InNamespace(pid, tag) })
+}
+
+// sandboxIsEmpty is the usual case after a command, and takes one system call.
+func sandboxIsEmpty() bool { return errors.Is(unix.Kill(-1, 0), unix.ESRCH) }
+
+func (t *tree) isEmpty() bool { return sandboxIsEmpty() || len(t.members()) == 0 }
+
 // members returns the living processes, parents before their children.
 func (t *tree) members() []procfs.Stat {
-	tag, err := t.job.process.Tag.Stat()
-	alone := t.shell.alone()
-	members := slices.DeleteFunc(procfs.Processes(), func(p procfs.Stat) bool {
-		return p.Dead() || !alone && (err != nil || !procfs.InNamespace(p.PID, tag))
-	})
+	members := slices.DeleteFunc(procfs.Stats(t.among(procfs.PIDs())), procfs.Stat.Dead)
 	parents, depths := map[int]int{}, map[int]int{}
 	for _, p := range members {
 		parents[p.PID] = p.Parent
@@ -46,7 +58,7 @@ func (t *tree) members() []procfs.Stat {
 }
 
 func (t *tree) signal(sig unix.Signal) {
-	if t.shell.alone() {
+	if t.isAll() {
 		_ = unix.Kill(-1, sig) // in one step, which no fork can outrun
 		return
 	}
@@ -57,11 +69,8 @@ func (t *tree) signal(sig unix.Signal) {
 
 // kill ends the tree, and returns when none of it can write a file any more.
 func (t *tree) kill() {
-	for deadline := time.Now().Add(killPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if errors.Is(unix.Kill(-1, 0), unix.ESRCH) {
-			return // the usual case: nothing is left in the whole sandbox
-		}
-		if !t.shell.alone() {
+	for deadline := time.Now().Add(killPatience); !sandboxIsEmpty() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if !t.isAll() {
 			t.suspend() // or a fork bomb would fill each place that comes free
 		}
 		if t.signal(unix.SIGKILL); len(t.members()) == 0 {
@@ -71,20 +80,31 @@ func (t *tree) kill() {
 }
 
 // suspend stops parents first, so that no shell sees a child stop and moves on.
-func (t *tree) suspend() {
+// It returns how many of the processes had not stopped when it last looked.
+func (t *tree) suspend() (moving int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	signalled := map[int]bool{}
+	for _, pid := range t.suspended {
+		signalled[pid] = true
+	}
 	for range 100 {
 		before := len(t.suspended)
+		moving = 0
 		for _, p := range t.members() {
-			if p.State != 'T' && !slices.Contains(t.suspended, p.PID) && unix.Kill(p.PID, unix.SIGSTOP) == nil {
-				t.suspended = append(t.suspended, p.PID)
+			if p.State == 'T' || p.State == 't' {
+				continue
+			}
+			// Again if need be: a process that was not yet stopped may have continued it.
+			if moving++; unix.Kill(p.PID, unix.SIGSTOP) == nil && !signalled[p.PID] {
+				t.suspended, signalled[p.PID] = append(t.suspended, p.PID), true
 			}
 		}
 		if len(t.suspended) == before {
-			return
+			break
 		}
 	}
+	return moving
 }
 
 // resume continues what suspend stopped, children first.
