@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 
     P = ParamSpec("P")
 
-    class operation(Generic[P, T]):  # noqa: N801
+    class operation(Generic[P, T]):
         """Tells a type checker what `Blocking` does at run time."""
 
         def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]): ...

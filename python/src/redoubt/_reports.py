@@ -53,6 +53,8 @@ class FileInfo(Record):
     modified = Field(moment)
     target = Field(optional(file_name))
     """Where a link points."""
+    denied = Field(bool)
+    """Whether the policy hides it, or a listing could not enter it."""
 
 
 class Skipped(Record):

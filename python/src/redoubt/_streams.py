@@ -51,7 +51,7 @@ def _cut(pieces: Iterable[Bytes]) -> Iterator[memoryview]:
 def source(data: Input, what: str) -> Source:
     """Returns the source for text, bytes or an open file."""
     if isinstance(data, str):
-        return Source([_utf8(data, what)])
+        return Source([utf8(data, what)])
     if isinstance(data, (bytes, bytearray, memoryview)):
         return Source([data])
     if not hasattr(data, "read"):
@@ -67,7 +67,7 @@ def source(data: Input, what: str) -> Source:
     return Source(_read_file(data, what), slow=True)
 
 
-def _utf8(text: str, what: str) -> bytes:
+def utf8(text: str, what: str) -> bytes:
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError as error:
@@ -76,7 +76,7 @@ def _utf8(text: str, what: str) -> bytes:
 
 def _read_file(file: IO[bytes] | IO[str], what: str) -> Iterator[bytes]:
     while piece := file.read(MAX_PIECE):
-        yield _utf8(piece, what) if isinstance(piece, str) else piece
+        yield utf8(piece, what) if isinstance(piece, str) else piece
 
 
 def _read_pipe(file: object, raw: io.FileIO) -> Iterator[bytes]:

@@ -1,0 +1,214 @@
+"""A sandbox's files, reached from inside it."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from . import _frames, _streams
+from ._errors import InvalidError, NotFoundError, TooLargeError, from_os_error
+from ._frames import AnyPath, spell, unspell
+from ._link import Link
+from ._operation import Awaiting, Blocking, operation
+from ._record import each, integer, text
+from ._reports import FileInfo, Transfer
+
+_PAGE = 10_000
+_MAX_LISTED = 1_000_000
+
+
+@contextlib.contextmanager
+def _locally(action: str) -> Iterator[None]:
+    """Puts a failure with the caller's own files into the family."""
+    try:
+        yield
+    except OSError as error:
+        translated = from_os_error(error, action)
+        if translated is error:
+            raise
+        raise translated from error
+
+
+def _local_path(path: AnyPath) -> str:
+    if not unspell(spell(path)) or "\0" in os.fsdecode(path):
+        raise InvalidError(f"{path!r:.60} is not a path")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def _content(data: str | bytes) -> object:
+    if isinstance(data, str):
+        return spell(_streams.utf8(data, "the text"))
+    if isinstance(data, (bytes, bytearray, memoryview)):
+        return spell(bytes(data))
+    raise InvalidError(f"expected text or bytes, not {type(data).__name__}")
+
+
+class _Files:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @operation
+    async def read(
+        self,
+        path: AnyPath,
+        *,
+        start_line: int | None = None,
+        end_line: int | None = None,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+    ) -> str:
+        """Returns a file's text, or some lines of it: counted from 1, both ends included."""
+        params = {"path": spell(path), "start_line": start_line, "end_line": end_line}
+        found = await self._link.call("fs.read", params)
+        if str(found.get("encoding")).startswith("utf-16"):
+            encoding = "utf-8"  # the guest has decoded it
+        try:
+            return unspell(found.get("content")).decode(encoding, errors)
+        except (UnicodeError, LookupError) as error:
+            raise InvalidError(
+                f"cannot read {os.fsdecode(path)} as text: {error}",
+                'use read_bytes, name its encoding, or pass errors="replace"',
+            ) from error
+
+    @operation
+    async def read_bytes(self, path: AnyPath) -> bytes:
+        """Returns all of a file. For one that should not be in memory, there is `download`."""
+        return bytes((await self._link.gather("fs.download", {"path": spell(path)}))[0])
+
+    @operation
+    async def write(self, path: AnyPath, data: _streams.Input, *, mode: int | None = None) -> int:
+        """Replaces or makes a file, and the folders above it. Returns how many bytes it wrote."""
+        params = {"path": spell(path), "mode": mode, "create_dirs": True}
+        written = await self._link.call("fs.upload", params, _streams.source(data, "the content"))
+        return integer(written.get("bytes"))
+
+    @operation
+    async def append(self, path: AnyPath, data: str | bytes) -> None:
+        """Adds to the end of a file, which it makes if there is none."""
+        params = {"path": spell(path), "content": _content(data), "create_dirs": True}
+        await self._link.call("fs.write", {**params, "mode": "append"})
+
+    @operation
+    async def edit(self, path: AnyPath, old: str | bytes, new: str | bytes) -> str:
+        """Replaces `old`, which must occur just once. Returns the diff."""
+        params = {"path": spell(path), "search": _content(old), "replace": _content(new)}
+        edited = await self._link.call("fs.write", {**params, "mode": "search_replace"})
+        return text(edited.get("diff"))
+
+    @operation
+    async def list(
+        self,
+        path: AnyPath = ".",
+        *,
+        recursive: bool = False,
+        pattern: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[FileInfo]:
+        """Lists a folder by name: all of it, or the first `limit` entries that match a glob."""
+        params: dict[str, object] = {"path": spell(path), "recursive": recursive}
+        entries: builtins.list[Any] = []
+        while limit is None or len(entries) != limit:
+            size = _PAGE if limit is None else min(_PAGE, limit - len(entries))
+            page = await self._link.call("fs.list", {**params, "pattern": pattern, "limit": size})
+            entries += page.get("entries") or ()
+            if not (page.get("truncated") and page.get("entries")):
+                break
+            if len(entries) > _MAX_LISTED:
+                raise TooLargeError(
+                    f"there are more than {_MAX_LISTED:,} entries", "pass a pattern or a limit"
+                )
+            params["after"] = entries[-1]["path"]
+        return each(FileInfo)(entries)
+
+    @operation
+    async def stat(self, path: AnyPath, *, follow_symlinks: bool = True) -> FileInfo:
+        """Describes a file, a folder or a link."""
+        params = {"path": spell(path), "no_follow": not follow_symlinks}
+        return FileInfo(await self._link.call("fs.stat", params))
+
+    @operation
+    async def exists(self, path: AnyPath) -> bool:
+        """Says whether the sandbox finds anything at a path."""
+        try:
+            await self._link.call("fs.stat", {"path": spell(path)})
+        except NotFoundError:
+            return False
+        return True
+
+    @operation
+    async def mkdir(self, path: AnyPath, *, parents: bool = True) -> None:
+        """Makes a folder. With `parents`, it and those above it may or may not exist."""
+        await self._link.call("fs.mkdir", {"path": spell(path), "parents": parents})
+
+    @operation
+    async def move(self, source: AnyPath, target: AnyPath, *, overwrite: bool = False) -> None:
+        """Gives a file or a folder a new name."""
+        params = {"source": spell(source), "target": spell(target), "overwrite": overwrite}
+        await self._link.call("fs.move", params)
+
+    @operation
+    async def remove(self, path: AnyPath, *, recursive: bool = False) -> None:
+        """Removes a file, a link or a folder, which must be empty unless `recursive`."""
+        await self._link.call("fs.remove", {"path": spell(path), "recursive": recursive})
+
+    @operation
+    async def upload(self, local: AnyPath, path: AnyPath | None = None) -> Transfer:
+        """Copies a file or a folder of any size in: by default to the workspace, under its name.
+
+        `path` is the copy's own name. A folder is merged into one that is there.
+        """
+        local = _local_path(local)
+        target = os.path.basename(os.path.abspath(local)) if path is None else path
+        params = {"path": spell(target), "create_dirs": True}
+        if os.path.isdir(local):
+            from ._pack import pack
+
+            skipped: builtins.list[dict[str, str]] = []
+            source = _streams.Source(pack(local, skipped), slow=True)
+            sent = await self._link.call("fs.upload", {**params, "archive": True}, source)
+            return Transfer({**sent, "skipped": [*(sent.get("skipped") or ()), *skipped]})
+        with _locally(f"cannot upload {local}"), open(local, "rb", 0) as file:
+            params["mode"] = os.fstat(file.fileno()).st_mode & 0o777
+            source = _streams.source(file, local)
+            return Transfer(await self._link.call("fs.upload", params, source))
+
+    @operation
+    async def download(self, path: AnyPath, local: AnyPath) -> Transfer:
+        """Copies a file or a folder of any size out. `local` is the copy's own name.
+
+        A folder is merged into one that is there. A file is replaced only by a whole one. Links
+        that may lead out of the folder are left out, and listed in `skipped`.
+        """
+        from ._landing import NewFile, NewFolder
+
+        link, local = self._link, _local_path(local)
+        is_folder = FileInfo(await link.call("fs.stat", {"path": spell(path)})).is_dir
+        if os.path.exists(local) and not (os.path.isdir if is_folder else os.path.isfile)(local):
+            kind = "folder" if is_folder else "file"
+            raise InvalidError(
+                f"{os.fsdecode(path)} is a {kind}, and {local} is not",
+                "give the name that the copy is to have",
+            )
+        with _locally(f"cannot download to {local}"):
+            os.makedirs(os.path.dirname(os.path.abspath(local)), exist_ok=True)
+            with contextlib.closing(NewFolder(local) if is_folder else NewFile(local)) as landing:
+
+                async def land(piece: memoryview) -> None:
+                    await link.driver.offload(lambda: landing.write(piece))
+
+                params = {"path": spell(path), "archive": is_folder}
+                got = await link.call("fs.download", params, None, {_frames.DATA: land})
+                landing.finish(integer(got.get("mode")))
+        skipped = [*(got.get("skipped") or ()), *getattr(landing, "skipped", ())]
+        return Transfer({**got, "skipped": skipped})
+
+
+class Files(_Files, Blocking):
+    """`Sandbox.files`. A path is absolute, starts with `~/`, or is relative to the workspace."""
+
+
+class AsyncFiles(_Files, Awaiting):
+    """`AsyncSandbox.files`. Paths are as for `Files`."""

@@ -1,0 +1,104 @@
+"""Gives each test a scratch machine: its own HOME and state, and real sandboxes.
+
+The tests use the SDK in ../src and the program that `make build` wrote, or $REDOUBT_BINARY.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parent.parent / "src"
+sys.path.insert(0, str(SOURCE))
+
+import redoubt  # noqa: E402
+
+PATIENCE = 60
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """A scratch HOME, which holds Redoubt's state in its usual place."""
+    root = Path(tempfile.mkdtemp(prefix="redoubt-test-")).resolve()
+    home = root / "home"
+    home.mkdir()
+    for name in list(os.environ):
+        if name.startswith("XDG_") or name in ("REDOUBT_HOME", "VIRTUAL_ENV", "PYTHONPATH"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    yield home
+    subprocess.run(["/bin/chmod", "-R", "u+rwX", root], check=False)
+    shutil.rmtree(root)
+
+
+@pytest.fixture
+def workspace(home):
+    """An empty project folder."""
+    path = home / "project"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def make_sandbox(workspace):
+    """Makes sandboxes on `workspace`, unless given another or None, and closes them afterwards."""
+    made = []
+
+    def make(**options):
+        made.append(redoubt.Sandbox(**{"workspace": workspace, **options}))
+        return made[-1]
+
+    yield make
+    for sandbox in made:
+        sandbox.close()
+
+
+@pytest.fixture
+def sandbox(make_sandbox):
+    """A sandbox on `workspace`, with the default policy."""
+    return make_sandbox()
+
+
+@pytest.fixture
+def eventually():
+    """Waits until a function returns something true, and returns that."""
+
+    def wait(condition):
+        deadline = time.monotonic() + PATIENCE
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "the condition never came true"
+            time.sleep(0.02)
+        return value
+
+    return wait
+
+
+@pytest.fixture
+def start_script(workspace):
+    """Starts Python code that uses the SDK, in a process and a group of its own, with pipes."""
+    started = []
+
+    def start(code):
+        process = subprocess.Popen(
+            [sys.executable, "-c", code],
+            cwd=workspace,
+            env={**os.environ, "PYTHONPATH": str(SOURCE)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
