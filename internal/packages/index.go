@@ -117,6 +117,9 @@ func (r *indexReader) path(what, name string) (string, error) {
 // locations reads a list of URLs and paths, as URLs.
 func (r *indexReader) locations(setting string, settings map[string]string) (list []string, err error) {
 	given := strings.Fields(settings[setting])
+	if slices.ContainsFunc(given, func(word string) bool { return strings.ContainsAny(word[:1], `#;"'`) }) {
+		return nil, badSetting(setting, "pip takes quotes, and a comment on the same line, as part of the value; remove them")
+	}
 	if setting == "index-url" && len(given) > 1 {
 		given = []string{settings[setting]} // a path with spaces
 	}

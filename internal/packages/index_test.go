@@ -143,6 +143,18 @@ func TestSettingsComeInPipsOrder(t *testing.T) {
 	}
 }
 
+func TestAValueThatPipWouldMisreadIsRefused(t *testing.T) {
+	for _, line := range []string{
+		`extra-index-url = "http://me:dummy@127.0.0.1/"`, "index-url = http://127.0.0.1/ # dummy", "index-url = http://me:dummy/x@127.0.0.1/",
+		"index-url = 127.0.0.1/dummy", "no-index = maybe", "timeout = 1m", "client-cert = missing.pem",
+	} {
+		_, err := configured(t, map[string]string{"home/.pip/pip.conf": "[global]\n" + line}, policy.Environ{})
+		if name, _, _ := strings.Cut(line, " "); !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "dummy") {
+			t.Errorf("%s: %v", line, err)
+		}
+	}
+}
+
 func TestWhatTheSandboxCanWriteIsNotTrusted(t *testing.T) {
 	for _, name := range []string{"PIP_CONFIG_FILE", "PIP_FIND_LINKS", "PIP_CERT", "PIP_CLIENT_CERT", "NETRC"} {
 		read := func(protect ...string) error {

@@ -144,9 +144,10 @@ func isFileName(text string) bool {
 func validMarker(marker string) bool {
 	depth := 0
 	for _, c := range marker {
-		if c == '(' {
+		switch c {
+		case '(':
 			depth++
-		} else if c == ')' {
+		case ')':
 			if depth--; depth < 0 {
 				return false
 			}
