@@ -1,11 +1,13 @@
-# Everything here needs only Go, which fetches the modules by itself.
+# The program needs only Go. What concerns the Python SDK sets up its own environments in .cache.
 export CGO_ENABLED = 0
 
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/redoubt-sandbox/redoubt/internal/cli.buildVersion=$(VERSION)
 PREFIX ?= $(HOME)/.local
+# The bin folder of the environment with the tools, which is made when a recipe first needs it.
+TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
 
-.PHONY: build install demo test test-vm lint bench
+.PHONY: build install wheel demo test test-go test-python test-vm lint lint-go lint-python bench
 
 build:
 	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/redoubt ./cmd/redoubt
@@ -14,21 +16,37 @@ install: build
 	mkdir -p '$(PREFIX)/bin'
 	install bin/redoubt '$(PREFIX)/bin/redoubt'
 
+wheel:
+	python3 -m pip wheel --no-deps --wheel-dir dist ./python
+
 demo: build
 	@sh examples/demo.sh
 
+test: test-go test-python
+
 # The end-to-end tests build the program themselves, which Go's test cache cannot see.
-test:
+test-go:
 	go test -count=1 -timeout 20m ./...
+
+test-python: build
+	python/scripts/test
 
 # Debian's 6.1 kernel with cgroup v2 and systemd, under QEMU.
 test-vm:
 	.ci/test-vm
 
-lint:
+lint: lint-go lint-python
+
+lint-go:
 	golangci-lint run
 	GOOS=darwin go vet ./cmd/... ./internal/...
 	GOARCH=arm64 go build -o /dev/null ./cmd/redoubt
 
+lint-python:
+	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
+	"$$tools/mypy" python/src/redoubt python/hatch_build.py bench/sdk.py examples; \
+	"$$tools/mypy" internal/guest/python
+
 bench: build
 	go run ./bench -redoubt bin/redoubt
+	$(TOOLS); "$$tools/python" bench/sdk.py

@@ -162,8 +162,6 @@ def from_failure(failure: Mapping[str, Any]) -> RedoubtError:
 
 def from_os_error(error: OSError, action: str) -> RedoubtError:
     """Returns the exception for a failure on the caller's own side, such as a missing file."""
-    if isinstance(error, RedoubtError):
-        return error
     kinds: dict[int | None, type[RedoubtError]] = {
         errno.ENOENT: NotFoundError,
         errno.EACCES: DeniedError,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _frames, _streams
-from ._errors import InvalidError, NotFoundError, TooLargeError, from_os_error
+from ._errors import InvalidError, NotFoundError, RedoubtError, TooLargeError, from_os_error
 from ._frames import AnyPath, spell, unspell
 from ._link import Link
 from ._operation import Awaiting, Blocking, operation
@@ -25,11 +25,10 @@ def _locally(action: str) -> Iterator[None]:
     """Puts a failure with the caller's own files into the family."""
     try:
         yield
+    except RedoubtError:
+        raise
     except OSError as error:
-        translated = from_os_error(error, action)
-        if translated is error:
-            raise
-        raise translated from error
+        raise from_os_error(error, action) from error
 
 
 def _local_path(path: AnyPath) -> str:
@@ -162,7 +161,7 @@ class _Files:
         """
         local = _local_path(local)
         target = os.path.basename(os.path.abspath(local)) if path is None else path
-        params = {"path": spell(target), "create_dirs": True}
+        params: dict[str, object] = {"path": spell(target), "create_dirs": True}
         if os.path.isdir(local):
             from ._pack import pack
 

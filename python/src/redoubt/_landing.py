@@ -151,7 +151,7 @@ class NewFolder:
             yield fd
         except (NotADirectoryError, IsADirectoryError) as error:
             raise ConflictError(
-                f"{error.filename2 or error.filename} is a folder on one side, and not on the other",
+                f"{error.filename2 or error.filename} is a folder on one side only",
                 "remove it from the local folder, or download to a new one",
             ) from error
         finally:

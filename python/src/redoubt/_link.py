@@ -169,10 +169,8 @@ class _Exchange:
         while True:
             if self._unsent or self._source:
                 await self._send()
-            if self._unsent or self._source:
-                flags = socket.MSG_DONTWAIT
-            else:
-                flags = 0
+            flags = socket.MSG_DONTWAIT if self._unsent or self._source else 0
+            if not flags:
                 await self._driver.before_receiving(connection.socket.fileno())
             try:
                 size = connection.socket.recv_into(connection.buffer, 0, flags)

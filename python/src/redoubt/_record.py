@@ -1,4 +1,4 @@
-"""Read-only views of the protocol's JSON. A field is checked and converted when it is first read."""
+"""Read-only views of the protocol's JSON. A field is checked and converted when first read."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import IO, Union
 
 from ._drivers import Driver
-from ._errors import InvalidError, from_os_error
+from ._errors import InvalidError, RedoubtError, from_os_error
 from ._frames import MAX_PIECE
 
 Bytes = Union[bytes, bytearray, memoryview]
@@ -36,6 +36,8 @@ class Source:
     def _next(self) -> memoryview | None:
         try:
             return next(self._pieces, None)
+        except RedoubtError:
+            raise
         except OSError as error:
             raise from_os_error(error, f"cannot read {error.filename or 'the input'}") from error
 
