@@ -1,0 +1,185 @@
+package redoubt
+
+import (
+	"context"
+	"errors"
+	"log"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+const protocol = 1
+
+// NoTimeout, as a timeout, lifts the default one.
+const NoTimeout time.Duration = -1
+
+// Options describes a sandbox. The fields mirror the flags of `redoubt run`, and
+// the zero value gives a scratch workspace under the default policy.
+type Options struct {
+	// Workspace is the folder to work in. If it is empty, there is a scratch one, which Close removes.
+	Workspace string
+	// Policy names a policy file, which the other options add to.
+	Policy string
+
+	ReadOnly, ReadWrite []string // further paths to grant
+	Hide, Protect       []string // paths to make unreadable, or unwritable
+	Unhide, Unprotect   []string // defaults to lift
+	ShareHome           bool     // show the real home, read-only, with its secrets hidden
+	CopyHome            []string // paths to seed the private home with
+	Exclude             []string // patterns that checkpoints leave out
+	Env                 []string // each NAME, to pass it on, or NAME=VALUE
+	Net                 string   // "none", the default, or "host"
+
+	// Timeout is the default for commands and cells: two minutes if it is zero.
+	Timeout time.Duration
+	Memory  int64 // bytes
+	CPUs    float64
+	Pids    int
+	GPU     bool
+
+	// Python is the interpreter: by default the workspace's virtual environment's, or else python3.
+	Python string
+	// Install says what [Sandbox.Install] accepts: "none", "wheels", the default, or "any".
+	Install string
+
+	// Binary is the redoubt program: by default $REDOUBT_BINARY, or else the one on PATH.
+	Binary string
+	// OnNotice may be called from several goroutines at once. If it is nil, alarms go to the standard logger.
+	OnNotice func(Notice)
+}
+
+// Notice is something that the user should know.
+type Notice struct {
+	// Level is "info", or "alarm" if the sandbox has left something that could make the host run code.
+	Level   string `json:"level"`
+	Message string `json:"message"`
+}
+
+func logAlarm(n Notice) {
+	if n.Level == wire.NoteAlarm {
+		log.Print("redoubt: ", printable.Text(n.Message))
+	}
+}
+
+// params is a call's parameters.
+type params map[string]any
+
+func (o *Options) params() params {
+	p := params{"protocol": protocol, "share_home": o.ShareHome, "gpu": o.GPU}
+	for name, list := range map[string][]string{
+		"ro": o.ReadOnly, "rw": o.ReadWrite, "hide": o.Hide, "protect": o.Protect, "unhide": o.Unhide,
+		"unprotect": o.Unprotect, "copy_home": o.CopyHome, "exclude": o.Exclude, "env": o.Env,
+	} {
+		if len(list) > 0 {
+			p[name] = wire.Texts(list)
+		}
+	}
+	for name, text := range map[string]string{
+		"workspace": o.Workspace, "policy": o.Policy, "net": o.Net, "python": o.Python, "install": o.Install,
+	} {
+		if text != "" {
+			p[name] = wire.Text(text)
+		}
+	}
+	if o.Timeout != 0 {
+		p["timeout"] = max(o.Timeout, 0).String()
+	}
+	if o.Memory != 0 {
+		p["memory"] = strconv.FormatInt(o.Memory, 10)
+	}
+	if o.CPUs != 0 {
+		p["cpus"] = strconv.FormatFloat(o.CPUs, 'f', -1, 64)
+	}
+	if o.Pids != 0 {
+		p["pids"] = strconv.Itoa(o.Pids)
+	}
+	return p
+}
+
+// seconds is a timeout as the protocol has it: left out for the default, and 0 for none.
+func seconds(timeout time.Duration) *float64 {
+	if timeout == 0 {
+		return nil
+	}
+	return new(max(timeout, 0).Seconds())
+}
+
+// Sandbox is one confined set of processes, with one workspace and one policy.
+type Sandbox struct {
+	client *client
+	info   Info
+	close  func() error
+}
+
+// Info describes an open sandbox.
+type Info struct {
+	ID        string
+	Workspace string // the same path inside and out
+	Scratch   bool   // the workspace goes when the sandbox does
+	Python    string // its interpreter, if it has one
+	// Enforced says which protections are in force, as `redoubt doctor --json` does.
+	Enforced map[string]any
+}
+
+// Open starts a sandbox, which the caller must Close. The context bounds only the start.
+func Open(ctx context.Context, o Options) (*Sandbox, error) {
+	b, err := startBridge(o.Binary)
+	if err != nil {
+		return nil, err
+	}
+	if o.OnNotice == nil {
+		o.OnNotice = logAlarm
+	}
+	c := newClient(b, o.OnNotice)
+	var opened struct {
+		ID                string
+		Workspace, Python wire.Text
+		Scratch           bool
+		Enforced          map[string]any
+	}
+	if err := c.do(ctx, call{Method: "sandbox.open", Params: o.params()}, &opened); err != nil {
+		_ = c.shutDown()
+		return nil, err
+	}
+	sb := &Sandbox{client: c, info: Info{opened.ID, string(opened.Workspace), opened.Scratch, string(opened.Python), opened.Enforced}}
+	sb.close = sync.OnceValue(func() error {
+		err := sb.do(context.Background(), call{Method: "sandbox.close"}, nil)
+		if exit := c.shutDown(); err == nil || errors.Is(err, ErrClosed) {
+			return exit
+		}
+		return err
+	})
+	return sb, nil
+}
+
+// Info describes the sandbox.
+func (sb *Sandbox) Info() Info { return sb.info }
+
+// Close ends the sandbox, with its processes and any calls in progress. It can be called again.
+func (sb *Sandbox) Close() error { return sb.close() }
+
+func (sb *Sandbox) do(ctx context.Context, req call, result any) error {
+	req.Sandbox = sb.info.ID
+	return sb.client.do(ctx, req, result)
+}
+
+// convert maps a list from the protocol's type to ours.
+func convert[From, To any](list []From, one func(From) To) []To {
+	var converted []To
+	for _, item := range list {
+		converted = append(converted, one(item))
+	}
+	return converted
+}
+
+// orZero is for options that may be nil.
+func orZero[T any](options *T) *T {
+	if options == nil {
+		return new(T)
+	}
+	return options
+}
