@@ -63,7 +63,7 @@ class GoProgram(BuildHookInterface[Any]):
         if go is None:
             raise refuse(
                 "building Redoubt from source needs Go 1.26 or later, and there is no go on PATH",
-                "install Go, or install a wheel that `make wheel` built elsewhere, which needs none",
+                "install Go, or install a wheel that `make wheel` built elsewhere",
             )
         env = {**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"}
         target = subprocess.check_output([go, "env", "GOOS", "GOARCH"], env=env, text=True).split()

@@ -27,7 +27,6 @@ from ._errors import (
     NotRunnableError,
     RedoubtError,
     SandboxWarning,
-    StillRunningError,
     TooLargeError,
     UnsupportedError,
 )
@@ -94,7 +93,6 @@ __all__ = [
     "Session",
     "SessionInfo",
     "Skipped",
-    "StillRunningError",
     "Table",
     "TooLargeError",
     "Transfer",

@@ -137,12 +137,6 @@ class CellFailedError(RedoubtError):
     result: CellResult
 
 
-class StillRunningError(RedoubtError, TimeoutError):
-    """A job did not end in the time that `wait` was given. It goes on."""
-
-    code = "still_running"
-
-
 class SandboxWarning(UserWarning):
     """Something happened that the sandbox's owner should look into."""
 
@@ -150,7 +144,7 @@ class SandboxWarning(UserWarning):
 _BY_CODE = {
     kind.code: kind
     for kind in RedoubtError.__subclasses__()
-    if kind not in (CommandFailedError, CellFailedError, StillRunningError)
+    if kind not in (CommandFailedError, CellFailedError)
 }
 
 

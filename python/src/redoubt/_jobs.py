@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 from . import _arguments, _streams
-from ._errors import StillRunningError
+from ._errors import TimedOutError
 from ._frames import unspell
 from ._link import Link
 from ._operation import Awaiting, Blocking, operation
@@ -50,12 +50,12 @@ class _Job:
 
     @operation
     async def wait(self, timeout: float | None = None) -> CommandResult:
-        """Waits for its end. Past `timeout` seconds, raises `StillRunningError` and lets it run."""
+        """Waits for its end. Past `timeout` seconds, raises `TimedOutError` and lets it run."""
         # To the bridge, 0 is no limit. Here it is a look, as it is to Popen.wait.
         limit = 0.001 if timeout == 0 else _arguments.timeout(timeout) or 0
         outcome = await self._link.call("shell.wait", {"job": self.id, "timeout_s": limit})
         if outcome.get("running"):
-            raise StillRunningError(f"job {self.id} is still running", "wait longer, or kill it")
+            raise TimedOutError(f"job {self.id} is still running", "wait longer, or kill it")
         return CommandResult(outcome)
 
     @operation

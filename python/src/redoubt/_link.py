@@ -31,7 +31,7 @@ class Link:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.sandbox: str | None = None
+        self.opened: dict[str, Any] = {}
         self.sent_classes: dict[str, type] = {}
         self._bridge: Bridge | None = None
 
@@ -51,23 +51,30 @@ class Link:
             )
         return self._bridge
 
-    async def open(self, options: Mapping[str, object]) -> dict[str, Any]:
+    async def open(self, options: Mapping[str, object]) -> None:
         self._bridge = Bridge()
         weakref.finalize(self, self._bridge.stop)
         try:
-            opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
+            self.opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
         except BaseException:
             await self.driver.offload(self._bridge.stop)
             raise
-        self.sandbox = opened["id"]
-        return opened
+
+    async def until_open(self) -> None:
+        """Waits for another task's `open`."""
+        bridge = self.require_started()
+        while not (self.opened or bridge.stopped):
+            await self.driver.ready((), timeout=0.005)
+        if bridge.stopped:
+            raise bridge.why_closed()
 
     async def close(self) -> None:
         if self._bridge is None:
             return
         try:
             with contextlib.suppress(ClosedError):
-                await self.call("sandbox.close", {})
+                if self.opened:
+                    await self.call("sandbox.close", {})
         finally:
             await self.driver.offload(self._bridge.stop)
 
@@ -109,7 +116,7 @@ class Link:
     ) -> dict[str, Any]:
         """Makes a call. Any exception in the middle of it, Ctrl-C included, interrupts it."""
         bridge = self.require_started()
-        request = _frames.request(method, self.sandbox, params)
+        request = _frames.request(method, self.opened.get("id"), params)
         connection = bridge.acquire()
         exchange = _Exchange(connection, self.driver, request, source)
         try:

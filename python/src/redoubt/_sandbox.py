@@ -97,19 +97,20 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         if self._options["workspace"] == "":
             raise InvalidError("the workspace is an empty path", "pass None for a scratch one")
         self._link = Link(self._driver)
-        self._opened: dict[str, Any] = {}
         self.files: FilesT = self._files(self._link)
         if isinstance(self, Blocking):
             finish(self._open())
 
     async def _open(self) -> Self:
-        if not self._link.started:
-            self._opened = await self._link.open(self._options)
+        if self._link.started:
+            await self._link.until_open()
+        else:
+            await self._link.open(self._options)
         return self
 
     def _fact(self, name: str) -> Any:
         self._link.require_started()
-        return self._opened.get(name)
+        return self._link.opened.get(name)
 
     @property
     def id(self) -> str:
@@ -144,7 +145,7 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         return self._link.closed
 
     def __repr__(self) -> str:
-        if not self._opened:
+        if not self._link.opened:
             return f"<{type(self).__name__}, not started>"
         state = ", closed" if self.closed else ""
         return f"<{type(self).__name__} {self.id} in {str(self.workspace)!r}{state}>"
@@ -270,6 +271,8 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
 
         The present is saved first. While another call runs it is refused, unless `force`.
         """
+        if not checkpoint:
+            raise InvalidError("there is no checkpoint to restore", 'pass one, or "latest"')
         chosen = _arguments.paths(paths)
         if chosen == []:
             raise InvalidError("there are no paths to restore", "pass None to restore everything")

@@ -1,0 +1,85 @@
+"""Each way to install the package, for real, and used outside the clone."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.once, pytest.mark.timeout(900)]
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+# Taken before any test hides them: Go, its caches, and pip's index.
+BUILDING = dict(os.environ)
+
+USE = """
+import redoubt, sys
+assert redoubt.__file__.startswith(sys.prefix)
+with redoubt.Sandbox() as sb:
+    py = sb.python()
+    py.set(double=lambda x: 2 * x)
+    print(sb.run("printf ran").stdout, py.run("double(21)").value)
+"""
+
+
+def run(*command, env=BUILDING, cwd=None):
+    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def without_go(home):
+    (home / "empty").mkdir()
+    return {**BUILDING, "PATH": str(home / "empty")}
+
+
+def pip_install(home, what):
+    """Returns the command that installs into a new environment."""
+    run(sys.executable, "-m", "venv", "--without-pip", home / "venv")
+    return [sys.executable, "-m", "pip", "--python", home / "venv/bin/python", "install", what]
+
+
+def check_installation(home, workspace):
+    programs = home / "venv/bin"
+    env = {name: value for name, value in os.environ.items() if name != "REDOUBT_BINARY"}
+    assert (programs / "redoubt").read_bytes()[:4] == b"\x7fELF"
+    assert list(home.glob("venv/lib/*/site-packages/redoubt/py.typed"))
+    assert run(programs / "python", "-c", USE, env=env, cwd=workspace) == "ran 42\n"
+    assert run(programs / "redoubt", "run", "--", "echo", "hi", env=env, cwd=workspace) == "hi\n"
+
+
+def test_from_the_folder(home, workspace):
+    run(*pip_install(home, "./python"), cwd=REPOSITORY)
+    check_installation(home, workspace)
+
+
+def test_from_a_wheel_made_from_the_source_distribution_without_go(home, workspace, without_go):
+    run(sys.executable, "-m", "build", "--outdir", home / "dist", REPOSITORY / "python")
+    (wheel,) = home.glob("dist/redoubt_sandbox-*-py3-none-manylinux*.whl")
+    run(*pip_install(home, wheel), env=without_go)
+    check_installation(home, workspace)
+
+
+def test_from_git(home, workspace):
+    # A repository of its own, so that what is tested is the working tree, committed or not.
+    clone = home / "clone"
+    unwanted = shutil.ignore_patterns(".git", ".cache", "bin", "dist")
+    shutil.copytree(REPOSITORY, clone, ignore=unwanted)
+    git = ["git", "-C", clone, "-c", "user.name=T", "-c", "user.email=t@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        run(*git, *step, env=os.environ)
+    run(*pip_install(home, f"git+file://{clone}#subdirectory=python"))
+    shutil.rmtree(clone)
+    check_installation(home, workspace)
+
+
+def test_building_without_go_says_so(home, without_go):
+    command = pip_install(home, REPOSITORY / "python")
+    failed = subprocess.run(command, env=without_go, capture_output=True, text=True)
+    assert failed.returncode != 0
+    assert "needs Go 1.26" in failed.stderr
+    assert "Traceback" not in failed.stderr
