@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // onEachKernel runs a test with this kernel's Landlock, and with the protections of older kernels.
@@ -71,7 +73,7 @@ func TestSystemCallFilter(t *testing.T) {
 	onEachKernel(t, func(w *world) {
 		w.sh("probe try" + names).ok().prints(want)
 		if w.command("probe32", "cpus").Run() != nil {
-			missing(w.t, "this kernel runs no 32-bit programs")
+			testmain.Missing(w.t, "this kernel runs no 32-bit programs")
 		}
 		w.sh("probe32 try" + names).ok().prints(want)
 	})

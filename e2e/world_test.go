@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // patience is how long anything may take before it counts as hung.
@@ -90,18 +92,10 @@ func (w *world) need(programs ...string) {
 			found, err = exec.LookPath(program)
 		}
 		if err != nil {
-			missing(w.t, program+" is not installed")
+			testmain.Missing(w.t, program+" is not installed")
 		}
 		w.env[1] += ":" + filepath.Dir(found)
 	}
-}
-
-func missing(t *testing.T, what string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatal(what)
-	}
-	t.Skip(what)
 }
 
 // path expands ~/, and takes a relative name from the workspace.

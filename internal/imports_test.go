@@ -21,11 +21,12 @@ var layers = []struct {
 	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture"}, nil},
 	{"confinement", []string{"confine", "procfs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
-	{"storage", []string{"eventlog", "checkpoint"}, []string{"plain"}},
+	{"storage", []string{"eventlog", "checkpoint", "lease"}, []string{"plain"}},
 	{"drivers", []string{"driver"}, []string{"plain", "confinement"}},
-	{"packages", []string{"packages"}, []string{"plain", "confine/view", "driver"}},
-	{"engine", []string{"engine"}, []string{"plain", "packages", "storage", "confine/view", "driver"}},
-	{"faces", []string{"cli"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
+	{"packages", []string{"packages"}, []string{"plain", "lease", "confine/view", "driver"}},
+	{"engine", []string{"engine", "options"}, []string{"plain", "packages", "storage", "confine/view", "driver"}},
+	{"faces", []string{"cli", "bridge"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
+	{"tests", []string{"testmain"}, nil},
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -63,6 +64,14 @@ func TestImportsPointDownward(t *testing.T) {
 					t.Errorf("%s must not import %s: the layer %q may use only %v", pkg, name, own.name, own.imports)
 				}
 			}
+		}
+	}
+}
+
+func TestTheClientNeedsNoEngine(t *testing.T) {
+	for _, pkg := range goList(t, "-deps", strings.TrimSuffix(module, "/")) {
+		if name, ours := strings.CutPrefix(pkg, module+"internal/"); ours && layers[layerOf(t, name)].name != "plain" {
+			t.Errorf("the Go client must not import %s: it starts the program, and is built into other people's", name)
 		}
 	}
 }

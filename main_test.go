@@ -1,0 +1,87 @@
+//go:build linux
+
+package redoubt_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
+)
+
+func TestMain(m *testing.M) {
+	testmain.Run(func(bin string) int {
+		home, err := os.MkdirTemp("", "redoubt-test-")
+		if err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(home)
+		env := []string{"HOME=" + home, "PATH=" + bin + ":/usr/bin:/bin", "LANG=C.UTF-8", "CI=" + os.Getenv("CI")}
+		os.Clearenv()
+		for _, pair := range env {
+			name, value, _ := strings.Cut(pair, "=")
+			_ = os.Setenv(name, value) // these names are valid
+		}
+		return m.Run()
+	}, testmain.Program{Name: "redoubt", Package: "./cmd/redoubt"})
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err, want error, phrases ...string) {
+	t.Helper()
+	if _, ours := errors.AsType[*redoubt.Error](err); !ours || !errors.Is(err, want) {
+		t.Fatalf("got the error %#v, want %v", err, want)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(err.Error(), phrase) {
+			t.Errorf("%q does not mention %q", err, phrase)
+		}
+	}
+}
+
+func open(t *testing.T, o redoubt.Options) *redoubt.Sandbox {
+	t.Helper()
+	if o.Workspace == "" {
+		o.Workspace = t.TempDir()
+	}
+	sb, err := redoubt.Open(t.Context(), o)
+	check(t, err)
+	t.Cleanup(func() { check(t, sb.Close()) })
+	return sb
+}
+
+// sh runs a line that must succeed, and returns its output.
+func sh(t *testing.T, sb *redoubt.Sandbox, line string) string {
+	t.Helper()
+	r, err := sb.Run(t.Context(), redoubt.Shell(line))
+	if check(t, err); r.ExitCode != 0 {
+		t.Fatalf("%s: status %d: %s", line, r.ExitCode, r.Stderr)
+	}
+	return r.Stdout
+}
+
+func wantFile(t *testing.T, dir, name, want string) {
+	t.Helper()
+	if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || string(got) != want {
+		t.Errorf("%s holds %.100q (%v), want %.100q", name, got, err, want)
+	}
+}
+
+// writerFunc and readerFunc let a test act in the middle of a call.
+type (
+	writerFunc func([]byte) error
+	readerFunc func([]byte) (int, error)
+)
+
+func (f writerFunc) Write(data []byte) (int, error) { return len(data), f(data) }
+func (f readerFunc) Read(buf []byte) (int, error)   { return f(buf) }

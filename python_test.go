@@ -1,0 +1,69 @@
+//go:build linux
+
+package redoubt_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
+)
+
+func openWithPython(t *testing.T) *redoubt.Sandbox {
+	sb := open(t, redoubt.Options{})
+	if sb.Info().Python == "" {
+		testmain.Missing(t, "python3 is not installed")
+	}
+	return sb
+}
+
+func TestSessions(t *testing.T) {
+	sb, ctx := openWithPython(t), t.Context()
+	py, other := sb.Python(""), sb.Python("other")
+	check(t, py.Set(ctx, map[string]any{"big": int64(1<<62 + 1), "text": "héllo"}))
+	cell, err := py.Run(ctx, "big += 1\nprint(text)\nclass Page:\n    def _repr_html_(self): return '<b>hi</b>'\nPage()", nil)
+	if check(t, err); cell.Number != 1 || cell.Stdout != "héllo\n" || len(cell.Displays) != 1 || cell.Displays[0]["text/html"] != "<b>hi</b>" {
+		t.Errorf("%+v", cell)
+	}
+	var big int64
+	if check(t, py.Get(ctx, "big", &big)); big != 1<<62+2 {
+		t.Error(big)
+	}
+	wantError(t, py.Get(ctx, "text", &big), redoubt.ErrInvalid, "text")
+	wantError(t, other.Get(ctx, "big", &big), redoubt.ErrNotFound, "big")
+	wantError(t, py.Set(ctx, map[string]any{"f": func() {}}), redoubt.ErrInvalid)
+
+	variables, err := py.Variables(ctx)
+	if check(t, err); len(variables) < 2 || variables[0].Type == "" {
+		t.Errorf("%+v", variables)
+	}
+	check(t, other.Close(ctx))
+	sessions, err := sb.Sessions(ctx)
+	if check(t, err); len(sessions) != 1 || sessions[0].Name != "default" || sessions[0].Version == "" {
+		t.Errorf("%+v", sessions)
+	}
+	check(t, py.Reset(ctx))
+	cell, err = py.Run(ctx, "pass\nbig", nil)
+	if check(t, err); cell.Exception == nil || cell.Exception.Type != "NameError" || cell.Exception.Line != 2 {
+		t.Errorf("%+v", cell)
+	}
+}
+
+func TestAnInterruptedCellKeepsItsVariables(t *testing.T) {
+	py := openWithPython(t).Python("")
+	const code = "import time\nkept = 7\nprint('ready', flush=True)\ntime.sleep(600)"
+	ctx, cancel := context.WithCancel(t.Context())
+	cell, err := py.Run(ctx, code, &redoubt.RunOptions{Stdout: writerFunc(func([]byte) error { cancel(); return nil })})
+	if wantError(t, err, context.Canceled); cell == nil || !cell.Interrupted || cell.StateLost {
+		t.Errorf("%+v", cell)
+	}
+	var kept int
+	if check(t, py.Get(t.Context(), "kept", &kept)); kept != 7 {
+		t.Error(kept)
+	}
+	cell, err = py.Run(t.Context(), code, &redoubt.RunOptions{Stdout: writerFunc(func([]byte) error { return py.Interrupt(t.Context()) })})
+	if check(t, err); !cell.Interrupted {
+		t.Errorf("%+v", cell)
+	}
+}
