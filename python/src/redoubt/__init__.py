@@ -27,7 +27,9 @@ from ._errors import (
     NotRunnableError,
     RedoubtError,
     SandboxWarning,
+    TimedOutError,
     TooLargeError,
+    UnreachableError,
     UnsupportedError,
 )
 from ._files import AsyncFiles, Files
@@ -94,7 +96,9 @@ __all__ = [
     "SessionInfo",
     "Skipped",
     "Table",
+    "TimedOutError",
     "TooLargeError",
+    "UnreachableError",
     "Transfer",
     "UnsupportedError",
     "Variable",

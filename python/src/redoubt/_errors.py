@@ -106,7 +106,7 @@ class UnreachableError(RedoubtError, ConnectionError):
 
 
 class TimedOutError(RedoubtError, TimeoutError):
-    """An install ran out of time. A command or a cell that does has a result, with `timed_out`."""
+    """An install or a wait ran out of time. A command or a cell says so in its result instead."""
 
     code = "timed_out"
 
