@@ -172,7 +172,7 @@ func (c *client) interrupt(id string, conn *connection, ended <-chan struct{}) {
 	defer hangUp.Stop()
 	for {
 		// If this fails, the transport has gone and takes the call with it.
-		_ = c.do(context.Background(), call{Method: "call.cancel", Params: map[string]string{"id": id}}, nil)
+		_ = c.do(context.Background(), call{Method: wire.CancelCall.Name, Params: wire.CancelParams{ID: id}}, nil)
 		select {
 		case <-ended:
 			return

@@ -7,8 +7,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// Latest names the newest checkpoint. An id or a label names any other.
-const Latest = "latest"
+// Latest names the newest checkpoint that somebody asked for. An id or a label names any other.
+const Latest = wire.Latest
 
 // Checkpoint is the workspace's files at one instant.
 type Checkpoint struct {
@@ -20,30 +20,21 @@ type Checkpoint struct {
 	Skipped      []Skipped
 }
 
-type checkpointJSON struct {
-	ID           string `json:"checkpoint_id"`
-	Label        string
-	Timestamp    time.Time
-	Auto         bool
-	Files, Bytes int64
-	Skipped      []wire.Skipped
-}
-
-func newCheckpoint(c checkpointJSON) Checkpoint {
+func newCheckpoint(c wire.Checkpoint) Checkpoint {
 	return Checkpoint{c.ID, c.Label, c.Timestamp, c.Auto, c.Files, c.Bytes, convert(c.Skipped, newSkipped)}
 }
 
 // Checkpoint saves the workspace. It pauses running work briefly, and does not wait for it to end.
 func (sb *Sandbox) Checkpoint(ctx context.Context, label string) (Checkpoint, error) {
-	var out checkpointJSON
-	err := sb.do(ctx, call{Method: "state.checkpoint", Params: params{"label": label}}, &out)
+	var out wire.Checkpoint
+	err := sb.do(ctx, call{Method: wire.SaveState.Name, Params: wire.CheckpointParams{Label: label}}, &out)
 	return newCheckpoint(out), err
 }
 
 // Checkpoints lists the workspace's checkpoints, newest first.
 func (sb *Sandbox) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
-	var out struct{ Checkpoints []checkpointJSON }
-	err := sb.do(ctx, call{Method: "state.list"}, &out)
+	var out wire.CheckpointList
+	err := sb.do(ctx, call{Method: wire.ListStates.Name}, &out)
 	return convert(out.Checkpoints, newCheckpoint), err
 }
 
@@ -67,16 +58,10 @@ type Restored struct {
 // Restore puts the workspace back as it was at a checkpoint. o may be nil.
 func (sb *Sandbox) Restore(ctx context.Context, checkpoint string, o *RestoreOptions) (Restored, error) {
 	o = orZero(o)
-	var out struct {
-		To           string     `json:"restored_to"`
-		FilesChanged int        `json:"files_changed"`
-		Files        wire.Texts `json:"restored_files"`
-		Saved        string
-		Warnings     []string
-	}
-	in := params{"checkpoint_id": checkpoint, "paths": wire.Texts(o.Paths), "dry_run": o.DryRun, "force": o.Force}
-	err := sb.do(ctx, call{Method: "state.restore", Params: in}, &out)
-	return Restored{out.To, out.Saved, out.FilesChanged, out.Files, out.Warnings}, err
+	var out wire.Restored
+	in := wire.RestoreParams{CheckpointID: checkpoint, Paths: o.Paths, DryRun: o.DryRun, Force: o.Force}
+	err := sb.do(ctx, call{Method: wire.RestoreState.Name, Params: in}, &out)
+	return Restored{out.RestoredTo, out.Saved, out.FilesChanged, out.RestoredFiles, out.Warnings}, err
 }
 
 // DiffOptions says what to compare.
@@ -95,28 +80,18 @@ type Diff struct {
 
 // Change is what happened to one path.
 type Change struct {
-	Path, Status             string
+	Path                     string
+	Status                   string // "added", "modified" or "deleted"
 	LinesAdded, LinesRemoved int
 	Note                     string // why the patch does not show it, if so
-}
-
-type changeJSON struct {
-	Path         wire.Text
-	Status, Note string
-	Added        int `json:"lines_added"`
-	Removed      int `json:"lines_removed"`
 }
 
 // Diff compares two checkpoints, or one with the present. o may be nil.
 func (sb *Sandbox) Diff(ctx context.Context, o *DiffOptions) (Diff, error) {
 	o = orZero(o)
-	var out struct {
-		Diff      wire.Text
-		Truncated bool
-		Files     []changeJSON
-	}
-	err := sb.do(ctx, call{Method: "fs.diff", Params: params{"from": o.From, "to": o.To, "path": wire.Text(o.Path)}}, &out)
-	return Diff{string(out.Diff), out.Truncated, convert(out.Files, func(c changeJSON) Change {
+	var out wire.Diff
+	err := sb.do(ctx, call{Method: wire.DiffFiles.Name, Params: wire.DiffParams{From: o.From, To: o.To, Path: wire.Text(o.Path)}}, &out)
+	return Diff{string(out.Diff), out.Truncated, convert(out.Files, func(c wire.DiffFile) Change {
 		return Change{string(c.Path), c.Status, c.Added, c.Removed, c.Note}
 	})}, err
 }

@@ -1,7 +1,6 @@
 package redoubt
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"syscall"
@@ -45,7 +44,7 @@ func (sb *Sandbox) Jobs(ctx context.Context) ([]JobInfo, error) {
 	var out wire.JobList
 	err := sb.do(ctx, call{Method: wire.ListJobs.Name}, &out)
 	return convert(out.Jobs, func(j wire.Job) JobInfo {
-		return JobInfo{sb.Job(j.Job), string(j.Command), j.Started, j.Running, *cmp.Or(j.ExitCode, new(0))}
+		return JobInfo{sb.Job(j.Job), string(j.Command), j.Started, j.Running, *orZero(j.ExitCode)}
 	}), err
 }
 

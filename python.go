@@ -16,12 +16,16 @@ type Session struct {
 }
 
 // Python returns the session of that name, or the default one if the name is empty.
-func (sb *Sandbox) Python(name string) *Session { return &Session{cmp.Or(name, "default"), sb} }
+func (sb *Sandbox) Python(name string) *Session {
+	return &Session{cmp.Or(name, wire.DefaultSession), sb}
+}
 
 // Cell is the result of some Python code.
 type Cell struct {
 	Report
 	Number int // from 1
+	// Background is the output, since the last cell, of what earlier cells left running.
+	Background string
 	// Value is the last expression's repr, or empty if there is none or it is None.
 	Value string
 	// Exception is what the code raised, if anything.
@@ -49,43 +53,32 @@ type Image struct {
 
 // Table is the first rows and columns of a DataFrame.
 type Table struct {
-	Columns      []string `json:"columns"`
-	Dtypes       []string `json:"dtypes"`
-	Index        []any    `json:"index"`
-	Rows         [][]any  `json:"rows"`
-	TotalRows    int      `json:"total_rows"`
-	TotalColumns int      `json:"total_columns"`
+	Columns, DTypes         []string
+	Index                   []any
+	Rows                    [][]any
+	TotalRows, TotalColumns int64
 }
 
-func (s *Session) call(method string, in params) call {
-	in["session"] = s.Name
-	return call{Method: "python." + method, Params: in}
+func (s *Session) call(method string) call {
+	return call{Method: method, Params: wire.SessionParams{Session: s.Name}}
 }
 
 // Run runs code as one cell. If ctx ends first, the cell is interrupted, and what
 // it has done so far comes back beside [ErrCancelled]. o may be nil.
 func (s *Session) Run(ctx context.Context, code string, o *RunOptions) (*Cell, error) {
 	o = orZero(o)
-	in := struct {
-		Session string `json:"session"`
-		Code    string `json:"code"`
-		wire.Bounds
-	}{s.Name, code, o.bounds()}
-	var out struct {
-		wire.Report
-		Cell      int
-		Value     wire.Text
-		Error     *Exception
-		Images    []Image
-		Tables    []Table
-		Displays  []map[string]string
-		StateLost bool `json:"state_lost"`
-	}
-	err := s.sb.do(ctx, call{Method: "python.run", Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
+	var out wire.Cell
+	in := wire.CellParams{Session: s.Name, Code: code, Bounds: o.bounds()}
+	err := s.sb.do(ctx, call{Method: wire.RunCell.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
 	if err != nil && !out.Interrupted {
 		return nil, err
 	}
-	return &Cell{newReport(out.Report), out.Cell, string(out.Value), out.Error, out.Images, out.Tables, out.Displays, out.StateLost}, err
+	return &Cell{
+		Report: newReport(out.Report), Number: out.Cell, Background: string(out.Background), Value: *orZero(out.Value),
+		Exception: (*Exception)(out.Error), Displays: out.Displays, StateLost: out.StateLost,
+		Images: convert(out.Images, func(i wire.Image) Image { return Image(i) }),
+		Tables: convert(out.Tables, func(t wire.Table) Table { return Table(t) }),
+	}, err
 }
 
 // Set gives variables the values that [json.Marshal] and Python's json.loads make of these.
@@ -97,9 +90,8 @@ func (s *Session) Set(ctx context.Context, values map[string]any) error {
 	if err != nil {
 		return failure(ErrInvalid, "cannot send the values: %w", err)
 	}
-	req := s.call("set", params{"format": "json"})
-	req.input = bytes.NewReader(data)
-	return s.sb.do(ctx, req, nil)
+	in := wire.SetParams{Session: s.Name, Format: wire.FormatJSON}
+	return s.sb.do(ctx, call{Method: wire.SetVariables.Name, Params: in, input: bytes.NewReader(data)}, nil)
 }
 
 // MaxValue bounds the JSON of a value that [Session.Get] returns.
@@ -119,9 +111,8 @@ func (b *boundedBuffer) Write(data []byte) (int, error) {
 // Get reads a variable, as JSON, into what value points to.
 func (s *Session) Get(ctx context.Context, name string, value any) error {
 	var encoded boundedBuffer
-	req := s.call("get", params{"name": name, "format": "json"})
-	req.output = &encoded
-	if err := s.sb.do(ctx, req, nil); err != nil {
+	in := wire.GetParams{Session: s.Name, Name: name, Format: wire.FormatJSON}
+	if err := s.sb.do(ctx, call{Method: wire.GetVariable.Name, Params: in, output: &encoded}, nil); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(encoded.data, value); err != nil {
@@ -139,24 +130,24 @@ type Variable struct {
 
 // Variables lists the session's variables.
 func (s *Session) Variables(ctx context.Context) ([]Variable, error) {
-	var out struct{ Variables []Variable }
-	err := s.sb.do(ctx, s.call("variables", params{}), &out)
-	return out.Variables, err
+	var out wire.VariableList
+	err := s.sb.do(ctx, s.call(wire.ListVariables.Name), &out)
+	return convert(out.Variables, func(v wire.Variable) Variable { return Variable(v) }), err
 }
 
 // Interrupt interrupts the cell that is running, if any. The variables stay.
 func (s *Session) Interrupt(ctx context.Context) error {
-	return s.sb.do(ctx, s.call("interrupt", params{}), nil)
+	return s.sb.do(ctx, s.call(wire.InterruptSession.Name), nil)
 }
 
 // Reset gives the session a new interpreter.
 func (s *Session) Reset(ctx context.Context) error {
-	return s.sb.do(ctx, s.call("reset", params{}), nil)
+	return s.sb.do(ctx, s.call(wire.ResetSession.Name), nil)
 }
 
 // Close ends the session's interpreter. Using the session again starts another.
 func (s *Session) Close(ctx context.Context) error {
-	return s.sb.do(ctx, s.call("close", params{}), nil)
+	return s.sb.do(ctx, s.call(wire.CloseSession.Name), nil)
 }
 
 // SessionInfo describes a session at one moment.
@@ -169,9 +160,11 @@ type SessionInfo struct {
 
 // Sessions lists the sessions that have started.
 func (sb *Sandbox) Sessions(ctx context.Context) ([]SessionInfo, error) {
-	var out struct{ Sessions []SessionInfo }
-	err := sb.do(ctx, call{Method: "python.sessions"}, &out)
-	return out.Sessions, err
+	var out wire.SessionList
+	err := sb.do(ctx, call{Method: wire.ListSessions.Name}, &out)
+	return convert(out.Sessions, func(s wire.Session) SessionInfo {
+		return SessionInfo{s.Name, s.Busy, s.Cells, s.Version, string(s.Executable)}
+	}), err
 }
 
 // Installed says what an install added.
@@ -191,6 +184,6 @@ func (sb *Sandbox) Install(ctx context.Context, requirements []string, o *RunOpt
 	o = orZero(o)
 	var out wire.InstallResult
 	in := wire.InstallParams{Requirements: requirements, Timeout: seconds(o.Timeout), Stream: o.bounds().Stream}
-	err := sb.do(ctx, call{Method: "python.install", Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
+	err := sb.do(ctx, call{Method: wire.Install.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
 	return Installed{convert(out.Installed, func(p wire.Package) Package { return Package(p) }), out.Installer, out.Output}, err
 }

@@ -2,6 +2,7 @@ package redoubt
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log"
 	"strconv"
@@ -11,8 +12,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-const protocol = 1
 
 // NoTimeout, as a timeout, lifts the default one.
 const NoTimeout time.Duration = -1
@@ -65,48 +64,31 @@ func logAlarm(n Notice) {
 	}
 }
 
-// params is a call's parameters.
-type params map[string]any
+func (o *Options) params() wire.OpenParams {
+	return wire.OpenParams{Protocol: wire.ProtocolVersion, Python: wire.Text(o.Python), Options: wire.Options{
+		Workspace: wire.Text(o.Workspace), ReadOnly: o.ReadOnly, ReadWrite: o.ReadWrite, Hide: o.Hide, Protect: o.Protect,
+		Unhide: o.Unhide, Unprotect: o.Unprotect, CopyHome: o.CopyHome, Exclude: o.Exclude, Env: o.Env, Install: o.Install,
+		Policy:    ifSet(o.Policy, wire.Text(o.Policy)),
+		ShareHome: ifSet(o.ShareHome, true),
+		GPU:       ifSet(o.GPU, true),
+		Net:       ifSet(o.Net, o.Net),
+		Timeout:   ifSet(o.Timeout, max(o.Timeout, 0).String()),
+		Memory:    ifSet(o.Memory, strconv.FormatInt(o.Memory, 10)),
+		CPUs:      ifSet(o.CPUs, strconv.FormatFloat(o.CPUs, 'f', -1, 64)),
+		Pids:      ifSet(o.Pids, strconv.Itoa(o.Pids)),
+	}}
+}
 
-func (o *Options) params() params {
-	p := params{"protocol": protocol, "share_home": o.ShareHome, "gpu": o.GPU}
-	for name, list := range map[string][]string{
-		"ro": o.ReadOnly, "rw": o.ReadWrite, "hide": o.Hide, "protect": o.Protect, "unhide": o.Unhide,
-		"unprotect": o.Unprotect, "copy_home": o.CopyHome, "exclude": o.Exclude, "env": o.Env,
-	} {
-		if len(list) > 0 {
-			p[name] = wire.Texts(list)
-		}
+// ifSet leaves out an option that is zero, so that a default or the policy file decides.
+func ifSet[Option comparable, T any](option Option, value T) *T {
+	if option == *new(Option) {
+		return nil
 	}
-	for name, text := range map[string]string{
-		"workspace": o.Workspace, "policy": o.Policy, "net": o.Net, "python": o.Python, "install": o.Install,
-	} {
-		if text != "" {
-			p[name] = wire.Text(text)
-		}
-	}
-	if o.Timeout != 0 {
-		p["timeout"] = max(o.Timeout, 0).String()
-	}
-	if o.Memory != 0 {
-		p["memory"] = strconv.FormatInt(o.Memory, 10)
-	}
-	if o.CPUs != 0 {
-		p["cpus"] = strconv.FormatFloat(o.CPUs, 'f', -1, 64)
-	}
-	if o.Pids != 0 {
-		p["pids"] = strconv.Itoa(o.Pids)
-	}
-	return p
+	return &value
 }
 
 // seconds is a timeout as the protocol has it: left out for the default, and 0 for none.
-func seconds(timeout time.Duration) *float64 {
-	if timeout == 0 {
-		return nil
-	}
-	return new(max(timeout, 0).Seconds())
-}
+func seconds(timeout time.Duration) *float64 { return ifSet(timeout, max(timeout, 0).Seconds()) }
 
 // Sandbox is one confined set of processes, with one workspace and one policy.
 type Sandbox struct {
@@ -121,8 +103,8 @@ type Info struct {
 	Workspace string // the same path inside and out
 	Scratch   bool   // the workspace goes when the sandbox does
 	Python    string // its interpreter, if it has one
-	// Enforced says which protections are in force, as `redoubt doctor --json` does.
-	Enforced map[string]any
+	// Enforced says which protections are in force, as `redoubt policy --json` does.
+	Enforced json.RawMessage
 }
 
 // Open starts a sandbox, which the caller must Close. The context bounds only the start.
@@ -135,19 +117,14 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 		o.OnNotice = logAlarm
 	}
 	c := newClient(b, o.OnNotice)
-	var opened struct {
-		ID                string
-		Workspace, Python wire.Text
-		Scratch           bool
-		Enforced          map[string]any
-	}
-	if err := c.do(ctx, call{Method: "sandbox.open", Params: o.params()}, &opened); err != nil {
+	var opened wire.Opened
+	if err := c.do(ctx, call{Method: wire.OpenSandbox.Name, Params: o.params()}, &opened); err != nil {
 		_ = c.shutDown()
 		return nil, err
 	}
 	sb := &Sandbox{client: c, info: Info{opened.ID, string(opened.Workspace), opened.Scratch, string(opened.Python), opened.Enforced}}
 	sb.close = sync.OnceValue(func() error {
-		err := sb.do(context.Background(), call{Method: "sandbox.close"}, nil)
+		err := sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, nil)
 		if exit := c.shutDown(); err == nil || errors.Is(err, ErrClosed) {
 			return exit
 		}
@@ -176,7 +153,7 @@ func convert[From, To any](list []From, one func(From) To) []To {
 	return converted
 }
 
-// orZero is for options that may be nil.
+// orZero is for what may be nil.
 func orZero[T any](options *T) *T {
 	if options == nil {
 		return new(T)

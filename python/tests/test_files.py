@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import redoubt
+from redoubt import _streams
+from redoubt._operation import finish
 
 MIB = 1 << 20
 
@@ -24,8 +26,8 @@ def sh(sandbox, line):
 def call(sandbox, method, data=None, **params):
     """Calls a primitive with parameters that the SDK's own methods never send."""
     link = sandbox._link
-    source = None if data is None else redoubt._streams.source(data, "the input")
-    return link.driver.run(link.call(method, params, source))
+    source = None if data is None else _streams.source(data, "the input")
+    return finish(link.call(method, params, source))
 
 
 def paths(entries):
