@@ -109,6 +109,7 @@ retention, and free the space of everything that no checkpoint needs.`,
 				return err
 			}
 		}
+		e.Sweep(ctx)
 		result, err := e.GC(ctx, p, o)
 		if err != nil {
 			return err

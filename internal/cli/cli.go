@@ -106,6 +106,7 @@ State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(a.bridge())
 	return root
 }
 

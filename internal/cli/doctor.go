@@ -14,7 +14,9 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
 
@@ -60,8 +62,8 @@ func stateCheck(e *engine.Engine) local.Check {
 }
 
 func (a *app) policyCheck() local.Check {
-	p := policy.Default()
-	if err := loadUsual(&p, a.configDir()); err != nil {
+	p, err := options.Policy(wire.Options{}, a.configDir(), "")
+	if err != nil {
 		return failed("policy file", err)
 	}
 	return local.Check{Name: "policy file", Status: local.OK, Detail: cmp.Or(p.File, "none, so the defaults apply")}

@@ -21,7 +21,7 @@ func (a *app) log() *cobra.Command {
 	var all, follow bool
 	cmd := &cobra.Command{
 		Use:     "log",
-		Short:   "List the workspace's runs, checkpoints and restores",
+		Short:   "List the workspace's runs, calls, checkpoints and restores",
 		Long:    "List what has happened in the workspace, oldest first. With --json, each line is one event.",
 		Example: "  redoubt log -n 20\n  redoubt log --all --follow --json",
 		Args:    argCount(0, 0),
@@ -94,7 +94,7 @@ func describeEvent(event eventlog.Event) string {
 			return fmt.Sprintf("checkpoint %s (%s): %s, %s new", cp.ID, cmp.Or(cp.Label, "no label"), plural(cp.Files, "file"), size(cp.Added))
 		})
 	}
-	return cmp.Or(line, event.Type+" "+string(event.Data))
+	return cmp.Or(line, describeLasting(event), event.Type+" "+string(event.Data))
 }
 
 func as[T any](event eventlog.Event, describe func(T) string) string {

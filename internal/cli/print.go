@@ -44,11 +44,7 @@ func complain(err error) {
 }
 
 func soundAlarm(alarm engine.Alarm) {
-	advice := "look at it before you use this folder outside the sandbox"
-	if alarm.MovedTo != "" {
-		advice = "it has been moved into the store; redoubt restore " + alarm.MovedTo + " brings it back"
-	}
-	line := "redoubt: WARNING: " + printable.Line(fmt.Sprintf("run %d wrote %s: %s; %s", alarm.Run, alarm.Path, alarm.Why, advice))
+	line := "redoubt: WARNING: " + printable.Line(fmt.Sprintf("run %d %s", alarm.Run, alarm.Advice()))
 	fmt.Fprintln(os.Stderr, paint(wantsColor(os.Stderr), boldRed, line))
 }
 

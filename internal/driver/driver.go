@@ -59,5 +59,5 @@ type Mechanism struct {
 	Weakness string `json:"weakness,omitempty"`
 }
 
-// Usage says which limits were met.
-type Usage struct{ OutOfMemory, OutOfPids bool }
+// Usage counts the times that a limit was met.
+type Usage struct{ OOMKills, ForksRefused int64 }

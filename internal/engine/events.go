@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -20,12 +22,17 @@ const (
 	EventRewindStarted  = "restore.started"  // Rewinding
 	EventRewindFinished = "restore.finished" // Rewinding
 	EventPruned         = "history.pruned"   // Pruned
+
+	EventSandboxOpened = "sandbox.opened" // RunStarted; the sandbox's number is one of the runs'
+	EventSandboxClosed = "sandbox.closed" // SandboxClosed
+	EventCallStarted   = "call.started"   // CallStarted
+	EventCallFinished  = "call.finished"  // CallFinished
 )
 
 // RunStarted records a command. It has the names of its variables, never their values.
 type RunStarted struct {
 	Run      int64           `json:"run"`
-	Argv     wire.Texts      `json:"argv"`
+	Argv     wire.Texts      `json:"argv,omitempty"`
 	Dir      wire.Text       `json:"dir"`
 	Env      []string        `json:"env"`
 	Network  policy.Network  `json:"network"`
@@ -75,6 +82,15 @@ type Alarm struct {
 	MovedTo string `json:"moved_to,omitempty"`
 }
 
+// Advice says what was written, and what to do about it. It holds a name that a sandbox chose.
+func (a Alarm) Advice() string {
+	advice := "look at it before you use this folder outside the sandbox"
+	if a.MovedTo != "" {
+		advice = "it has been moved into the store; redoubt restore " + a.MovedTo + " brings it back"
+	}
+	return "wrote " + string(a.Path) + ": " + a.Why + "; " + advice
+}
+
 // Rewinding records an undo, a redo or a restore.
 type Rewinding struct {
 	Change int64  `json:"change"`
@@ -91,4 +107,31 @@ type Rewinding struct {
 type Pruned struct {
 	Changes     int `json:"changes"`
 	Checkpoints int `json:"checkpoints"`
+}
+
+// SandboxClosed records the end of a lasting sandbox.
+type SandboxClosed struct {
+	Sandbox int64 `json:"sandbox"`
+	Calls   int64 `json:"calls"`
+	// Error is set if it was lost, not closed.
+	Error string `json:"error,omitempty"`
+}
+
+// CallStarted records a call on a lasting sandbox, which numbers them from 1.
+// Long texts and lists are cut short, and secrets are left out.
+type CallStarted struct {
+	Sandbox int64           `json:"sandbox"`
+	Call    int64           `json:"call"`
+	Method  string          `json:"method"`
+	Params  json.RawMessage `json:"params,omitempty"`
+}
+
+// CallFinished records its result, shortened likewise, or its error.
+type CallFinished struct {
+	Sandbox  int64           `json:"sandbox"`
+	Call     int64           `json:"call"`
+	Method   string          `json:"method"`
+	Duration time.Duration   `json:"duration_ns"`
+	Result   json.RawMessage `json:"result,omitempty"`
+	Error    *fault.Error    `json:"error,omitempty"`
 }

@@ -59,7 +59,7 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 	}
 	defer call.Close()
 	if timeout > 0 {
-		defer j.backstop(ctx, timeout)()
+		defer box.backstop(timeout)()
 	}
 	j.Stopped = make(chan struct{}, 1)
 	detach, started := func() {}, false
@@ -96,17 +96,14 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 
 // backstop kills the sandbox if, well after a timeout, its guest does not answer.
 // The call itself may rightly go on for longer, while its output waits for a slow reader.
-func (j *Job) backstop(ctx context.Context, timeout time.Duration) (cancel func()) {
-	ctx, cancel = context.WithCancel(ctx)
-	timer := time.AfterFunc(timeout+time.Second, func() {
-		answered, stop := context.WithTimeout(ctx, overdue)
+func (s *sandbox) backstop(timeout time.Duration) (cancel func() bool) {
+	return time.AfterFunc(timeout+time.Second, func() {
+		answered, stop := context.WithTimeout(context.Background(), overdue)
 		defer stop()
-		if _ = j.Control(answered, wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
-			_ = j.sandbox.Close()
+		if _, _ = wire.Control.Do(answered, s.Conn(), wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
+			_ = s.Close()
 		}
-	})
-	context.AfterFunc(ctx, func() { timer.Stop() })
-	return cancel
+	}).Stop
 }
 
 func (j *Job) feed(stream *wire.Stream, stdin io.Reader) {

@@ -22,7 +22,7 @@ import (
 // maxLoggedArg bounds each argument in the log, in bytes.
 const maxLoggedArg = 16 << 10
 
-// run is one call of Run.
+// run is one call of Run, or a Sandbox's place in the history.
 type run struct {
 	*sandbox
 	*change
@@ -30,6 +30,7 @@ type run struct {
 	redactor *strings.Replacer
 	live     lock
 	event    int64 // its RunStarted
+	lasting  bool  // it is a Sandbox's whole life
 }
 
 // Run confines one command in a sandbox of its own, between two checkpoints.
@@ -74,18 +75,24 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	return result, err
 }
 
-// begin tells the user what is not as they asked, and records the start.
-func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, error) {
-	e := r.engine
-	for _, notice := range r.View().Notices {
+// announce tells the user what is not as they asked.
+func (s *sandbox) announce() {
+	e := s.engine
+	for _, notice := range s.View().Notices {
 		e.notify("%s", notice)
 	}
-	enforced := r.Enforced()
+	enforced := s.Enforced()
 	for i, m := range []driver.Mechanism{enforced.Memory, enforced.CPUs, enforced.Pids} {
-		if asked := i < 2 || r.policy.Limits.Pids != policy.DefaultPids; asked && m.Weakness != "" {
+		if asked := i < 2 || s.policy.Limits.Pids != policy.DefaultPids; asked && m.Weakness != "" {
 			e.notify("no cgroup here, so the %s limit is kept by %s: %s", []string{"memory", "CPU", "process"}[i], m.By, m.Weakness)
 		}
 	}
+}
+
+// begin records the start.
+func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, error) {
+	e := r.engine
+	r.announce()
 	for _, arg := range cmd.Argv {
 		if arg = r.redactor.Replace(arg); len(arg) > maxLoggedArg {
 			arg = strings.ToValidUTF8(arg[:maxLoggedArg], "") + "…"
@@ -126,8 +133,12 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 	if r.live, err = r.engine.lockRun(r.id, syscall.LOCK_EX); err != nil {
 		return err
 	}
-	r.event, err = tx.Append(workspace, EventRunStarted, RunStarted{
-		Run: r.id, Argv: r.Argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
+	event, argv := EventRunStarted, r.Argv
+	if r.lasting {
+		event, argv = EventSandboxOpened, nil
+	}
+	r.event, err = tx.Append(workspace, event, RunStarted{
+		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
 		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before,
 	})
 	return err
@@ -154,7 +165,7 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 		return result, err
 	}
 	usage := r.Usage()
-	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OutOfMemory, result.OutOfPids || usage.OutOfPids
+	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OOMKills > 0, result.OutOfPids || usage.ForksRefused > 0
 	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
 	if cmd.Terminal != nil && job.typed.Load() {
 		r.Doubt = doubtTyped
@@ -187,7 +198,9 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 	}
 	defer held.release()
 	since, _ := e.db.Events(eventlog.Filter{Workspace: workspace, After: r.event}) // the save will meet any error too
-	if slices.ContainsFunc(since, func(e eventlog.Event) bool { return e.Type == EventRunStarted || e.Type == EventRewindStarted }) {
+	if slices.ContainsFunc(since, func(e eventlog.Event) bool {
+		return e.Type == EventRunStarted || e.Type == EventRewindStarted || e.Type == EventSandboxOpened
+	}) {
 		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
 	}
 	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)

@@ -3,12 +3,11 @@ package packages
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 )
 
 // Folder holds one sandbox's packages. It is in the state folder, which no
@@ -16,7 +15,7 @@ import (
 type Folder struct {
 	state string
 	dir   string
-	lock  *os.File
+	lock  *lease.Folder
 	turn  chan struct{} // held by the one install in progress
 }
 
@@ -32,42 +31,18 @@ func Open(state string) (*Folder, error) {
 }
 
 func (f *Folder) create() (err error) {
-	if err := os.MkdirAll(foldersDir(f.state), 0o700); err != nil {
+	if f.lock, err = lease.New(foldersDir(f.state)); err != nil {
 		return err
 	}
-	if f.state, err = filepath.EvalSymlinks(f.state); err != nil { // no mount is made through a link
-		return err
-	}
-	// Until it is locked, another process's sweep may take it for a dead one's.
-	for range 10 {
-		if f.dir, err = os.MkdirTemp(foldersDir(f.state), ""); err != nil {
-			return err
-		}
-		if f.lock, err = claim(f.dir); err != nil {
-			continue
-		}
+	f.dir = f.lock.Path
+	if f.state, err = filepath.EvalSymlinks(f.state); err == nil { // no mount is made through a link
 		// Python never looks again at a folder of its path that was missing.
-		if err = os.MkdirAll(f.site(), 0o755); err != nil {
-			return errors.Join(err, f.remove())
-		}
-		return nil
-	}
-	return err
-}
-
-// claim locks a folder that nobody else has locked or removed.
-func claim(dir string) (*os.File, error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-		_, err = os.Lstat(dir)
+		err = os.MkdirAll(f.site(), 0o755)
 	}
 	if err != nil {
-		return nil, errors.Join(err, file.Close())
+		return errors.Join(err, f.remove())
 	}
-	return file, nil
+	return nil
 }
 
 // Path is what the sandbox mounts: view.PythonRequest.Packages.
@@ -87,32 +62,14 @@ func (f *Folder) Close() error {
 }
 
 func (f *Folder) remove() error {
-	err := errors.Join(removeAll(f.dir), f.lock.Close())
+	err := f.lock.Remove()
 	f.lock = nil
 	return err
 }
 
 // Sweep removes the folders of sandboxes whose owners were killed.
 func Sweep(state string) {
-	entries, _ := os.ReadDir(foldersDir(state)) // there may never have been one
-	for _, e := range entries {
-		dir := filepath.Join(foldersDir(state), e.Name())
-		if lock, err := claim(dir); err == nil {
-			_, _ = removeAll(dir), lock.Close() // the next sweep tries again
-		}
+	for dead := range lease.Expired(foldersDir(state)) {
+		_ = dead.Remove() // the next sweep tries again
 	}
-}
-
-// removeAll also removes what a package's build has made read-only.
-func removeAll(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = filepath.WalkDir(dir, func(name string, e fs.DirEntry, _ error) error {
-		if e != nil && e.IsDir() {
-			_ = os.Chmod(name, 0o700) // RemoveAll reports what stays
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }

@@ -11,7 +11,7 @@ func TestASweepTakesOnlyWhatNobodyHolds(t *testing.T) {
 	must(t, err)
 	dead, err := Open(state)
 	must(t, err)
-	must(t, dead.lock.Close()) // as the kernel does when its owner dies
+	dead.lock.Release() // as the kernel does when its owner dies
 	must(t, os.Chmod(dead.tree(), 0o500))
 	Sweep(state)
 	if _, err := os.Stat(dead.dir); err == nil {

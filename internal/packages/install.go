@@ -16,6 +16,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -87,7 +88,7 @@ func (f *Folder) Install(ctx context.Context, r Request) (result wire.InstallRes
 	}
 	result.Installed, err = in.run(ctx)
 	result.Installer, result.Output = in.tool.name, in.kept.String()
-	_ = removeAll(in.dir) // the next install, or Close, tries again
+	_ = lease.RemoveAll(in.dir) // the next install, or Close, tries again
 	switch {
 	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
@@ -111,7 +112,7 @@ func (in *installation) run(ctx context.Context) (installed []wire.Package, err 
 	if in.tool, err = findTool(in.View, in.have.library); err != nil {
 		return nil, err
 	}
-	if err := removeAll(in.dir); err != nil {
+	if err := lease.RemoveAll(in.dir); err != nil {
 		return nil, err
 	}
 	fetched, err := in.resolve(ctx)

@@ -77,11 +77,9 @@ func (p Policy) Environment(host, sandbox Environ) Environ {
 // "$TOKEN" before Redoubt sees it, so arguments are logged through this.
 func (p Policy) Redactor(host Environ) *strings.Replacer {
 	var secrets [][2]string
-	for _, env := range []Environ{host, ParseEnviron(p.Env)} {
-		for name, value := range env {
-			if mayBeSecret(name, value) {
-				secrets = append(secrets, [2]string{value, "${" + name + "}"})
-			}
+	for _, pair := range slices.Concat(host.Pairs(), p.Env) {
+		if name, value, _ := strings.Cut(pair, "="); mayBeSecret(name, value) {
+			secrets = append(secrets, [2]string{value, "${" + name + "}"})
 		}
 	}
 	// Longest first: one secret may begin with another.

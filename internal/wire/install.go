@@ -1,5 +1,8 @@
 package wire
 
+// Install adds packages to a lasting sandbox. The engine serves it, not the guest.
+var Install = Primitive[InstallParams, InstallResult]{"python.install", Runs}
+
 // InstallParams names the packages to add to a lasting sandbox.
 type InstallParams struct {
 	Requirements []string `json:"requirements"`

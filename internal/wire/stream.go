@@ -206,9 +206,12 @@ func (s *Stream) Reply(result any, err error) error {
 }
 
 func encodeReply(result any, err error) (Kind, []byte) {
-	var data []byte
+	data, encoded := result.(json.RawMessage)
 	if err == nil {
-		if data, err = json.Marshal(result); len(data) > MaxFrame {
+		if !encoded {
+			data, err = json.Marshal(result)
+		}
+		if len(data) > MaxFrame {
 			err = fault.New(fault.TooLarge, "the result has %d bytes; the limit is %d", len(data), MaxFrame).WithHint("ask for less at a time")
 		} else if err == nil {
 			return Result, data

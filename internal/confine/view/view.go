@@ -68,6 +68,8 @@ type Host struct {
 	// FilesOnly asks for just the workspace, unprotected: enough to save and
 	// restore it, and too little to run a command.
 	FilesOnly bool
+	// Scratch says that Redoubt made the workspace, in a folder of its own, which stays hidden around it.
+	Scratch bool
 	// Python, if set, asks for an interpreter to be chosen.
 	Python *PythonRequest
 	// Installer, if set, asks for that sandbox in place of one around a workspace.
@@ -131,6 +133,9 @@ func (v *View) decide(name string) Verdict {
 		}
 		if rule, ok := v.protects[dir]; ok && protection == nil && !rule.missing {
 			protection = &rule
+		}
+		if v.host.Scratch && dir == v.Workspace {
+			break
 		}
 	}
 	switch {

@@ -192,8 +192,7 @@ func (g *guest) View() *view.View          { return g.view }
 func (g *guest) Enforced() driver.Enforced { return g.enforced }
 
 func (g *guest) Usage() driver.Usage {
-	usage := g.cgroup.Usage()
-	return driver.Usage{OutOfMemory: usage.OOMKills > 0, OutOfPids: usage.ForksRefused > 0}
+	return driver.Usage(g.cgroup.Usage())
 }
 
 func (g *guest) Explain(err error) error {

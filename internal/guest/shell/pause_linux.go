@@ -77,5 +77,10 @@ func (s *Shell) Pause(_ struct{}, stream *wire.Stream) (none struct{}, err error
 	if err = stream.Send(wire.Started, nil); err == nil {
 		_, _, err = stream.Receive()
 	}
+	// A restore may have replaced a covered file, and must not leave it open for an instant.
+	if err := s.box.Cover(); err != nil {
+		all.kill()
+		return none, err
+	}
 	return none, err
 }

@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// MaxCalls bounds the calls in progress on one sandbox.
+const MaxCalls = 256
+
+type activeCall struct {
+	*Primitive
+	cancel context.CancelCauseFunc
+}
+
+// Call validates, records and makes a call, and returns its result as JSON. When
+// ctx ends, a command or a cell is interrupted and still has a result.
+func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessage, streams Streams) (json.RawMessage, error) {
+	p, err := findPrimitive(method)
+	if err != nil {
+		return nil, err
+	}
+	decoded, err := p.decode(params)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	n, err := s.admit(ctx, &activeCall{p, cancel})
+	if err != nil {
+		return nil, s.classify(ctx, err)
+	}
+	defer s.running.Done()
+
+	started := time.Now()
+	command, _ := decoded.(wire.Command)
+	redactor := s.secrets.with(command.Env, s.box.policy, s.engine.Host.Env)
+	if len(command.Env) > 0 {
+		// As for a run, the log has the names of its variables and never their values.
+		names := make(map[string]wire.Text, len(command.Env))
+		for name := range command.Env {
+			names[name] = ""
+		}
+		command.Env = names
+		params, _ = json.Marshal(command) // it has just been decoded
+	}
+	if err := s.log(EventCallStarted, CallStarted{s.record.id, n, method, abridge(params, maxLoggedArg, redactor)}); err != nil {
+		s.dismiss(n)
+		return nil, err
+	}
+	var encoded []byte
+	result, err := p.handle(s, ctx, decoded, streams)
+	if s.dismiss(n); err == nil {
+		encoded, err = json.Marshal(result)
+	}
+	finished := CallFinished{Sandbox: s.record.id, Call: n, Method: method, Duration: time.Since(started)}
+	if err == nil {
+		finished.Result = abridge(encoded, maxLoggedOutput, redactor)
+	} else {
+		if len(command.Argv) > 0 {
+			err = s.box.explainLaunch(err, command.Argv[0])
+		}
+		err = s.classify(ctx, s.box.explainRefusal(err))
+		f := fault.From(err)
+		finished.Error = &fault.Error{Code: f.Code, Message: shorten(f.Message, maxLoggedOutput, redactor)}
+	}
+	if err := s.log(EventCallFinished, finished); err != nil {
+		s.engine.notify("could not log the end of a call: %v", err)
+	}
+	return encoded, err
+}
+
+func findPrimitive(method string) (*Primitive, error) {
+	table := Primitives()
+	if i := slices.IndexFunc(table, func(p Primitive) bool { return p.Name == method }); i >= 0 {
+		return &table[i], nil
+	}
+	var names []string
+	for _, p := range table {
+		names = append(names, p.Name)
+	}
+	err := fault.New(fault.NotFound, "there is no primitive %.60q", method).WithHint("docs/protocol.md lists them")
+	if closest := policy.Closest(method, names); closest != "" {
+		err = err.WithHint("did you mean %s?", closest)
+	}
+	return nil, err
+}
+
+// admit numbers a call, once no restore is in progress.
+func (s *Sandbox) admit(ctx context.Context, call *activeCall) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.restoring != nil && !call.sharesRestore && ctx.Err() == nil {
+		restored := s.restoring
+		s.mu.Unlock()
+		select {
+		case <-restored:
+		case <-ctx.Done():
+		}
+		s.mu.Lock()
+	}
+	switch {
+	case s.life.Err() != nil:
+		return 0, context.Cause(s.life)
+	case ctx.Err() != nil:
+		return 0, ctx.Err()
+	case len(s.active) >= MaxCalls:
+		return 0, fault.New(fault.TooLarge, "%d calls are in progress on this sandbox, which is the limit", MaxCalls).WithHint("wait for some, or cancel them")
+	}
+	s.calls++
+	s.active[s.calls] = call
+	s.running.Add(1)
+	return s.calls, nil
+}
+
+func (s *Sandbox) dismiss(call int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.active, call)
+}
+
+// classify gives a code to the ways in which any call can end.
+func (s *Sandbox) classify(ctx context.Context, err error) error {
+	switch code := fault.From(err).Code; {
+	case code != fault.Internal:
+		return err
+	case s.life.Err() != nil:
+		return context.Cause(s.life)
+	case ctx.Err() != nil:
+		return fault.New(fault.Cancelled, "the call was cancelled")
+	}
+	select {
+	case <-s.box.Conn().Lost():
+		return fault.New(fault.Closed, "%w", s.box.Explain(wire.ErrLost)).WithHint("open another")
+	default:
+	}
+	if errors.Is(err, wire.ErrLost) { // only this call's stream
+		return fault.New(fault.Cancelled, "the call was abandoned")
+	}
+	return err
+}
+
+func (s *Sandbox) log(event string, data any) error {
+	return s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		_, err := tx.Append(s.box.workspace, event, data)
+		return err
+	})
+}

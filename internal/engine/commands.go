@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/packages"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// explain adds to a result what only the host knows. The usage is from before it began.
+func (s *Sandbox) explain(result wire.Ran, before driver.Usage) {
+	r := result.Reported()
+	failed, messages := result.Failure()
+	// A cgroup counts for the whole sandbox. Beside other work, only a failure says whose limit it was.
+	if failed || !s.shared() {
+		now := s.box.Usage()
+		r.OutOfMemory = r.OutOfMemory || now.OOMKills > before.OOMKills
+		r.OutOfPids = r.OutOfPids || now.ForksRefused > before.ForksRefused
+	}
+	ended := wire.ExecResult{Bumped: r.Bumped}
+	if r.Bumped, r.Denials = nil, nil; failed {
+		ended.ExitCode = 1
+	}
+	for _, d := range s.box.denials(s.record.id, ended, messages[max(0, len(messages)-tailSize):]) {
+		r.Denials = append(r.Denials, wire.Denial{Target: d.Target, Reason: d.Reason, Remedy: d.Remedy, Guess: d.Guess})
+	}
+	if o, ok := result.(*wire.Outcome); ok && o.Job != 0 {
+		s.rememberJob(o.Job, s.box.Usage())
+	}
+}
+
+// shared reports whether more may be at work in the sandbox than one call.
+func (s *Sandbox) shared() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.active) > 1 || len(s.jobs) > 0
+}
+
+// maxJobUsages is more than the jobs that a guest remembers.
+const maxJobUsages = 1024
+
+// jobUsage is what the cgroup had counted when a job began.
+type jobUsage struct {
+	job   int64
+	usage driver.Usage
+}
+
+func (s *Sandbox) rememberJob(job int64, before driver.Usage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.jobs = append(s.jobs[max(0, len(s.jobs)-maxJobUsages):], jobUsage{job, before})
+}
+
+func (s *Sandbox) startJob(ctx context.Context, c wire.Command, _ Streams) (wire.Job, error) {
+	if err := complete(&c.Bounds, 0); err != nil {
+		return wire.Job{}, err
+	}
+	before := s.box.Usage()
+	// Gently, or a job could start whose number nobody learns.
+	job, err := relay(ctx, s, wire.StartJob, c, Streams{}, true)
+	if err == nil {
+		s.rememberJob(job.Job, before)
+	}
+	return job, err
+}
+
+func (s *Sandbox) waitJob(ctx context.Context, p wire.WaitJobParams, _ Streams) (wire.JobOutcome, error) {
+	out, err := relay(ctx, s, wire.WaitJob, p, Streams{}, false)
+	if err != nil || out.Running {
+		return out, err
+	}
+	before := s.box.Usage()
+	s.mu.Lock()
+	for _, j := range s.jobs {
+		if j.job == p.Job {
+			before = j.usage
+		}
+	}
+	s.mu.Unlock()
+	s.explain(&out.Outcome, before)
+	return out, nil
+}
+
+func (s *Sandbox) install(ctx context.Context, p wire.InstallParams, streams Streams) (wire.InstallResult, error) {
+	if err := complete(&wire.Bounds{TimeoutS: p.Timeout}, 0); err != nil {
+		return wire.InstallResult{}, err
+	}
+	e := s.engine
+	request := packages.Request{
+		Requirements: p.Requirements, Timeout: wire.Seconds(cmp.Or(p.Timeout, new(packages.DefaultTimeout.Seconds()))),
+		Notify: e.Notify, Policy: s.box.policy, View: s.box.View(), Ask: s.ask, Driver: e.Driver, Host: e.Host,
+	}
+	if p.Stream {
+		request.Output = frameWriter{streams}
+	}
+	return s.packages.Install(ctx, request)
+}
+
+// ask runs a program of Redoubt's own choosing, and returns what it printed.
+func (s *Sandbox) ask(ctx context.Context, argv []string) (string, error) {
+	bounds := wire.Bounds{TimeoutS: new(wire.DefaultTimeout.Seconds()), MaxOutput: wire.MaxOutput}
+	o, err := relay(ctx, s, wire.RunCommand, wire.Command{Argv: argv, Bounds: bounds}, Streams{}, false)
+	if err == nil && o.ExitCode != 0 {
+		err = fault.New(fault.NotRunnable, "%s ended with status %d: %.2000s", argv[0], o.ExitCode, strings.TrimSpace(string(o.Stderr)))
+	}
+	return string(o.Stdout), err
+}
+
+// frameWriter writes to a call's Stdout.
+type frameWriter struct{ streams Streams }
+
+func (w frameWriter) Write(data []byte) (int, error) {
+	return len(data), w.streams.emit(wire.Stdout, data)
+}

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
+	"github.com/redoubt-sandbox/redoubt/internal/packages"
+)
+
+// A scratch workspace is in the state folder: that is on disk, where /tmp may be
+// in memory, and no other sandbox can reach it. Its private home is beside it.
+
+func (e *Engine) scratches() string { return filepath.Join(e.StateDir, "scratch") }
+
+func scratchWorkspace(folder *lease.Folder) string { return filepath.Join(folder.Path, "workspace") }
+
+func (s *Sandbox) makeScratch() (workspace string, err error) {
+	if s.scratch, err = lease.New(s.engine.scratches()); err != nil {
+		return "", err
+	}
+	s.engine.Host.Scratch, s.engine.Host.Homes = true, s.scratch.Path
+	return scratchWorkspace(s.scratch), os.Mkdir(scratchWorkspace(s.scratch), 0o755)
+}
+
+// removeScratch removes a scratch workspace with all its history but the events.
+func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder) error {
+	saved, err := e.forget(scratchWorkspace(folder))
+	if err != nil {
+		folder.Release() // it stays, for a sweep to find its checkpoints by
+	} else if err = folder.Remove(); err == nil && saved {
+		_, _, err = e.store.TryCollect(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("remove the scratch workspace: %w", err)
+	}
+	return nil
+}
+
+// forget reports whether the workspace had checkpoints.
+func (e *Engine) forget(workspace string) (saved bool, err error) {
+	var ids []string
+	if err = e.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT id FROM checkpoints WHERE workspace = ?`, func(r eventlog.Row) error {
+			ids = append(ids, r.Text(0))
+			return nil
+		}, workspace)
+	}); err == nil && len(ids) > 0 {
+		err = e.openStore()
+	}
+	if err != nil {
+		return false, err
+	}
+	open, err := e.changes(`workspace = ? AND kind = ? AND state = ?`, workspace, KindRun, stateOpen)
+	return len(ids) > 0, cmp.Or(err, e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		for _, run := range open {
+			e.alive(run) // which removes a dead one's lock
+			if _, err := tx.Append(workspace, EventRunLost, RunChanged{Run: run.id}); err != nil {
+				return err
+			}
+		}
+		return cmp.Or(
+			e.store.Drop(tx, ids),
+			tx.Exec(`DELETE FROM changes WHERE workspace = ?`, workspace),
+			tx.Exec(`DELETE FROM workspaces WHERE path = ?`, workspace),
+		)
+	}))
+}
+
+// Sweep removes the scratch workspaces and packages of sandboxes whose owners were killed.
+func (e *Engine) Sweep(ctx context.Context) {
+	packages.Sweep(e.StateDir)
+	for dead := range lease.Expired(e.scratches()) {
+		if err := e.openLog(); err == nil {
+			if err = e.removeScratch(ctx, dead); err != nil {
+				e.notify("%v", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package wire
+
+import "encoding/json"
+
+// ProtocolVersion is the version of what clients and the bridge say to each other.
+const ProtocolVersion = 1
+
+// The methods that are about sandboxes and calls themselves.
+var (
+	OpenSandbox  = Primitive[OpenParams, Opened]{"sandbox.open", Runs}
+	CloseSandbox = Primitive[struct{}, struct{}]{"sandbox.close", Runs}
+	CancelCall   = Primitive[CancelParams, struct{}]{"call.cancel", Runs}
+)
+
+// ClientRequest is what a client's Request frame holds.
+type ClientRequest struct {
+	Method  string          `json:"method"`
+	Params  json.RawMessage `json:"params,omitempty"`
+	Sandbox string          `json:"sandbox,omitempty"`
+	// ID is the client's name for the call, to cancel it by. No two calls may share one.
+	ID string `json:"id,omitempty"`
+}
+
+// Options are the command line's flags, and a client's keywords. They are laid
+// over the policy file: lists add to its lists, and what else is set replaces its.
+type Options struct {
+	Workspace Text  `json:"workspace,omitempty"`
+	Policy    *Text `json:"policy,omitempty"`
+
+	ReadOnly  Texts `json:"ro,omitempty"`
+	ReadWrite Texts `json:"rw,omitempty"`
+	Hide      Texts `json:"hide,omitempty"`
+	Protect   Texts `json:"protect,omitempty"`
+	Unhide    Texts `json:"unhide,omitempty"`
+	Unprotect Texts `json:"unprotect,omitempty"`
+	CopyHome  Texts `json:"copy_home,omitempty"`
+	Exclude   Texts `json:"exclude,omitempty"`
+	Env       Texts `json:"env,omitempty"`
+
+	ShareHome *bool `json:"share_home,omitempty"`
+	GPU       *bool `json:"gpu,omitempty"`
+
+	Net     *string `json:"net,omitempty"`
+	Timeout *string `json:"timeout,omitempty"`
+	Memory  *string `json:"memory,omitempty"`
+	CPUs    *string `json:"cpus,omitempty"`
+	Pids    *string `json:"pids,omitempty"`
+	Install string  `json:"install,omitempty"`
+}
+
+// OpenParams describes a lasting sandbox. With no Workspace, it gets a scratch one.
+type OpenParams struct {
+	Protocol int `json:"protocol"`
+	Options
+	// Python names its interpreter. CallerPython is the client's own, to fall back on.
+	Python       Text `json:"python,omitempty"`
+	CallerPython Text `json:"caller_python,omitempty"`
+}
+
+// Opened describes an open sandbox.
+type Opened struct {
+	ID        string `json:"id"`
+	Workspace Text   `json:"workspace"`
+	Scratch   bool   `json:"scratch,omitempty"`
+	Python    Text   `json:"python,omitempty"`
+	// Enforced says what is in force, as redoubt policy --json does.
+	Enforced json.RawMessage `json:"enforced"`
+}
+
+// CancelParams names a call.
+type CancelParams struct {
+	ID string `json:"id"`
+}
