@@ -44,6 +44,14 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		relayed(wire.InterruptSession),
 		relayed(wire.ResetSession),
 		relayed(wire.CloseSession),
+		running(wire.RunCell, nil),
+		relayed(wire.ListVariables),
+		fed(wire.SetVariables),
+		relayed(wire.GetVariable),
+		relayed(wire.ListSessions).idle(),
+		relayed(wire.InterruptSession).idle(),
+		relayed(wire.ResetSession),
+		relayed(wire.CloseSession),
 		hosted(wire.Install, (*Sandbox).install),
 	}
 })

@@ -8,6 +8,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/inspect"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/python"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -70,6 +71,16 @@ func serve() error {
 	wire.RemoveFile.Handle(table, asCommand(box, jobs, fs.Remove))
 	wire.Upload.Handle(table, asCommand(box, jobs, fs.Upload))
 	wire.Download.Handle(table, asCommand(box, jobs, fs.Download))
+
+	sessions := python.New(jobs)
+	wire.RunCell.Handle(table, covered(box, sessions.Run))
+	wire.ListVariables.Handle(table, sessions.Variables)
+	wire.SetVariables.Handle(table, covered(box, sessions.Set))
+	wire.GetVariable.Handle(table, sessions.Get)
+	wire.ListSessions.Handle(table, sessions.List)
+	wire.InterruptSession.Handle(table, sessions.Interrupt)
+	wire.ResetSession.Handle(table, sessions.Reset)
+	wire.CloseSession.Handle(table, sessions.Close)
 
 	wire.Scan.Handle(table, covered(box, workspace.Scan))
 	wire.Apply.Handle(table, covered(box, workspace.Apply))

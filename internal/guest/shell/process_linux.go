@@ -10,6 +10,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -91,6 +92,9 @@ func (p *Process) follow(stopped func()) {
 
 // PID returns the id of the first process, which is also its process group's.
 func (p *Process) PID() int { return p.child.Group }
+
+// Members returns the living processes of the tree, parents before their children.
+func (p *Process) Members() []procfs.Stat { return p.tree.members() }
 
 // Done is closed when the first process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }

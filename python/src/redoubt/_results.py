@@ -152,6 +152,8 @@ class CellResult(_Outcome):
     tables = Field(each(Table))
     displays = Field(each(_forms))
     """The `_repr_*_` forms of objects, by MIME type. They are the sandbox's: do not trust them."""
+    background = Field(text)
+    """What earlier cells left running has written since the last cell."""
     state_lost = Field(bool)
     """Whether the interpreter died, in this cell or since the last, and its variables with it."""
     cell = Field(integer)

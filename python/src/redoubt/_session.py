@@ -70,9 +70,10 @@ class _Session:
         """
         from . import _values
 
-        link = self._link
-        output, _ = await link.gather("python.get", {**_values.request(name), "session": self.name})
-        return await link.driver.offload(lambda: _values.decode(output, link.sent_classes, classes))
+        link, named = self._link, _values.check_classes(classes)
+        params = _values.request(name, link.sent_classes, named)
+        output, _ = await link.gather("python.get", {**params, "session": self.name})
+        return await link.driver.offload(lambda: _values.decode(output, link.sent_classes, named))
 
     @operation
     async def variables(self) -> list[Variable]:

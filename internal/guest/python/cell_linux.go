@@ -1,0 +1,120 @@
+package python
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/capture"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+const maxCode = 16 << 20
+
+var errTimedOut = errors.New("timed out")
+
+// Run implements wire.RunCell. The timeout bounds the wait for the session's turn, and then the cell.
+func (s *Sessions) Run(p wire.CellParams, stream *wire.Stream) (cell wire.Cell, err error) {
+	if len(p.Code) > maxCode {
+		return cell, fault.New(fault.TooLarge, "the cell has %d bytes; the limit is %d", len(p.Code), maxCode).
+			WithHint("send data as a variable or a file")
+	}
+	patience, cancel := within(stream.Context(), p.Timeout())
+	defer cancel()
+	t, err := s.take(stream.Context(), patience, p.Session)
+	if errors.Is(err, errTimedOut) || fault.Is(err, fault.Cancelled) {
+		cell.Error = &wire.CellError{Type: "KeyboardInterrupt", Message: stopped(&cell, err) + " before its turn came, and did not run"}
+		return cell, nil
+	} else if err != nil {
+		return cell, err
+	}
+	defer t.release()
+	s.mu.Lock()
+	t.cells++
+	cell.Cell = t.cells
+	s.mu.Unlock()
+
+	limit := cmp.Or(p.MaxOutput, wire.DefaultOutput)
+	stdout, stderr := capture.New(limit), capture.New(limit)
+	if p.Stream {
+		t.kernel.output.attach(io.MultiWriter(stdout, relay{stream, wire.Stdout}), io.MultiWriter(stderr, relay{stream, wire.Stderr}))
+	} else {
+		t.kernel.output.attach(stdout, stderr)
+	}
+	started := time.Now()
+	t.run(p, &cell)
+	cell.DurationMS = float64(time.Since(started).Microseconds()) / 1000
+	shell.ReportOutput(&cell.Report, stdout, stderr)
+	cell.Background = wire.Text(t.background.take())
+	cell.StateLost, t.lost = t.lost, false
+	return cell, nil
+}
+
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeoutCause(ctx, timeout, errTimedOut)
+}
+
+// run leaves the output detached.
+func (t *turn) run(p wire.CellParams, cell *wire.Cell) {
+	ctx, cancel := within(t.ctx, p.Timeout())
+	defer cancel()
+	k, channel := t.kernel, t.kernel.channel()
+	watch := k.watch(ctx)
+	err := channel.Send(kindCell, append(binary.BigEndian.AppendUint32(nil, uint32(cell.Cell)), p.Code...))
+	if err == nil {
+		err = readCell(channel, cell)
+	}
+	interrupted, killed := watch.finish()
+	why := ""
+	if interrupted {
+		why = stopped(cell, context.Cause(ctx))
+	}
+	if err == nil && !killed {
+		k.output.detach()
+		if len(watch.children()) > 0 {
+			// So that what they write from now on is not taken for a later cell's.
+			err = k.renewOutput(channel)
+		}
+	}
+	if err != nil || killed {
+		how := t.death(err, killed, &cell.Report)
+		if interrupted {
+			how = why + ", and " + how
+		}
+		cell.Value, cell.Error = nil, &wire.CellError{Type: "SessionLost", Message: how}
+		return
+	}
+	k.Report(&cell.Report)
+	if interrupted && cell.Error != nil && cell.Error.Type == "KeyboardInterrupt" {
+		cell.Error.Message = why + "; the session's variables are kept"
+	}
+}
+
+// stopped notes in the cell what stopped it, and says so.
+func stopped(cell *wire.Cell, cause error) string {
+	if cell.TimedOut = errors.Is(cause, errTimedOut); cell.TimedOut {
+		return "the cell timed out"
+	}
+	cell.Interrupted = true
+	return "the cell was interrupted"
+}
+
+// death buries the kernel after a call that failed with err, and explains.
+func (t *turn) death(err error, killed bool, report *wire.Report) string {
+	how := t.bury(report)
+	if killed {
+		how = fmt.Sprintf("was killed, as it had not stopped after %v", interruptions*interruptGrace)
+	} else if errors.Is(err, errGarbled) {
+		how = fmt.Sprintf("was ended, as %v", err)
+	}
+	return "the interpreter " + how + "; the session's variables are lost"
+}

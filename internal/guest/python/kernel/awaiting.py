@@ -1,0 +1,47 @@
+"""Runs a cell that awaits at its top level.
+
+The loop lasts from cell to cell, so tasks and connections do too. It runs only during such a
+cell, so that asyncio.run works in any other.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+loop = asyncio.new_event_loop()
+
+
+async def outcome(cell: Coroutine[Any, Any, object]) -> tuple[object, BaseException | None]:
+    try:
+        return await cell, None
+    except BaseException as error:
+        return None, error
+
+
+def finish(cell: Coroutine[Any, Any, object]) -> object:
+    global loop
+    if loop.is_closed():
+        loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(outcome(cell))
+    stopped: BaseException | None = None
+    try:
+        loop.run_until_complete(task)
+    except (KeyboardInterrupt, SystemExit) as raised:
+        stopped = raised
+    if stopped is not None:
+        # It came while the cell was suspended. Left so, the cell would wake during a later one.
+        task.cancel()
+        while not task.done():
+            try:
+                loop.run_until_complete(task)
+            except (KeyboardInterrupt, SystemExit, asyncio.CancelledError):
+                task.cancel()
+        unwound = None if task.cancelled() or task.exception() else task.result()[1]
+        raise stopped.with_traceback(unwound.__traceback__ if unwound else None)
+    value, error = task.result()
+    if error is not None:
+        raise error
+    return value
