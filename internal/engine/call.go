@@ -68,7 +68,7 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 		if len(command.Argv) > 0 {
 			err = s.box.explainLaunch(err, command.Argv[0])
 		}
-		err = s.classify(ctx, s.box.explainRefusal(err))
+		err = s.classify(ctx, s.box.explainRefusal(err, method))
 		f := fault.From(err)
 		finished.Error = &fault.Error{Code: f.Code, Message: shorten(f.Message, maxLoggedOutput, redactor)}
 	}

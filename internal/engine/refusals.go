@@ -1,29 +1,45 @@
 package engine
 
 import (
+	"cmp"
 	"path"
+	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
+
+// maxTarget is the longest path that Linux takes.
+const maxTarget = 4096
 
 // explainRefusal names the rule behind the failure of a file primitive, and the
 // option that lifts it. The guest knows only the path at which it was stopped.
-func (s *sandbox) explainRefusal(err error) error {
+func (s *sandbox) explainRefusal(err error, method string) error {
 	failure := fault.From(err)
 	target := string(failure.Target)
-	if failure.Target = nil; !path.IsAbs(target) {
+	if target == "" {
 		return err
+	}
+	if failure.Target = nil; !path.IsAbs(target) || len(target) > maxTarget {
+		return failure
 	}
 	v := s.View()
 	verdict, exists := v.Explain(target)
-	switch {
+	// To the guest, what nothing grants is simply not there. That is a denial to
+	// whoever wanted its content, and the truth to whoever only asked, or meant
+	// a file of the sandbox's own /tmp or home.
+	ungranted := failure.Code == fault.NotFound && exists && !verdict.Access.Readable() && !v.LeadsToGrant(verdict.Path)
+	reads := method == wire.ReadFile.Name || method == wire.Download.Name || method == wire.ListFiles.Name
+	switch own := verdict.Access == view.Private; {
 	case verdict.Access == view.ReadWrite:
-	case verdict.Access == view.Private && failure.Code == fault.Denied:
+	case ungranted && !reads && (own || method == wire.StatFile.Name):
+		failure.Hint = cmp.Or(failure.Hint, v.Describe(verdict)+"; "+v.Remedy(verdict))
+	case own && failure.Code == fault.Denied:
 		failure.Hint = "every sandbox has its own, which stays in place"
-	// To the guest, what nothing grants is simply not there.
-	case failure.Code == fault.Denied, exists && !verdict.Access.Readable() && !v.LeadsToGrant(verdict.Path):
-		failure.Code, failure.Hint = fault.Denied, v.Describe(verdict)+"; "+v.Remedy(verdict)
+	case ungranted || failure.Code == fault.Denied:
+		action := failure.Message[:max(0, strings.LastIndex(failure.Message, ": "))]
+		return fault.New(fault.Denied, "%s: %s", action, v.Describe(verdict)).WithHint("%s", v.Remedy(verdict))
 	}
 	return failure
 }

@@ -2,6 +2,7 @@
 
 import io
 import os
+import resource
 import stat
 import subprocess
 import tarfile
@@ -130,7 +131,9 @@ def test_an_edit_touches_nothing_else(sandbox, workspace, before, old, new, afte
     assert (workspace / "f").read_bytes() == after
 
 
-@pytest.mark.parametrize(("old", "why"), [("z", "not in it"), ("b", "lines 2 and 3"), ("aa", "once")])
+@pytest.mark.parametrize(
+    ("old", "why"), [("z", "not in it"), ("b", "lines 2 and 3"), ("aa", "once")]
+)
 def test_an_edit_must_match_once(sandbox, workspace, old, why):
     (workspace / "f").write_text("aaa\nb\nb\n")
     with pytest.raises(redoubt.InvalidError, match=why):
@@ -195,6 +198,37 @@ def test_an_upload_that_breaks_leaves_what_was_there(sandbox, workspace, eventua
     assert sandbox.files.read("kept") == "old"
 
 
+def test_a_write_that_finds_no_room_leaves_what_was_there(make_sandbox, workspace):
+    (workspace / "kept").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * MIB, limits[1]))
+    try:
+        files = make_sandbox().files
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for act in (files.write, files.append, lambda name, text: files.edit(name, "l", text)):
+        with pytest.raises(redoubt.TooLargeError):
+            act("kept", "x" * 3 * MIB)
+    with pytest.raises(redoubt.TooLargeError):
+        files.append("new/file", "x" * 3 * MIB)
+    assert os.listdir(workspace) == ["kept"]
+    files.append("kept", "er")
+    assert files.read("kept") == "older"
+
+
+def test_a_stalled_upload_holds_up_no_checkpoint(sandbox):
+    class Slow(io.RawIOBase):
+        pieces = 3
+
+        def read(self, size):
+            self.pieces -= 1
+            assert sandbox.checkpoint().files == 0
+            return b"x" * self.pieces
+
+    assert sandbox.files.write("f", Slow()) == 3
+    assert sandbox.checkpoint().files == 1
+
+
 def test_what_is_hidden_is_denied_and_not_empty(make_sandbox, workspace, home):
     (workspace / ".env").write_text("KEY=dummy")
     (workspace / "vault").mkdir()
@@ -250,6 +284,7 @@ def test_what_is_not_granted_is_denied(make_sandbox, workspace, home):
             files.read(name)
     with pytest.raises(redoubt.NotFoundError):
         files.read("link/absent")
+    assert not files.exists("link/f")
     files = make_sandbox(ro=[beyond]).files
     assert files.read("link/f") == "outside"
     for act in (files.remove, lambda n: files.write(n, ""), lambda n: files.move(n, "here")):
@@ -319,7 +354,11 @@ def test_making_moving_and_removing(sandbox, workspace):
     with pytest.raises(redoubt.NotFoundError, match="parents"):
         files.mkdir("x/y", parents=False)
     sh(sandbox, "echo 1 > one; echo 2 > two; mkdir kept; touch kept/f; ln -s ../kept a/link")
-    for act in (lambda: files.mkdir("one"), lambda: files.move("one", "two"), lambda: files.remove("a")):
+    for act in (
+        lambda: files.mkdir("one"),
+        lambda: files.move("one", "two"),
+        lambda: files.remove("a"),
+    ):
         with pytest.raises(redoubt.ConflictError):
             act()
     with pytest.raises(redoubt.InvalidError, match="itself"):
@@ -381,9 +420,13 @@ def archive(*members):
 def test_an_archive_stays_in_its_folder(sandbox, workspace, data):
     with pytest.raises(redoubt.InvalidError):
         call(sandbox, "fs.upload", data, path="into", archive=True)
-    assert not (workspace / "out").exists()
-    honest = archive(("a/b/f", tarfile.REGTYPE, ""), ("hard", tarfile.LNKTYPE, "a/b/f"))
+    honest = archive(
+        ("a/b/f", tarfile.SYMTYPE, "../../../out"),
+        ("a/b/f", tarfile.REGTYPE, ""),
+        ("hard", tarfile.LNKTYPE, "a/b/f"),
+    )
     call(sandbox, "fs.upload", honest, path="into", archive=True)
+    assert not (workspace / "out").exists()
     assert (workspace / "into/hard").samefile(workspace / "into/a/b/f")
     assert mode(workspace / "into/hard") & 0o7700 == 0o700
 

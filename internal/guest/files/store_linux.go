@@ -20,19 +20,20 @@ func asItIs(int) error { return nil }
 
 // openOld opens the file that a write would change, or returns nil if there is
 // none. Its mode and its mount decide here, as they would for a command.
-func (f *Files) openOld(p place, flags int) (*os.File, error) {
-	old, _, err := f.open(p, unix.S_IFREG, flags)
-	if errors.Is(err, unix.ENOENT) {
-		return nil, nil
+// A link that is to be followed has been by now, so one that is left is to be replaced.
+func (f *Files) openOld(p place) (old *os.File, link bool, err error) {
+	old, st, err := f.open(p, unix.S_IFREG, unix.O_WRONLY)
+	if link = format(&st) == unix.S_IFLNK; link || errors.Is(err, unix.ENOENT) {
+		return nil, link, nil
 	}
-	return old, err
+	return old, false, err
 }
 
 // store makes content that of the file at a place, once all of it has come. A
 // new file gets perm, under the umask. Adjust is given the file that will stay.
 func (f *Files) store(p place, content io.Reader, perm uint32, adjust func(fd int) error) (int64, error) {
 	// A refusal should come before the content does.
-	old, err := f.openOld(p, unix.O_WRONLY)
+	old, _, err := f.openOld(p)
 	if err != nil {
 		return 0, err
 	} else if old != nil {
@@ -75,7 +76,10 @@ func (f *Files) newDraft(p place, perm uint32, replacing bool) (*os.File, error)
 }
 
 func (f *Files) publish(p place, draft *os.File, size int64, perm uint32, adjust func(fd int) error) error {
-	old, err := f.openOld(p, unix.O_WRONLY)
+	old, link, err := f.openOld(p)
+	if link {
+		err = unix.Unlinkat(p.dir, p.name, 0)
+	}
 	if err != nil {
 		return err
 	} else if old == nil {

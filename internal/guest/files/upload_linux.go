@@ -122,11 +122,9 @@ func (u *unpacker) put(h *tar.Header, content io.Reader) error {
 		return err
 	}
 	defer p.close()
-	st, statErr := p.stat()
-	taken := statErr == nil
 	switch h.Typeflag {
 	case tar.TypeDir:
-		if taken && format(&st) != unix.S_IFREG && !u.faithful {
+		if st, err := p.stat(); err == nil && format(&st) != unix.S_IFREG && !u.faithful {
 			return nil // if it is a link, its entries find out where it leads
 		}
 		if err = unix.Mkdirat(p.dir, p.name, perm|0o700); err == nil && u.faithful {
@@ -134,7 +132,7 @@ func (u *unpacker) put(h *tar.Header, content io.Reader) error {
 		}
 		return at(p.path, err)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		err = u.putFile(p, h, content, taken && format(&st) == unix.S_IFLNK)
+		err = u.putFile(p, h, content)
 	case tar.TypeSymlink:
 		err = relink(p, func() error { return unix.Symlinkat(h.Linkname, p.dir, p.name) })
 	case tar.TypeLink:
@@ -146,12 +144,7 @@ func (u *unpacker) put(h *tar.Header, content io.Reader) error {
 	return at(p.path, err)
 }
 
-func (u *unpacker) putFile(p place, h *tar.Header, content io.Reader, overLink bool) error {
-	if overLink { // an entry replaces a link, and never writes through one
-		if err := unix.Unlinkat(p.dir, p.name, 0); err != nil {
-			return err
-		}
-	}
+func (u *unpacker) putFile(p place, h *tar.Header, content io.Reader) error {
 	size, err := u.store(p, content, uint32(h.Mode&0o777), asItIs)
 	if u.sum.Bytes += size; err != nil || !u.faithful {
 		return err
