@@ -28,6 +28,7 @@ func accept(ctx context.Context, control *os.File, each func(*os.File)) error {
 	}
 	defer control.Close()
 	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Now()) })()
+	onParentExit(func() { _ = control.SetDeadline(time.Now()) })
 	raw, err := control.SyscallConn()
 	if err != nil {
 		return err
@@ -70,8 +71,8 @@ func adopt(fd int) *os.File {
 func hungUp(socket *os.File) (closed bool) {
 	raw, err := socket.SyscallConn()
 	return err != nil || raw.Control(func(fd uintptr) {
-		fds := []unix.PollFd{{Fd: int32(fd)}}
+		fds := []unix.PollFd{{Fd: int32(fd), Events: pollShutdown}}
 		n, _ := unix.Poll(fds, 0)
-		closed = n > 0 && fds[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0
+		closed = n > 0 && fds[0].Revents&(unix.POLLHUP|unix.POLLERR|pollShutdown) != 0
 	}) != nil || closed
 }

@@ -79,17 +79,18 @@ def test_closing_ends_calls_and_leaves_no_process_or_descriptor(workspace, event
 
 
 def test_a_sandbox_lasts_just_as_long_as_something_refers_to_it(workspace):
+    others = set(descendants(os.getpid()))
     py = redoubt.Sandbox(workspace).python()
     gc.collect()
     assert py.run("1 + 1").value == "2"
-    assert descendants(os.getpid())
+    assert set(descendants(os.getpid())) - others
     del py
     gc.collect()
-    assert not descendants(os.getpid())
+    assert not set(descendants(os.getpid())) - others
 
 
 def test_a_dead_bridge_is_an_error_and_not_a_hang(sandbox):
-    bridge = descendants(os.getpid())[0]
+    bridge = sandbox._link.require_started()._process.pid
     with pytest.raises(redoubt.ClosedError, match="unexpectedly"):
         sandbox.run("echo; sleep 1000", on_stdout=lambda _: os.kill(bridge, signal.SIGKILL))
     with pytest.raises(redoubt.ClosedError):
@@ -174,6 +175,13 @@ def test_an_exception_in_a_callback_interrupts_the_call(sandbox):
         sandbox.run("yes", on_stdout=lambda _: 1 / 0)
     sandbox.restore(saved)
     assert sandbox.run("echo next").stdout == "next\n"
+
+
+def test_a_call_that_takes_none_of_its_input_can_be_interrupted(sandbox):
+    saved = sandbox.checkpoint()
+    with pytest.raises(ZeroDivisionError):
+        sandbox.run("sleep 0.5; echo; sleep 1000", stdin=bytes(50 << 20), on_stdout=lambda _: 1 / 0)
+    sandbox.restore(saved)  # refused if the call were still running
 
 
 def test_an_interrupted_write_leaves_the_old_file(sandbox, workspace):

@@ -91,10 +91,12 @@ def test_every_code_has_its_exception():
 
 
 def test_errors_are_also_the_builtin_ones_and_survive_pickling(sandbox):
-    with pytest.raises(FileNotFoundError, match="no-such-program") as raised:
+    with pytest.raises(FileNotFoundError, match="no-such-program"):
         sandbox.run(["no-such-program"])
+    with pytest.raises(ValueError, match="timeout") as raised:
+        sandbox.run("true", timeout=-1)
     copy = pickle.loads(pickle.dumps(raised.value))
-    assert (type(copy), copy.hint) == (redoubt.NoCommandError, raised.value.hint)
+    assert (type(copy), copy.hint) == (redoubt.InvalidError, raised.value.hint)
     assert copy.hint
     assert str(copy).endswith(f"\nhint: {copy.hint}")
     with pytest.raises(redoubt.CommandFailedError) as failed:
@@ -129,7 +131,7 @@ def test_bad_arguments_are_refused_and_the_sandbox_goes_on(sandbox):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"workspace": "/no/such/folder"}, "/no/such/folder"),
+        ({"workspace": "/no-such-folder"}, "/no-such-folder"),
         ({"workspace": ""}, "empty"),
         ({"memory": "plenty"}, "plenty"),
         ({"net": "all"}, "all"),

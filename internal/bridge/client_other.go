@@ -1,0 +1,7 @@
+//go:build !linux
+
+package bridge
+
+const pollShutdown = 0
+
+func onParentExit(func()) {}
