@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
+	"github.com/redoubt-sandbox/redoubt/internal/packages"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -52,10 +53,11 @@ func (s *secrets) with(env map[string]wire.Text, p policy.Policy, host policy.En
 func shorten(text string, limit int, redactor *strings.Replacer) string {
 	// Redacting comes first, or a cut could leave half a secret. The margins spare a long text's middle that work.
 	const margin = 16 << 10
+	redact := func(text string) string { return packages.Redact(redactor.Replace(text)) }
 	if len(text) <= limit+2*margin {
-		return capture.Clip(redactor.Replace(text), limit)
+		return capture.Clip(redact(text), limit)
 	}
-	head, tail := redactor.Replace(text[:limit/2+margin]), redactor.Replace(text[len(text)-limit/2-margin:])
+	head, tail := redact(text[:limit/2+margin]), redact(text[len(text)-limit/2-margin:])
 	head, tail = head[:min(len(head), limit/2)], tail[max(0, len(tail)-limit/2):]
 	return fmt.Sprintf("%s\n[... about %d bytes left out ...]\n%s", strings.ToValidUTF8(head, ""), len(text)-limit, strings.ToValidUTF8(tail, ""))
 }
@@ -63,7 +65,7 @@ func shorten(text string, limit int, redactor *strings.Replacer) string {
 // abridge returns JSON of the same shape, without secrets, and with each text cut to limit.
 func abridge(encoded json.RawMessage, limit int, redactor *strings.Replacer) json.RawMessage {
 	// Most are small, and without escapes a secret would stand in them as it is.
-	if text := string(encoded); len(text) <= maxLoggedOutput && !strings.Contains(text, `\`) && !strings.Contains(text, `"base64"`) && redactor.Replace(text) == text {
+	if text := string(encoded); len(text) <= maxLoggedOutput && !strings.ContainsAny(text, `\@`) && !strings.Contains(text, `"base64"`) && redactor.Replace(text) == text {
 		return encoded
 	}
 	decoder := json.NewDecoder(bytes.NewReader(encoded))

@@ -47,7 +47,7 @@ func explain(tool string, mode policy.Install, output, log string) error {
 		return fail(fault.NotFound, "there is no wheel for this Python, and the policy allows only wheels", "choose a version that has one, or "+allowMore)
 	case said("No matching distribution", "was not found in the", "there is no version of", "there are no versions of", " is available", " are available"):
 		return fail(fault.NotFound, "the index has no such package, or no such version for this Python",
-			`check the name and version, and the index that "pip config list" shows`)
+			`check the name and version, and the indexes and credentials that "pip config list" shows`)
 	case said("ResolutionImpossible", "No solution found"):
 		return fail(fault.Conflict, "the requirements contradict each other", "loosen their versions")
 	}

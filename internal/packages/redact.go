@@ -23,7 +23,12 @@ const (
 var userInfo = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/\s]*@`) })
 
 // Redact takes the users and passwords out of the URLs in a text.
-func Redact(text string) string { return userInfo().ReplaceAllString(text, "://"+mask+"@") }
+func Redact(text string) string {
+	if !strings.Contains(text, "@") {
+		return text
+	}
+	return userInfo().ReplaceAllString(text, "://"+mask+"@")
+}
 
 // secrets returns each credential, in each spelling that an installer may print.
 func (i *index) secrets() (secrets []string) {

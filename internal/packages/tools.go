@@ -164,8 +164,7 @@ func (t tool) uv(c *command, i *index) {
 	c.argv = []string{
 		c.mount(t.source, toolDir+"/uv"), "pip", "install", "--config-file", workDir + "/uv.toml", "--python", venvPython,
 		"--no-python-downloads", "--no-progress", "--link-mode=copy",
-		"--compile-bytecode",                 // the sandbox cannot write it later
-		"--index-strategy=unsafe-best-match", // as pip chooses among several indexes
+		"--compile-bytecode", // the sandbox cannot write it later
 	}
 	for _, host := range i.trusted {
 		c.argv = append(c.argv, "--allow-insecure-host="+host)
@@ -180,6 +179,8 @@ func (t tool) uv(c *command, i *index) {
 	}
 	if len(i.extra) > 0 {
 		add("extra-index-url", i.extra)
+		// As pip chooses among them. Only here, as uv then keeps quiet about a refused password.
+		add("index-strategy", "unsafe-best-match")
 	}
 	if len(i.findLinks) > 0 {
 		add("find-links", i.findLinks)

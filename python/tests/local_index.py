@@ -130,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.answer(404, b"")
 
-    do_HEAD = do_GET  # noqa: N815
+    do_HEAD = do_GET
 
     def answer(self, status, body, kind="text/plain", caching="no-store"):
         self.send_response(status)

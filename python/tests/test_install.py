@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from local_index import USER, Index, make_venv, sdist, wheel
 
 import redoubt
+from local_index import USER, Index, make_venv, sdist, wheel
 from redoubt import _program
 
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-once = pytest.mark.parametrize("installer", ["pip"], indirect=True)
+pip_only = pytest.mark.parametrize("installer", ["pip"], indirect=True)
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def version(sb, name):
 
 
 def state():
-    return Path(os.environ["REDOUBT_HOME"])
+    return Path.home() / ".local/state/redoubt"
 
 
 def test_a_package_imports_at_once_and_opens_no_network(start, index, installer, tmp_path):
@@ -125,7 +125,9 @@ def test_what_is_present_is_not_shadowed(start, index):
 
 def test_another_version_leaves_no_file_of_the_last(start, index):
     shared = {"space/__init__.py": ""}
-    index.add(wheel("gamma", "1.0", {"gamma/old/part.py": "", "stale.py": "", **shared}, script="a"))
+    index.add(
+        wheel("gamma", "1.0", {"gamma/old/part.py": "", "stale.py": "", **shared}, script="a")
+    )
     index.add(wheel("gamma", "2.0", script="b"), wheel("delta", "1.0", shared))
     sb = start()
     sb.install("gamma==1.0", "delta")
@@ -158,7 +160,7 @@ def test_a_failure_names_its_cause_and_changes_nothing(start, index):
     assert sb.run("find /.redoubt/packages -type f").stdout == ""
 
 
-@once
+@pip_only
 def test_only_names_pass_and_a_policy_can_forbid_those(start, index, tmp_path):
     sb = start()
     for text in ["-e .", "alpha --pre", "alpha\n--pre", "./alpha", "x.whl", "alpha; --pre", ""]:
@@ -198,7 +200,9 @@ def test_builds_and_urls_need_any(start, index, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*is not read")
-def test_the_installer_runs_nothing_of_the_workloads(start, index, tmp_path, monkeypatch, installer):
+def test_the_installer_runs_nothing_of_the_workloads(
+    start, index, tmp_path, monkeypatch, installer
+):
     project, away = tmp_path / "project", f"http://{index.host}/planted"
     call = (
         f"import socket; s = socket.socket(); s.connect_ex(('127.0.0.1', {index.server_port})) or "
@@ -278,7 +282,7 @@ def test_certificates(start, index, tmp_path, monkeypatch):
     assert added(start().install("beta"))
 
 
-@once
+@pip_only
 def test_ensurepips_wheel_is_enough(start, tmp_path):
     library, base = Path(os.__file__).parent, Path(sys.base_prefix)
     if not list(library.glob("ensurepip/_bundled/pip-*.whl")):
@@ -323,7 +327,7 @@ def test_installs_take_turns_and_other_calls_go_on(start, index):
         assert added(second.result()) == {"beta": "1.0"}
 
 
-@once
+@pip_only
 def test_a_timeout_or_a_cancellation_changes_nothing(start, index, tmp_path):
     async def cancel():
         async with redoubt.AsyncSandbox(python=tmp_path / "env") as sb:
@@ -341,7 +345,7 @@ def test_a_timeout_or_a_cancellation_changes_nothing(start, index, tmp_path):
     assert added(sb.install("alpha")) == {"alpha": "1.0"}
 
 
-@once
+@pip_only
 def test_packages_go_with_their_sandbox_even_if_it_is_killed(start, tmp_path):
     def copies():
         return list((state() / "packages/sandboxes").rglob("alpha-1.0.dist-info"))

@@ -5,9 +5,9 @@ import shutil
 import sys
 
 import pytest
-from local_index import make_venv, wheel
 
 import redoubt
+from local_index import make_venv, wheel
 
 WHO = "import os, sys; print(sys.prefix, os.path.realpath(sys.executable))"
 
@@ -29,7 +29,7 @@ def prefix_of(sb):
 def test_the_callers_python_is_the_default(make_sandbox, monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     sb = make_sandbox()
-    assert sb.interpreter == sys.executable
+    assert sb.interpreter == os.path.normpath(sys.executable)
     assert prefix_of(sb) == sys.prefix
 
 
