@@ -15,13 +15,25 @@ type rawText struct {
 
 // MarshalJSON implements json.Marshaler.
 func (t Text) MarshalJSON() ([]byte, error) {
-	if utf8.ValidString(string(t)) {
-		// Escapes can make a text six times as long, and too long for a frame.
-		if data, err := json.Marshal(string(t)); len(data) <= max(1<<20, 2*len(t)) {
-			return data, err
-		}
+	if utf8.ValidString(string(t)) && !t.swells() {
+		return json.Marshal(string(t))
 	}
 	return json.Marshal(rawText{[]byte(t)})
+}
+
+// swells reports whether a long text is so full of what JSON escapes, in six
+// bytes each, that it might no longer fit in a frame.
+func (t Text) swells() bool {
+	if len(t) <= 1<<20 {
+		return false
+	}
+	escaped := 0
+	for _, b := range []byte(t) {
+		if b < ' ' && b != '\n' && b != '\r' && b != '\t' || b == '<' || b == '>' || b == '&' {
+			escaped++
+		}
+	}
+	return escaped > len(t)/8
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
