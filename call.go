@@ -189,7 +189,7 @@ func feed(conn *connection, input io.Reader, abort func(error)) {
 		if n > 0 && conn.Send(wire.Data, buf[:n]) != nil {
 			return // the call has ended, and says why
 		}
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, by io's own rule
+		if err == io.EOF { // a wrapped EOF is a failure, by io's own rule
 			_ = conn.Send(wire.End, nil)
 			return
 		} else if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// NoTimeout, as a timeout, lifts the default one.
+// NoTimeout lifts a default timeout.
 const NoTimeout time.Duration = -1
 
 // Options describes a sandbox. The fields mirror the flags of `redoubt run`, and

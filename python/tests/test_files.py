@@ -263,7 +263,7 @@ def test_what_is_protected_stays_and_so_does_what_is_beside_it(make_sandbox, wor
         lambda: files.move(".git", "/tmp/git"),
         lambda: files.remove(".git", recursive=True),
     ):
-        with pytest.raises(redoubt.DeniedError, match="--unprotect .git/"):
+        with pytest.raises(redoubt.DeniedError, match=r"--unprotect \.git/"):
             act()
     with pytest.raises(redoubt.InvalidError, match="workspace itself"):
         files.remove(".", recursive=True)
