@@ -212,7 +212,7 @@ func (in *installation) confine(ctx context.Context, c *command) (wire.ExecResul
 	spec := driver.Spec{Policy: policy.Default(), Host: in.Host}
 	spec.Policy.Network, spec.Policy.ReadOnly, spec.Policy.File = policy.NetHost, in.index.local, in.Policy.File
 	spec.Host.Python = nil
-	spec.Host.Installer = &view.Installer{Python: in.tool.python, Mounts: c.mounts, Hide: in.View.Writable()}
+	spec.Host.Installer = &view.Installer{Python: in.tool.python, Mounts: c.mounts, Hide: in.View.Withheld()}
 	guest, err := in.Driver.Start(ctx, spec)
 	if err != nil {
 		return wire.ExecResult{}, fmt.Errorf("start the installer's sandbox: %w", err)

@@ -9,7 +9,7 @@ import pytest
 import redoubt
 from local_index import make_venv, wheel
 
-WHO = "import os, sys; print(sys.prefix, os.path.realpath(sys.executable))"
+WHO = "import sys; print(sys.prefix, sys.base_prefix, sys.version)"
 
 
 @pytest.fixture

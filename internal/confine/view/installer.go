@@ -16,7 +16,7 @@ type Installer struct {
 	Python Installation
 	// Mounts are all in OwnDir.
 	Mounts []Mount
-	// Hide lists what the other sandbox can write, which may well lie in a system folder.
+	// Hide is what the other sandbox withholds, which may well lie in a system folder.
 	Hide []string
 }
 
@@ -39,7 +39,9 @@ func (b *builder) addInstaller() error {
 	}
 	b.offerInstallation(installer.Python, true)
 	for _, name := range installer.Hide {
-		b.cover(name, Hidden, ByUser, "what the sandbox can write")
+		if !slices.Contains(b.policy.ReadOnly, name) { // a folder of wheels may be for the installer alone
+			b.cover(name, Hidden, ByUser, "withheld by the sandbox")
+		}
 	}
 	b.extra = append(b.extra, installer.Mounts...)
 	return nil
@@ -47,6 +49,18 @@ func (b *builder) addInstaller() error {
 
 // Writable returns every path under which the sandbox can write to the host's files.
 func (v *View) Writable() []string { return append(v.WritableElsewhere(), v.Workspace) }
+
+// Withheld returns what an installer for this sandbox must not see: all that it
+// can write, and all that the user has hidden from it.
+func (v *View) Withheld() []string {
+	names := v.Writable()
+	for name, rule := range v.hides {
+		if rule.Origin == ByUser {
+			names = append(names, name)
+		}
+	}
+	return names
+}
 
 // Vouch resolves a name of the host's. It reports whether the sandbox can neither
 // write what is there, or create it, nor change where the name leads.

@@ -126,10 +126,16 @@ func TestTheInstallerRunsNothingThatTheWorkloadChose(t *testing.T) {
 }
 
 func TestTheInstallerSeesNoWorkspaceInASystemFolder(t *testing.T) {
-	v, err := Build(policy.Default(), Host{Installer: &Installer{Hide: []string{"/usr/share"}}})
+	p := policy.Default()
+	p.Hide = []string{"/usr/lib"}
+	workload, err := Build(p, Host{Cwd: "/usr/share"})
 	must(t, err)
-	if hidden, twin := mounted(v.Plan(), "/usr/share/x"), mounted(v.Plan(), "/usr/bin"); hidden.Readable() || !twin.Readable() {
-		t.Errorf("the workspace is %s, and its neighbour %s", hidden, twin)
+	v, err := Build(policy.Default(), Host{Installer: &Installer{Hide: workload.Withheld()}})
+	must(t, err)
+	for name, want := range map[string]bool{"/usr/share/x": false, "/usr/lib/x": false, "/usr/bin/x": true} {
+		if got := mounted(v.Plan(), name); got.Readable() != want {
+			t.Errorf("%s is %s", name, got)
+		}
 	}
 }
 
