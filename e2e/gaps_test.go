@@ -21,10 +21,11 @@ func TestWhatCannotBeSavedIsReported(t *testing.T) {
 	deep := strings.Repeat(strings.Repeat("d", 250)+"/", 16)
 	w.sh("mkdir -p " + deep).ok().says("neither shown nor undone")
 	if os.Geteuid() == 0 {
+		const stranger = 54321
 		w.write("theirs", "")
 		w.write("team/f", "")
-		check(t, os.Chown(w.path("theirs"), ordinaryID, ordinaryID))
-		check(t, os.Chown(w.path("team"), 0, ordinaryID))
+		check(t, os.Chown(w.path("theirs"), stranger, stranger))
+		check(t, os.Chown(w.path("team"), 0, stranger))
 		check(t, os.Chmod(w.path("theirs"), 0o600))
 		w.sh("rm -f theirs team/f; chmod 0 team").ok().says("being unreadable: theirs", "in no checkpoint: theirs", "left team unreadable")
 	}

@@ -21,7 +21,7 @@ func (a *app) log() *cobra.Command {
 	var all, follow bool
 	cmd := &cobra.Command{
 		Use:     "log",
-		Short:   "List the workspace's runs, checkpoints and restores",
+		Short:   "List the workspace's runs, calls, checkpoints and restores",
 		Long:    "List what has happened in the workspace, oldest first. With --json, each line is one event.",
 		Example: "  redoubt log -n 20\n  redoubt log --all --follow --json",
 		Args:    argCount(0, 0),
@@ -123,7 +123,7 @@ func describeEvent(event eventlog.Event) string {
 	case checkpoint.EventDamaged:
 		line = as(event, func(d struct{ Objects int }) string { return "a restore met " + plural(d.Objects, "damaged object") })
 	}
-	return cmp.Or(line, event.Type+" "+string(event.Data))
+	return cmp.Or(line, describeLasting(event), event.Type+" "+string(event.Data))
 }
 
 func as[T any](event eventlog.Event, describe func(T) string) string {

@@ -23,7 +23,7 @@ import (
 // maxLoggedArg bounds each argument in the log, in bytes.
 const maxLoggedArg = 16 << 10
 
-// run is one call of Run.
+// run is one call of Run, or a Sandbox's place in the history.
 type run struct {
 	*sandbox
 	*change
@@ -32,6 +32,7 @@ type run struct {
 	live     lock
 	event    int64 // its RunStarted
 	lost     error // why some output could not be written
+	lasting  bool  // it is a Sandbox's whole life
 }
 
 // Run confines one command in a sandbox of its own, between two checkpoints.
@@ -47,7 +48,7 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	defer box.Close()
 	r := &run{
 		sandbox: box, change: &change{workspace: box.workspace, kind: KindRun},
-		env: p.Environment(e.Host.Env, box.View().Env), redactor: p.Redactor(e.Host.Env),
+		env: box.View().Environment(), redactor: p.Redactor(e.Host.Env),
 	}
 	before, err := r.begin(ctx, cmd)
 	if held.release(); r.live.file != nil {
@@ -81,18 +82,24 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	return result, cmp.Or(err, r.lost)
 }
 
-// begin tells the user what is not as they asked, and records the start.
-func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, error) {
-	e := r.engine
-	for _, notice := range r.View().Notices {
+// announce tells the user what is not as they asked.
+func (s *sandbox) announce() {
+	e := s.engine
+	for _, notice := range s.View().Notices {
 		e.notify("%s", notice)
 	}
-	enforced := r.Enforced()
+	enforced := s.Enforced()
 	for i, m := range []driver.Mechanism{enforced.Memory, enforced.CPUs, enforced.Pids} {
-		if asked := i < 2 || r.policy.Limits.Pids != policy.DefaultPids; asked && m.Weakness != "" {
+		if asked := i < 2 || s.policy.Limits.Pids != policy.DefaultPids; asked && m.Weakness != "" {
 			e.notify("no cgroup here, so the %s limit is kept by %s: %s", []string{"memory", "CPU", "process"}[i], m.By, m.Weakness)
 		}
 	}
+}
+
+// begin records the start.
+func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, error) {
+	e := r.engine
+	r.announce()
 	for _, arg := range cmd.Argv {
 		if arg = r.redactor.Replace(arg); len(arg) > maxLoggedArg {
 			arg = strings.ToValidUTF8(arg[:maxLoggedArg], "") + "…"
@@ -135,8 +142,12 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 	if r.live, err = r.engine.lockRun(r.id, syscall.LOCK_EX); err != nil {
 		return err
 	}
-	r.event, err = tx.Append(workspace, EventRunStarted, RunStarted{
-		Run: r.id, Argv: r.Argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
+	event, argv := EventRunStarted, r.Argv
+	if r.lasting {
+		event, argv = EventSandboxOpened, nil
+	}
+	r.event, err = tx.Append(workspace, event, RunStarted{
+		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
 		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before,
 	})
 	return err
@@ -165,7 +176,7 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 		return result, err
 	}
 	usage := r.Usage()
-	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OutOfMemory, result.OutOfPids || usage.OutOfPids
+	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OOMKills > 0, result.OutOfPids || usage.ForksRefused > 0
 	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
 	if r.lost = job.lost; cmd.Terminal != nil && outcome.StdinRead > 0 {
 		r.Doubt = doubtTyped
@@ -207,10 +218,7 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 		return nil, err
 	}
 	defer held.release()
-	since, _ := e.db.Events(eventlog.Filter{After: r.event}) // the save will meet any error too
-	if slices.ContainsFunc(since, func(e eventlog.Event) bool {
-		return (e.Type == EventRunStarted || e.Type == EventRewindStarted) && overlap(e.Workspace, workspace)
-	}) {
+	if r.overlapped() {
 		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
 	}
 	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)
@@ -225,6 +233,16 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 		e.notify("could not thin out old checkpoints: %v", err)
 	}
 	return summary, nil
+}
+
+// overlapped reports whether anything else has begun in the workspace since the run did. In doubt it says yes.
+func (r *run) overlapped() (found bool) {
+	return r.engine.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT DISTINCT workspace FROM events WHERE id > ? AND type IN (?, ?, ?)`, func(row eventlog.Row) error {
+			found = found || overlap(row.Text(0), r.sandbox.workspace)
+			return nil
+		}, r.event, EventRunStarted, EventRewindStarted, EventSandboxOpened)
+	}) != nil || found
 }
 
 // conclude makes a run's second checkpoint, looks over what it wrote, and closes its row.

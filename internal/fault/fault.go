@@ -22,6 +22,11 @@ const (
 	TooLarge    Code = "too_large"    // past a stated limit
 	NoSpace     Code = "no_space"     // the disk or the store's quota is full
 	Damaged     Code = "damaged"      // stored data is missing or does not match its hash
+	Denied      Code = "denied"       // the policy or a file's mode forbids it
+	Cancelled   Code = "cancelled"    // the caller gave up on the call
+	Closed      Code = "closed"       // the sandbox has ended
+	Unreachable Code = "unreachable"  // a server, such as the package index, does not answer
+	TimedOut    Code = "timed_out"    // a call with no partial result ran out of time
 )
 
 // Error is an error with a code and, where there is one, a way out.
@@ -29,6 +34,8 @@ type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
+	// Target is the path at which a guest failed, if the policy may be why. The host can tell.
+	Target []byte `json:"target,omitempty"`
 
 	cause error
 }
@@ -55,7 +62,7 @@ func (e *Error) Unwrap() error { return e.cause }
 func From(err error) *Error {
 	flat := &Error{Code: Internal, Message: err.Error(), cause: err}
 	if inner, ok := errors.AsType[*Error](err); ok {
-		flat.Code, flat.Hint = inner.Code, inner.Hint
+		flat.Code, flat.Hint, flat.Target = inner.Code, inner.Hint, inner.Target
 	}
 	return flat
 }

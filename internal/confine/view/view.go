@@ -69,6 +69,12 @@ type Host struct {
 	// FilesOnly asks for just the workspace, unprotected: enough to save and
 	// restore it, and too little to run a command.
 	FilesOnly bool
+	// Scratch says that Redoubt made the workspace, in a folder of its own, which stays hidden around it.
+	Scratch bool
+	// Python, if set, asks for an interpreter to be chosen.
+	Python *PythonRequest
+	// Installer, if set, asks for that sandbox in place of one around a workspace.
+	Installer *Installer
 	// Remembered returns the Found of this workspace's last sandbox. It may be nil.
 	Remembered func(workspace string) []string
 }
@@ -84,10 +90,12 @@ type View struct {
 	PrivateHome string
 	// Copies are what it is seeded with.
 	Copies []Copy
-	// Env holds the variables that describe this view to commands.
+	// Env holds the variables that describe this view. Environment has all that commands get.
 	Env policy.Environ
 	// GitDirs are the git folders of the workspace's own repository.
 	GitDirs []string
+	// Python is the interpreter, if Host asked for one and there is one.
+	Python Python
 	// Found lists what the search of the workspace covered. A command can hide
 	// files from the next search, by burying or locking them, but not from this list.
 	Found []string
@@ -104,6 +112,7 @@ type View struct {
 	hides     map[string]Rule
 	protects  map[string]Rule
 	extra     []Mount // mounts that are not the host's path of the same name
+	links     []Link  // in OwnDir
 	gitConfig []byte
 }
 
@@ -127,6 +136,9 @@ func (v *View) decide(name string) Verdict {
 		}
 		if rule, ok := v.protects[dir]; ok && protection == nil && !rule.missing {
 			protection = &rule
+		}
+		if v.host.Scratch && dir == v.Workspace {
+			break
 		}
 	}
 	switch {
