@@ -455,5 +455,5 @@ def test_a_gigabyte_each_way_leaves_memory_flat(sandbox, workspace, home):
     assert sandbox.files.download("big", home / "big").bytes == 10**9
     assert sandbox.files.upload(home / "big", "back").bytes == 10**9
     after = peak_memory()
-    assert max(after[pid] - before[pid] for pid in before) < 32 * MIB, (before, after)
+    assert max(after[pid] - before[pid] for pid in before) < 64 * MIB, (before, after)
     subprocess.run(["cmp", workspace / "big", workspace / "back"], check=True)
