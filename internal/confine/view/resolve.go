@@ -119,10 +119,12 @@ func readFile(name string, limit int64) ([]byte, error) {
 
 // readDir returns a folder's entries, sorted, but no more than limit of them.
 func readDir(name string, limit int) ([]fs.DirEntry, error) {
-	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	// os.Open would double the system calls, trying to make the folder pollable.
+	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
+	f := os.NewFile(uintptr(fd), name)
 	defer f.Close()
 	entries, err := f.ReadDir(max(limit, 1))
 	if errors.Is(err, io.EOF) {

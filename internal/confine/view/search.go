@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
@@ -62,15 +65,19 @@ func (b *builder) walk(level []string, maxFolders int, startup []string) (s Sear
 	entries := 0
 	for range s.Depth {
 		var next []string
-		for _, dir := range level {
-			if s.Folders == maxFolders || entries > maxSearchEntries {
+		listings := readDirs(level[:min(len(level), maxFolders-s.Folders)], maxSearchEntries-entries)
+		for i, dir := range level {
+			if i == len(listings) || entries > maxSearchEntries {
 				s.Cut = true
 				return s, locked
 			}
-			listing, err := readDir(dir, maxSearchEntries-entries+1)
-			locked = locked || errors.Is(err, fs.ErrPermission)
+			listing := listings[i].entries
+			locked = locked || errors.Is(listings[i].err, fs.ErrPermission)
 			entries, s.Folders = entries+len(listing), s.Folders+1
 			for _, e := range listing {
+				if !e.IsDir() && e.Name()[0] != '.' {
+					continue
+				}
 				name, dotted := dir+"/"+e.Name(), e.Name()[0] == '.'
 				if _, hidden := b.hides[name]; hidden || e.Name() == "node_modules" || name == b.Workspace {
 					continue
@@ -88,6 +95,35 @@ func (b *builder) walk(level []string, maxFolders int, startup []string) (s Sear
 	}
 	s.Cut = entries > maxSearchEntries
 	return s, locked
+}
+
+type listing struct {
+	entries []fs.DirEntry
+	err     error
+}
+
+// readDirs lists folders side by side, from the first on, until they have had more than limit entries.
+func readDirs(dirs []string, limit int) []listing {
+	const worthAThread = 32
+	listings := make([]listing, len(dirs))
+	var next, total atomic.Int64
+	work := func() {
+		for total.Load() <= int64(limit) {
+			i := int(next.Add(1)) - 1
+			if i >= len(dirs) {
+				return
+			}
+			listings[i].entries, listings[i].err = readDir(dirs[i], limit+1)
+			total.Add(int64(len(listings[i].entries)))
+		}
+	}
+	var wg sync.WaitGroup
+	for range min(len(dirs)/worthAThread, runtime.GOMAXPROCS(0)-1, 3) {
+		wg.Go(work)
+	}
+	work()
+	wg.Wait()
+	return listings[:min(int(next.Load()), len(dirs))]
 }
 
 func (b *builder) remembered() []string {
