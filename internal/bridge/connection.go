@@ -23,12 +23,19 @@ type call struct {
 	wanted, input chan []byte
 }
 
-// serve reads one connection. Each call runs in a goroutine of its own, so that
+// serve reads one connection. Its calls run in a second goroutine, so that
 // the reading goes on: for its input, and to notice if the client hangs up.
 func (b *bridge) serve(ctx context.Context, socket *os.File) {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
 	stream := wire.NewBufferedStream(socket)
+	work := make(chan func())
+	defer close(work)
+	go func() { // one for them all, as SQLite makes each new one grow its stack
+		for call := range work {
+			call()
+		}
+	}()
 	var current *call
 	defer func() {
 		if current != nil {
@@ -49,7 +56,7 @@ func (b *bridge) serve(ctx context.Context, socket *os.File) {
 			if current != nil {
 				<-current.done
 			}
-			current = b.start(ctx, stream, data)
+			current = b.start(ctx, stream, data, work)
 		case kind != wire.Data && kind != wire.End:
 			_ = stream.Reply(nil, fault.New(fault.Invalid, "%w", wire.Unexpected(kind)))
 			return
@@ -59,7 +66,7 @@ func (b *bridge) serve(ctx context.Context, socket *os.File) {
 	}
 }
 
-func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte) *call {
+func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte, work chan<- func()) *call {
 	c := &call{done: make(chan struct{}), wanted: make(chan []byte), input: make(chan []byte, 1)}
 	ctx, c.cancel = context.WithCancel(ctx)
 	var r wire.ClientRequest
@@ -70,7 +77,7 @@ func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte) *c
 		return c
 	}
 	forget := b.track(r.ID, c.cancel)
-	go func() {
+	work <- func() {
 		defer close(c.done)
 		defer c.cancel()
 		var piece []byte
@@ -87,13 +94,14 @@ func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte) *c
 		}})
 		forget()
 		// If these fail the client has gone, which the reader sees too.
-		if sandbox != nil {
+		// A cancelled call's reply may go unread, so the notes wait for the next.
+		if sandbox != nil && ctx.Err() == nil {
 			for _, note := range sandbox.Notes() {
 				_ = stream.SendJSON(wire.Notice, note)
 			}
 		}
 		_ = stream.Reply(result, err)
-	}()
+	}
 	return c
 }
 

@@ -165,7 +165,7 @@ func (sc *script) forkQuietly() (int, error) {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
 		return 0, err
 	}
-	pid, errno := sc.fork()
+	pid, errno := sc.clone()
 	runtime.KeepAlive(sc)
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil); err != nil || errno == 0 {
 		return int(pid), err

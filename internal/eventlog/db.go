@@ -39,6 +39,9 @@ const (
 	// maxWALPages trades two costs. A process that finds nobody else connected
 	// reads the whole write-ahead log, and emptying the log takes three fsyncs.
 	maxWALPages = 128
+	// A connection that has made busyWrites will make more, and lets the log
+	// grow further while it is open: the fsyncs would cost more than its writes.
+	busyWrites, maxBusyWALPages = 64, 4096
 )
 
 // DB is a connection to the database. It is safe for concurrent use, and runs
@@ -51,6 +54,14 @@ type DB struct {
 	statements map[string]*sqlite3.Stmt // prepared and idle, by their text
 	durability Durability               // what conn is set to
 	walPages   int                      // as of the last commit
+	writes     int
+}
+
+func (db *DB) walLimit() int {
+	if db.writes > busyWrites {
+		return maxBusyWALPages
+	}
+	return maxWALPages
 }
 
 // Open opens the database in stateDir, creating both if need be.
@@ -135,6 +146,9 @@ func makePrivate(path string) error {
 func (db *DB) Close() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
+	if db.conn != nil && db.walPages >= maxWALPages {
+		db.trimWAL()
+	}
 	for _, stmt := range db.statements {
 		_ = stmt.Close() // would only repeat the error of its last run
 	}

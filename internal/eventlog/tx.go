@@ -52,7 +52,7 @@ func (db *DB) Write(d Durability, fn func(*Tx) error) error {
 	}
 	err := db.transact(`BEGIN IMMEDIATE`, `COMMIT`, fn)
 	// A write that ran out of space may have filled the disk with its own pages.
-	if db.walPages >= maxWALPages || fault.Is(err, fault.NoSpace) {
+	if db.writes++; db.walPages >= db.walLimit() || fault.Is(err, fault.NoSpace) {
 		db.trimWAL()
 	}
 	return err
@@ -69,18 +69,19 @@ func (db *DB) Read(fn func(*Tx) error) error {
 }
 
 func (db *DB) transact(begin, end string, fn func(*Tx) error) error {
-	if err := db.conn.Exec(begin); err != nil {
-		return classify(err)
+	tx := &Tx{db}
+	if err := tx.Exec(begin); err != nil {
+		return err
 	}
 	defer func() {
 		if !db.conn.GetAutocommit() {
 			_ = db.conn.Exec(`ROLLBACK`) // the error or panic that led here says more
 		}
 	}()
-	if err := fn(&Tx{db}); err != nil {
+	if err := fn(tx); err != nil {
 		return err
 	}
-	return classify(db.conn.Exec(end))
+	return tx.Exec(end)
 }
 
 // Exec runs a statement.

@@ -32,7 +32,7 @@ type Group struct {
 
 	mu                   sync.Mutex // guards the rest
 	nodes                []*node
-	oomEvents, pidEvents string // paths of the files that Usage reads
+	oomEvents, pidEvents counters // what Usage reads
 	usage                Usage
 }
 
@@ -80,8 +80,8 @@ func New(limits policy.Limits, guestPID int) *Group {
 func (g *Group) Usage() Usage {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.usage.OOMKills = max(g.usage.OOMKills, readCounter(g.oomEvents, "oom_kill"))
-	g.usage.ForksRefused = max(g.usage.ForksRefused, readCounter(g.pidEvents, "max"))
+	g.usage.OOMKills = max(g.usage.OOMKills, g.oomEvents.read("oom_kill"))
+	g.usage.ForksRefused = max(g.usage.ForksRefused, g.pidEvents.read("max"))
 	return g.usage
 }
 
@@ -90,11 +90,13 @@ func (g *Group) Usage() Usage {
 func (g *Group) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.oomEvents.close()
+	g.pidEvents.close()
 	var errs []error
 	for _, n := range g.nodes {
 		errs = append(errs, n.remove())
 	}
-	g.nodes, g.oomEvents, g.pidEvents = nil, "", ""
+	g.nodes = nil
 	return errors.Join(errs...)
 }
 
@@ -119,14 +121,14 @@ func (g *Group) adopt(n *node, entry string) error {
 func (g *Group) enforced(c controller, mechanism, dir string) {
 	switch c {
 	case memory:
-		g.Memory, g.oomEvents = mechanism, dir+"/memory.events"
+		g.Memory, g.oomEvents.path = mechanism, dir+"/memory.events"
 		if mechanism == V1 {
-			g.oomEvents = dir + "/memory.oom_control"
+			g.oomEvents.path = dir + "/memory.oom_control"
 		}
 	case cpu:
 		g.CPU = mechanism
 	case pids:
-		g.Pids, g.pidEvents = mechanism, dir+"/pids.events"
+		g.Pids, g.pidEvents.path = mechanism, dir+"/pids.events"
 	}
 }
 

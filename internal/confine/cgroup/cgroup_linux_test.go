@@ -165,7 +165,7 @@ func TestCPULimit(t *testing.T) {
 	}
 	stat := filepath.Join(filepath.Dir(s.Join[0].Name()), "cpu.stat")
 	for range 1000 {
-		if readCounter(stat, "nr_throttled") > 0 {
+		if (&counters{path: stat}).read("nr_throttled") > 0 {
 			return
 		}
 		s.run(spin, 0)

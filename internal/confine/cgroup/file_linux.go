@@ -54,12 +54,28 @@ func apply(dir string, settings []setting) error {
 	return nil
 }
 
-// readCounter returns a key's value in a file of "key value" lines, or zero.
-func readCounter(path, key string) int64 {
-	if path == "" {
+// counters is a file of "key value" lines. It stays open, as every call reads it.
+type counters struct {
+	path string
+	file *os.File
+}
+
+func (c *counters) close() {
+	_ = c.file.Close() // it may be nil
+	*c = counters{}
+}
+
+// read returns a key's value, or zero.
+func (c *counters) read(key string) int64 {
+	if c.path != "" && c.file == nil {
+		c.file, _ = open(c.path, unix.O_RDONLY)
+	}
+	if c.file == nil {
 		return 0
 	}
-	text, _ := readFile(path)
+	var data [512]byte
+	size, _ := unix.Pread(int(c.file.Fd()), data[:], 0)
+	text := string(data[:max(size, 0)])
 	for line := range strings.SplitSeq(text, "\n") {
 		if value, ok := strings.CutPrefix(line, key+" "); ok {
 			n, _ := strconv.ParseInt(value, 10, 64)
