@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import logging
 import pickle
 import re
 import subprocess
@@ -181,9 +180,35 @@ def test_a_denial_names_its_remedy(make_sandbox, workspace):
     assert make_sandbox(unhide=".env").run("grep KEY .env").ok
 
 
-def test_an_alarm_is_a_warning_at_the_callers_line(make_sandbox, caplog):
-    caplog.set_level(logging.INFO, "redoubt")
+def test_an_alarm_is_a_warning_at_the_callers_line(make_sandbox):
     with pytest.warns(redoubt.SandboxWarning, match=r"\.mcp\.json") as caught, make_sandbox() as sb:
         sb.run("echo {} > .mcp.json")
         sb.checkpoint()
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_sandbox_that_is_never_closed_still_gives_its_alarms(start_script):
+    script = start_script("""
+import sys, redoubt
+sys.stderr = sys.stdout
+sb = redoubt.Sandbox(".")
+sb.run("echo {} > .mcp.json")
+""")
+    assert re.search(r"SandboxWarning: .*\.mcp\.json", script.stdout.read())
+
+
+def test_a_notice_is_logged_and_an_absurd_frame_is_refused(make_sandbox, home, monkeypatch, caplog):
+    (home / "bridge").write_text(f"""#!{sys.executable}
+import socket, struct
+ours = socket.socket(fileno=socket.recv_fds(control := socket.socket(fileno=0), 1, 1)[1][0])
+ours.recv(1 << 16)
+notice = rb'{{"level": "info", "message": "note \\u001b"}}'
+ours.sendall(struct.pack(">BI", 15, len(notice)) + notice + struct.pack(">BI", 2, 1 << 31))
+ours.recv(1)
+""")
+    (home / "bridge").chmod(0o755)
+    monkeypatch.setenv("REDOUBT_BINARY", str(home / "bridge"))
+    caplog.set_level("INFO", "redoubt")
+    with pytest.raises(redoubt.InternalError, match="bytes long"):
+        make_sandbox()
+    assert caplog.messages == ["note \\x1b"]

@@ -98,8 +98,8 @@ __all__ = [
     "Table",
     "TimedOutError",
     "TooLargeError",
-    "UnreachableError",
     "Transfer",
+    "UnreachableError",
     "UnsupportedError",
     "Variable",
 ]

@@ -26,6 +26,8 @@ def _parts(result: Record) -> Iterator[str]:
     elif isinstance(result, Table):
         yield _table(result)
     elif isinstance(result, (CellResult, CommandResult)):
+        if isinstance(result, CellResult):
+            yield _text(result.background)
         yield _text(result.stdout)
         yield _text(result.stderr, alert=True)
         if isinstance(result, CellResult):

@@ -34,7 +34,7 @@ class _Job:
             offsets = self._offsets
             news = await self._link.call("shell.read", {"job": self.id, "wait_s": wait, **offsets})
             with self._lock:
-                if self._offsets is not offsets:
+                if self._offsets != offsets:
                     continue  # another thread was handed this output
                 self._offsets = {key: news.get(key, 0) for key in offsets}
                 for stream, decoder in self._decoders.items():

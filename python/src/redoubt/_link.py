@@ -15,6 +15,7 @@ from . import _frames
 from ._bridge import Bridge, Connection
 from ._drivers import Driver
 from ._errors import ClosedError, InvalidError, SandboxWarning, from_failure
+from ._operation import finish
 from ._printable import printable
 from ._streams import Bytes, OnText, Sink, Source, TextSink
 
@@ -53,9 +54,9 @@ class Link:
 
     async def open(self, options: Mapping[str, object]) -> None:
         self._bridge = Bridge()
-        weakref.finalize(self, self._bridge.stop)
+        weakref.finalize(self, Link._close_forgotten, self._bridge, self.opened)
         try:
-            self.opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
+            self.opened |= await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
         except BaseException:
             await self.driver.offload(self._bridge.stop)
             raise
@@ -77,6 +78,14 @@ class Link:
                     await self.call("sandbox.close", {})
         finally:
             await self.driver.offload(self._bridge.stop)
+
+    @staticmethod
+    def _close_forgotten(bridge: Bridge, opened: dict[str, Any]) -> None:
+        """Closes by a call, and not just by hanging up: the last alarms come with the answer."""
+        if not bridge.stopped:
+            link = Link(Driver())
+            link._bridge, link.opened = bridge, opened
+            finish(link.close())
 
     async def stream(
         self,
