@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // PIDs returns every process but process 1.
@@ -97,9 +98,17 @@ func InNamespace(pid int, ns os.FileInfo) bool {
 	return false
 }
 
+// loadAverage stays open, since every command and cell reads it. If it is nil, reads fail.
+var loadAverage = sync.OnceValue(func() *os.File {
+	f, _ := os.Open("/proc/loadavg")
+	return f
+})
+
 // LastPID returns the id that the sandbox's newest task was given.
 func LastPID() int {
-	data, _ := os.ReadFile("/proc/loadavg")
+	var buffer [128]byte
+	n, _ := loadAverage().ReadAt(buffer[:], 0)
+	data := buffer[:n]
 	return int(number(strings.TrimSpace(string(data[strings.LastIndexByte(string(data), ' ')+1:]))))
 }
 

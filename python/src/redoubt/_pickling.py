@@ -9,7 +9,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped,unused-ignore]
+import cloudpickle
 
 from ._errors import InvalidError
 from ._instances import returns_unasked
@@ -35,7 +35,7 @@ class _Pieces:
         return len(view) < _OUT_OF_BAND
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc,unused-ignore]
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes what the other end will need."""
 
     def __init__(self, pieces: _Pieces) -> None:
@@ -56,7 +56,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc,unused-ignore]
                 self.needs_cloudpickle = True
             elif kind is not types.FunctionType:
                 self.classes.append(obj)
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if reduced is not NotImplemented and getattr(obj, "__pydantic_complete__", False):
+            # A model defined in a function keeps all of that function's variables, the sandbox
+            # perhaps among them, to resolve annotations with. A complete one has done so.
+            reduced[2][0]["__pydantic_parent_namespace__"] = None
+        return reduced
 
 
 @functools.cache

@@ -7,20 +7,27 @@ cell, so that asyncio.run works in any other.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+from types import CodeType
 from typing import Any
+
+from . import core
 
 loop = asyncio.new_event_loop()
 
 
-async def outcome(cell: Coroutine[Any, Any, object]) -> tuple[object, BaseException | None]:
+async def outcome(cell: list[CodeType]) -> tuple[object, BaseException | None]:
+    value: Any = None
     try:
-        return await cell, None
+        for code in cell:
+            value = eval(code, vars(core.user))
+            if code.co_flags & core.CO_COROUTINE:
+                value = await value
     except BaseException as error:
         return None, error
+    return value, None
 
 
-def finish(cell: Coroutine[Any, Any, object]) -> object:
+def finish(cell: list[CodeType]) -> object:
     global loop
     if loop.is_closed():
         loop = asyncio.new_event_loop()

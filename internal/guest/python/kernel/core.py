@@ -182,13 +182,16 @@ class Source:
         getattr(modules.get("linecache"), "cache", {}).pop(self.name, None)
 
 
-def evaluate(code: CodeType) -> object:
-    result = eval(code, vars(user))
-    if code.co_flags & CO_COROUTINE:
+def evaluate(parts: list[CodeType]) -> object:
+    """Runs each, and returns the value of the last."""
+    if any(code.co_flags & CO_COROUTINE for code in parts):
         from .awaiting import finish
 
-        return finish(result)
-    return result
+        return finish(parts)
+    value = None
+    for code in parts:
+        value = eval(code, vars(user))
+    return value
 
 
 def execute(text: str, source: Source) -> None:
@@ -202,8 +205,7 @@ def execute(text: str, source: Source) -> None:
     expression = last and compile(last, source.name, "eval", flags, True)
     if body:
         flags |= body.co_flags & FUTURE_ANNOTATIONS
-        evaluate(source.follow(body))
-    value = evaluate(source.follow(expression)) if expression else None
+    value = evaluate([source.follow(code) for code in (body, expression) if code])
     if value is None:
         return
     vars(builtins)["_"] = value

@@ -76,7 +76,9 @@ class Encoder:
         self.held.append(value)
         # What can be filled after it is made is known at once. A tuple that holds itself is
         # written again, as far as the list in between, and the decoder keeps the inner copy.
-        tag, *args = self.container(value, number) or self.simple(value) or self.other(value, number)
+        tag, *args = (
+            self.container(value, number) or self.simple(value) or self.other(value, number)
+        )
         self.known.add(number)
         return [tag, number, *args]
 

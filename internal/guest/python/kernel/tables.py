@@ -51,11 +51,12 @@ def table(
 ) -> dict[str, object]:
     labels, rows, size = [], [], 0
     for i, label in enumerate(index):
+        row = [scalar(label), *(scalar(column[i]) for column in columns)]
+        size += sum(len(cell) for cell in row if isinstance(cell, str))
         if size > MAX_SIZE:
             break
-        labels.append(scalar(label))
-        rows.append([scalar(column[i]) for column in columns])
-        size += sum(len(cell) for cell in rows[-1] if isinstance(cell, str))
+        labels.append(row[0])
+        rows.append(row[1:])
     return {
         "columns": [text(name) for name in names],
         "dtypes": [text(dtype) for dtype in dtypes],
