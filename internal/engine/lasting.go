@@ -225,9 +225,9 @@ func (s *Sandbox) lastLook(lost bool) error {
 	ctx, box := context.Background(), s.box
 	if !lost {
 		// Never resumed: the guest is killed with everything in it still stopped.
-		if _, err := s.pause(ctx); err != nil {
-			lost = true
-		}
+		patience := time.AfterFunc(overdue, func() { _ = s.box.Close() })
+		_, err := s.pause(ctx)
+		lost = !patience.Stop() || err != nil
 	}
 	if s.scratch != nil {
 		return nil // nothing on the host will ever act on its files

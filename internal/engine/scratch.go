@@ -63,8 +63,12 @@ func (e *Engine) forget(workspace string) (saved bool, err error) {
 				return err
 			}
 		}
+		if len(ids) > 0 {
+			if err := e.store.Drop(tx, ids); err != nil {
+				return err
+			}
+		}
 		return cmp.Or(
-			e.store.Drop(tx, ids),
 			tx.Exec(`DELETE FROM changes WHERE workspace = ?`, workspace),
 			tx.Exec(`DELETE FROM workspaces WHERE path = ?`, workspace),
 		)

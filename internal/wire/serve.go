@@ -116,7 +116,7 @@ func (sv *server) serve(ctx context.Context, l *lane) (again bool) {
 	s.mu.Lock() // a straggler may be in the middle of a frame
 	defer s.mu.Unlock()
 	last := &Stream{w: l, pending: s.pending}
-	if again = s.retire() && ctx.Err() == nil; again {
+	if again = s.retire() && ctx.Err() == nil && kind == Request; again {
 		_ = last.Queue(reusable, nil) // Send meets any error too
 	}
 	return last.Reply(result, err) == nil && again
