@@ -154,8 +154,8 @@ def test_an_awkward_exception_is_still_reported(py, code, kind):
         ),
         ("class A:\n  def __repr__(self): return '\\udc80' * 10**7\nA()", "\\udc80"),
         (
-            "class A:\n  def __getattr__(self, name): return self\n  def __repr__(self): return 'A'\nA()",
-            "A",
+            "class A:\n  def __getattr__(self, name): return lambda **_: 'x'\nA()",
+            "<__main__.A",
         ),
         ("['x' * 10**6] * 10**6", "['xxx"),
         ("x = []\nfor _ in range(100): x = [x, x]\nx", "[[[["),
@@ -246,7 +246,8 @@ Image.new("RGBA", (3, 2))
 def test_tables(py):
     code = """
 import numpy as np, pandas as pd, pyarrow as pa
-display(pd.Series([True], name="s"), pa.table({"a": [1, None]}), pd.DataFrame(np.zeros((1000, 200))))
+display(pd.Series([True], name="s"), pa.table({"a": [1, None]}))
+display(pd.DataFrame(np.zeros((1000, 200))))
 display(pd.DataFrame([["\\U0001f600" * 5000] * 100] * 100, dtype=object))
 pd.DataFrame({
     "f": [1.0, np.nan, np.inf],
@@ -279,7 +280,8 @@ pd.DataFrame({
 def test_variables(py):
     code = """
 import numpy as np, pandas as pd
-array, frame, words, _own = np.zeros((10, 100)), pd.DataFrame({"a": range(5000)}), ["x" * 1000] * 500, 1
+array, frame = np.zeros((10, 100)), pd.DataFrame({"a": range(5000)})
+words, _own = ["x" * 1000] * 500, 1
 class Odd:
     def __sizeof__(self): raise OSError
 odd = Odd()

@@ -39,7 +39,8 @@ def test_a_session_remembers_and_others_do_not(sandbox):
 
 
 def test_reset_and_close_end_everything_and_flush_files(sandbox, py, workspace):
-    start = "import subprocess; f = open('note', 'a'); f.write('kept '); subprocess.Popen(['sleep', '600']).pid"
+    start = "import subprocess; f = open('note', 'a'); f.write('kept ')\n"
+    start += "subprocess.Popen(['sleep', '600']).pid"
     pid = value(py, start)
     py.reset()
     assert not running(sandbox, pid)
@@ -123,7 +124,8 @@ def test_a_cell_that_will_not_stop_is_killed_and_says_so(py, code):
 
 def test_a_timeout_ends_the_cells_processes_and_spares_earlier_ones(sandbox, py):
     server = value(py, "import subprocess, time; subprocess.Popen(['sleep', '600']).pid")
-    code = "subprocess.run('setsid sh -c \"trap : INT; sleep 600\" & echo $!', shell=True); time.sleep(600)"
+    code = "subprocess.run('setsid sh -c \"trap : INT; sleep 600\" & echo $!', shell=True)"
+    code += "; time.sleep(600)"
     stray = py.run(code, timeout=1).stdout.strip()
     assert stray.isdigit()
     assert not running(sandbox, stray)
@@ -208,7 +210,8 @@ def test_multiprocessing_runs_a_function_from_a_cell(py):
         "import multiprocessing as mp\nwith mp.Pool(2) as p: r = p.map(square, [1, 2, 3])\nr"
     )
     assert (result.value, result.stdout, result.stderr) == ("[1, 4, 9]", "...", "")
-    code = "import concurrent.futures as cf\nwith cf.ProcessPoolExecutor(2) as p: r = p.submit(square, 4)\nr.result()"
+    code = "import concurrent.futures as cf\n"
+    code += "with cf.ProcessPoolExecutor(2) as p: r = p.submit(square, 4)\nr.result()"
     assert value(py, code) == "16"
 
 
@@ -256,7 +259,7 @@ def test_files_named_like_standard_modules_break_nothing(py, workspace):
         "import sys; sys.stdout.close(); sys.stderr.close()",
         "import os; os.closerange(3, 100); os.chdir('/')",
         "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)",
-        "import socket, subprocess; socket.setdefaulttimeout(1); subprocess.Popen(['sleep', '600'])",
+        "import os, socket; socket.setdefaulttimeout(1); os.system('sleep 600 &')",
         "globals().clear()",
     ],
 )
@@ -283,6 +286,17 @@ def test_a_kernel_that_talks_nonsense_is_ended(sandbox, py, frames):
     assert result.state_lost
     assert "protocol" in result.error.message
     assert (value(py, "1"), value(sandbox.python("other"), "x")) == ("1", "1")
+
+
+def test_a_cell_that_uses_up_descriptors_keeps_its_variables(py):
+    value(py, "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300)); files = []")
+    result = py.run("while True: files.append(open('/dev/null'))")
+    assert (result.error.type, result.state_lost) == ("OSError", False)
+    with pytest.raises(redoubt.InvalidError, match="left files open"):
+        py.set(x=bytes(3 << 20))
+    assert value(py, "n = len(files); files.clear(); n > 200") == "True"
+    py.set(x=1)
+    assert "1 / 0" in py.run("1 / 0").error.traceback
 
 
 def test_a_session_is_confined(make_sandbox, workspace, home):
@@ -330,7 +344,8 @@ def test_endless_printing_leaves_memory_flat_and_can_be_stopped(
 ):
     value(py, "import itertools; x = 1")
     before = own_memory()
-    code = "for i in itertools.count():\n  print('é' * 50_000)\n  if i == 3000: open('far', 'w').close()"
+    code = "for i in itertools.count():\n  print('é' * 50_000)\n"
+    code += "  if i == 3000: open('far', 'w').close()"
     with ThreadPoolExecutor() as pool:
         cell = pool.submit(py.run, code, on_stdout=len if streamed else None)
         eventually((workspace / "far").exists)

@@ -392,6 +392,13 @@ FORGERIES = {
     "pointers in a record": [
         forged(array([8, [["a", t, [], 0]]], 1), b"A" * 8) for t in ("|O8", "<i8")
     ],
+    "a dict that NumPy takes for a pointer": [
+        forged(["namespace", None, ["__array_interface__", ["dict", None, "dict", None, pairs]]])
+        for pairs in (["typestr", "<i8", "data", ["tuple", None, [8, False]]], ["data", 8])
+    ],
+    "nulls without end": [
+        forged(["arrow.array", None, ["alias", "null"], [n, [None], []]]) for n in (2**36, 10**6)
+    ],
     "a short buffer": [forged(array("<i8", n), b"A" * 8) for n in (1000, 1)],
     "no such character": [forged(array("<U1", 1), data) for data in (b"\xff" * 4, b"a\0\0\0")],
     "a unit of zero": [forged(array(t, 1), bytes(8)) for t in ("<M8[0s]", "<M8[2s]")],

@@ -143,7 +143,7 @@ func (t *turn) release() {
 	if t.interrupt = nil; t.version == "" { // it never started
 		delete(t.all.byName, t.name)
 	}
-	<-t.session.turn
+	<-t.turn
 }
 
 // List implements wire.ListSessions.

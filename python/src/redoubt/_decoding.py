@@ -149,7 +149,7 @@ class Decoder:
         if size > _MAX_DOCUMENT:
             raise TooLargeError(f"the value's description is over {_MAX_DOCUMENT >> 20} MiB")
         sizes, self._root = json.loads(str(view[8 : 8 + size], "utf-8", "surrogatepass"))
-        self._fuel = 10_000_000 + 4 * size
+        self._fuel = 1_000_000 + 4 * size
         self._view = view
         self._spans: dict[int, tuple[int, int]] = {}
         end = 8 + size
@@ -197,7 +197,12 @@ class Decoder:
         flat = self.values(nodes)
         if len(flat) % 2:
             raise ValueError("a key has no value")
-        return dict(zip(self.keys(flat[::2]), flat[1::2]))
+        pairs = dict(zip(self.keys(flat[::2]), flat[1::2]))
+        # As an object's __array_interface__, which a label of a Series can become too, such a
+        # dict would make NumPy read and write at an address of the sandbox's choosing.
+        if "typestr" in pairs and "data" in pairs:
+            raise ValueError("a dict with the keys typestr and data could pass for a pointer")
+        return pairs
 
     def keys(self, keys: list[Any]) -> list[Any]:
         """Refuses keys that would take very long to insert."""
@@ -212,18 +217,27 @@ class Decoder:
         """A tuple is hashed afresh each time, however often it is shared, and on the C stack."""
         for key in keys:
             kind = type(key)
-            self._fuel -= 1 + (sys.getsizeof(key) >> 10 if kind in (str, bytes, int) else 0)
-            if self._fuel < 0 or depth > _MAX_KEY_DEPTH:
-                raise TooLargeError("the keys in the value are too large to hash", "use a list")
+            self.spend(1 + (sys.getsizeof(key) >> 10 if kind in (str, bytes, int) else 0))
+            if depth > _MAX_KEY_DEPTH:
+                raise TooLargeError("a key in the value is nested too deeply", "use a list")
             if isinstance(key, (tuple, frozenset)):
                 self.weigh(key, depth + 1)
-            elif kind in self._made and kind.__hash__ is not object.__hash__:  # type: ignore[comparison-overlap]
+            elif kind in self._made and kind.__hash__ is not object.__hash__:
                 self.weigh(_instances.attributes(key), depth + 1)
             elif kind.__module__ == "decimal":
-                self._fuel -= sys.getsizeof(key) >> 6
+                self.spend(sys.getsizeof(key) >> 6)
+
+    def spend(self, work: int) -> None:
+        """Counts work that the size of the input does not bound."""
+        self._fuel -= work
+        if self._fuel < 0:
+            raise TooLargeError("the value would take too long to rebuild", "get it in parts")
 
     def _keep(self, number: object, value: T) -> Any:
-        return value if number is None else self._shared.setdefault(expect(number, int), value)
+        if number is None:
+            return value
+        # Small, so that no two have one hash.
+        return self._shared.setdefault(range(2**32).index(expect(number, int)), value)
 
     def _begin(self, number: object, value: T) -> T:
         """Shares a container before it is filled, so that it can hold itself."""
@@ -259,7 +273,7 @@ class Decoder:
         return made
 
     def _class(self, token: str | None, module: str, qualified: str, name: str) -> type:
-        if token in self._sent:
+        if token is not None and token in self._sent:
             return self._sent[token]
         # A class that a cell defined or imported stands for the caller's of that name.
         for pool in self._classes, list(self._sent.values()):

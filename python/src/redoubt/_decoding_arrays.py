@@ -19,9 +19,9 @@ CONSTRUCTORS: dict[str, Callable[..., object]] = {}
 _DTYPE = r"[<>|]([biufcSUV]\d{1,9}|[mM]8(\[([1-9]\d{0,3})?[A-Za-z]{1,2}\])?)"
 _FREQUENCY = r"-?([1-9]\d{0,5})?[A-Za-z]{1,4}(-\d?[A-Z]{3})?"
 _INDEXES = ("pandas.index", "pandas.range", "pandas.multi")
-_COLUMNS = ("numpy.array", "numpy.objects") + tuple(
-    f"pandas.{kind}"
-    for kind in ("categorical", "zoned", "strings", "periods", "intervals", "masked", "arrow")
+_COLUMNS = (
+    *("numpy.array", "numpy.objects", "pandas.categorical", "pandas.zoned", "pandas.strings"),
+    *("pandas.periods", "pandas.intervals", "pandas.masked", "pandas.arrow"),
 )
 
 
@@ -198,8 +198,10 @@ def _categorical(pd: Any, d: Decoder, codes: Any, categories: Any, ordered: Any)
 
 
 @_tag("pandas.zoned")
-def _zoned(pd: Any, d: Decoder, instants: Any, where: Any) -> Any:
-    return pd.DatetimeIndex(_numbers(d, instants, "M"), tz="UTC").tz_convert(zone(where)).array
+def _zoned(pd: Any, d: Decoder, instants: Any, where: Any, is_pytz: Any) -> Any:
+    # Given only a name, pandas makes its own kind of zone, which before version 3 is pytz's.
+    tz = zone_name(where) if is_pytz and isinstance(where, str) else zone(where)
+    return pd.DatetimeIndex(_numbers(d, instants, "M"), tz="UTC").tz_convert(tz).array
 
 
 @_tag("pandas.strings")
@@ -307,6 +309,8 @@ def _layout(pa: Any, d: Decoder, kind: Any, length: Any, numbers: Any, children:
         inner = [_layout(pa, d, kind.field(i).type, *child) for i, child in enumerate(children)]
         buffers = [None if n is None else pa.py_buffer(d.buffer(n)) for n in numbers]
         array = pa.Array.from_buffers(kind, length, buffers, children=inner or None)
+    if length > 8 * array.get_total_buffer_size():  # nulls take no room, until they are used
+        d.spend(length // 64)
     array.validate(full=True)
     return array
 

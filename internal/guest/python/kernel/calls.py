@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import itertools
 import json
 import keyword
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import core
+from .errors import clip, summary
 from .show import is_a
 
 MAX_VALUE = 4 << 30
@@ -49,8 +51,6 @@ def serve(kind: int, request: bytes) -> None:
 
 
 def failure(error: BaseException) -> dict[str, str]:
-    from .errors import clip, summary
-
     if isinstance(error, RefusalError):
         return dict(zip(("code", "message", "hint"), (clip(text, 2000) for text in error.args)))
     if isinstance(error, MemoryError):
@@ -60,8 +60,6 @@ def failure(error: BaseException) -> dict[str, str]:
 
 
 def renew_output() -> None:
-    import _socket
-
     channel = _socket.socket(fileno=core.CHANNEL)
     try:
         channel.setblocking(True)  # whatever default timeout a cell has set

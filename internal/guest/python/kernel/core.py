@@ -32,6 +32,10 @@ CHANNEL = 255  # out of the way of code that writes to a low descriptor by numbe
 CO_COROUTINE = 0x80
 FUTURE_ANNOTATIONS = 0x1000000
 
+NO_IMPORTS = b"imports fail in this session: a cell may have changed sys.path or left files open"
+UNDESCRIBED = b'{"type": "%s", "message": "no details, as ' + NO_IMPORTS + b'"}'
+UNSERVED = b'{"message": "' + NO_IMPORTS + b'"}'
+
 user = type(sys)("__main__")
 shown: list[bytes] = []  # the frames that the running cell will answer with
 lines: dict[str, tuple[int, None, list[str], str]] = {}  # cells' sources, as linecache holds them
@@ -217,21 +221,40 @@ def execute(text: str, source: Source) -> None:
         show_value(value)
 
 
+def load(part: str) -> Any:
+    """Returns one of the kernel's modules, or None if a cell has broken imports."""
+    try:
+        return __import__(part, globals(), level=1)
+    except Exception:
+        return None
+
+
+def refuse(kind: int, request: bytes) -> None:
+    """Keeps in step with the guest when a request cannot be served."""
+    if kind == PIPES:
+        take(1)
+        return
+    while request.startswith(b'{"method":"set"') and kind != END:
+        kind, size = header()
+        take(size)
+    send(frame(FAILURE, UNSERVED))
+
+
 def run_cell(request: bytes) -> None:
     text = request[4:].decode().lstrip("\ufeff").replace("\r\n", "\n")
-    if text.lstrip("\n")[:1] in (" ", "\t"):
-        from .errors import dedent
-
-        text = dedent(text)
+    if text.lstrip("\n")[:1] in (" ", "\t") and (errors := load("errors")):
+        text = errors.dedent(text)
     source = Source(f"<cell {int.from_bytes(request[:4], 'big')}>", text)
     error = attempt(execute, text, source)
     if "matplotlib.pyplot" in sys.modules:
         late = attempt(show_figures)
         error = late if error is None else error
     if error is not None:
-        from .errors import report
-
-        report(error, source.name)
+        if errors := load("errors"):
+            errors.report(error, source.name)
+        else:
+            name = type(error).__name__[:200].encode()
+            shown.append(frame(ERROR, UNDESCRIBED % (name if name.isalnum() else b"Exception")))
     attempt(flush)
     count = len(shown)  # a thread may be adding more
     send(b"".join(shown[:count]) + frame(RESULT))
@@ -297,7 +320,7 @@ def main(sources: dict[bytes, bytes], unset_safe_path: int) -> None:
         Importer.stale = True
         if kind == CELL:
             run_cell(request)
-        else:
-            from . import calls
-
+        elif calls := load("calls"):
             calls.serve(kind, request)
+        else:
+            refuse(kind, request)

@@ -114,7 +114,8 @@ def column(out: Encoder, holder: Any) -> list[Any]:
         categories = part(labels(out, values.categories))
         return ["pandas.categorical", part(array(out, values.codes)), categories, kind.ordered]
     if isinstance(kind, pandas.DatetimeTZDtype):
-        return ["pandas.zoned", part(array(out, values.tz_convert(None))), out.zone(kind.tz)]
+        instants, is_pytz = part(array(out, values.tz_convert(None))), hasattr(kind.tz, "zone")
+        return ["pandas.zoned", instants, out.zone(kind.tz), is_pytz]
     if isinstance(kind, pandas.StringDtype):
         texts = values.to_numpy(dtype=object, na_value=None).tolist()
         return ["pandas.strings", texts, kind.storage == "python", kind.na_value is pandas.NA]

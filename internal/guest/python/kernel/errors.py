@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import textwrap
 import traceback
 from typing import Any
 
@@ -24,8 +25,6 @@ def clip(text: str, limit: int) -> str:
 
 def dedent(text: str) -> str:
     """Takes a cell that is indented as a whole, as it is in the caller's own source."""
-    import textwrap
-
     first = next((line for line in text.split("\n") if line.strip()[:1] not in ("", "#")), "")
     return textwrap.dedent(text) if first[:1].isspace() else text
 

@@ -28,7 +28,7 @@ FORMS = {
     "_repr_png_": "image/png",
     "_repr_jpeg_": "image/jpeg",
 }
-BRACKETS = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
+BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 
 
 def pieces(value: Any, within: set[int]) -> Iterator[str]:
