@@ -6,6 +6,12 @@
 //	result, err := e.Run(ctx, p, engine.Command{Argv: []string{"make"}})
 //	outcome, err := e.Undo(ctx, p, engine.RewindOptions{})
 //
+// Or, for many calls on one sandbox, each a row of Primitives:
+//
+//	s, err := e.Open(ctx, p, engine.OpenOptions{})
+//	defer s.Close()
+//	result, err := s.Call(ctx, "shell.exec", params, engine.Streams{})
+//
 // Any number of engines, in any number of processes, may share a state folder.
 package engine
 
@@ -127,13 +133,16 @@ func (e *Engine) Enforced(ctx context.Context, p policy.Policy) (driver.Enforced
 // followInterval is how often Follow looks for events from other processes.
 const followInterval = 200 * time.Millisecond
 
+// eventsAtOnce keeps a long log out of memory.
+const eventsAtOnce = 500
+
 // Events passes the events that f selects to each, oldest first. With follow it
 // goes on with new ones until ctx ends.
 func (e *Engine) Events(ctx context.Context, f eventlog.Filter, follow bool, each func(eventlog.Event) error) error {
 	if err := e.openLog(); err != nil {
 		return err
 	}
-	for {
+	for f.First = eventsAtOnce; ; {
 		events, err := e.db.Events(f)
 		if err != nil {
 			return err
@@ -144,7 +153,10 @@ func (e *Engine) Events(ctx context.Context, f eventlog.Filter, follow bool, eac
 			}
 			f.After = event.ID
 		}
-		if f.Last = 0; !follow {
+		more := f.Last == 0 && len(events) == f.First
+		if f.Last = 0; more {
+			continue
+		} else if !follow {
 			return nil
 		}
 		select {

@@ -1,6 +1,7 @@
 package eventlog
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -31,24 +32,28 @@ type Filter struct {
 	Workspace string // only this workspace's
 	After     int64  // only those with a greater ID
 	Last      int    // only the newest so many
+	First     int    // only the oldest so many; it has no effect beside Last
 }
 
 // Events returns the events that f selects, oldest first.
 func (db *DB) Events(f Filter) ([]Event, error) {
+	order, limit := "DESC", f.Last
 	if f.Last <= 0 {
-		f.Last = -1 // SQLite's "no limit"
+		order, limit = "ASC", cmp.Or(f.First, -1) // SQLite's "no limit"
 	}
 	var events []Event
 	err := db.Read(func(tx *Tx) error {
 		return tx.Query(`SELECT id, time, workspace, type, data FROM events
-			WHERE id > ? AND ? IN ('', workspace) ORDER BY id DESC LIMIT ?`, func(r Row) error {
+			WHERE id > ? AND ? IN ('', workspace) ORDER BY id `+order+` LIMIT ?`, func(r Row) error {
 			events = append(events, Event{r.Int(0), time.Unix(0, r.Int(1)), r.Text(2), r.Text(3), r.Blob(4)})
 			return nil
-		}, f.After, f.Workspace, f.Last)
+		}, f.After, f.Workspace, limit)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the event log: %w", err)
 	}
-	slices.Reverse(events)
+	if f.Last > 0 {
+		slices.Reverse(events)
+	}
 	return events, nil
 }
