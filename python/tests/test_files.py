@@ -343,6 +343,7 @@ def peak_memory():
     return peaks
 
 
+@pytest.mark.once
 def test_a_gigabyte_each_way_leaves_memory_flat(sandbox, workspace, home):
     with (workspace / "big").open("wb") as file:
         for offset in range(0, 10**9, 10**7):

@@ -328,6 +328,7 @@ def own_memory():
     return total / 1024
 
 
+@pytest.mark.once
 def test_ten_thousand_cells_leave_memory_flat(py):
     code = "def f(): return {0}  # " + "x" * 2000 + "\nprint(f()); f()"
     for i in range(10_000):
