@@ -54,9 +54,15 @@ func relay[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Ou
 	}
 	defer call.Close()
 	if gentle {
+		ended := make(chan struct{})
+		defer close(ended)
 		defer context.AfterFunc(ctx, func() {
 			call.Interrupt()
-			time.AfterFunc(overdue, call.Close)
+			select {
+			case <-ended:
+			case <-time.After(overdue):
+				call.Close()
+			}
 		})()
 	}
 	if streams.Input != nil {

@@ -185,7 +185,13 @@ def test_calls_are_logged_without_secrets(make_sandbox, cli):
         sandbox.run(["nonesuch", "\x1b[2J"])
     sandbox.close()
     text = cli("log")
-    for line in ("opened", "shell.exec echo ${OTHER_KEY}", "status 7", "failed: nonesuch", "3 calls"):
+    for line in (
+        "opened",
+        "shell.exec echo ${OTHER_KEY}",
+        "status 7",
+        "failed: nonesuch",
+        "3 calls",
+    ):
         assert line in text
     assert "\x1b" not in text
     raw = cli("log", "--json")
@@ -256,3 +262,47 @@ sandbox.close()
     os.kill(descendants(owner.pid)[1], signal.SIGKILL)
     assert owner.stdout.read() == "lost the sandbox: its first process was killed\n" * 2
     assert owner.wait() == 0
+
+
+def test_a_long_log_is_listed_whole(sandbox, cli):
+    for _ in range(600):
+        sandbox.jobs()
+    lines = cli("log").splitlines()
+    assert len(lines) == 1 + 2 * 600
+    assert cli("log", "-n", "2").splitlines() == lines[-2:]
+
+
+BUSY_OWNER = """
+import contextlib, redoubt, sys
+with redoubt.Sandbox(".") as sandbox:
+    for rounds in map(int, sys.stdin):
+        for i in range(rounds):
+            sandbox.run("echo")
+            sandbox.run("cat", stdin="x")
+            sandbox.run("echo", terminal=True)
+            sandbox.start("echo").wait()
+            sandbox.run("sleep 0.001 &")
+            with contextlib.suppress(ZeroDivisionError):
+                sandbox.run("yes" if i % 10 == 0 else "echo", on_stdout=lambda _: 1 / 0)
+        assert sandbox.run(f"head -c {rounds}M /dev/zero").truncated
+        print(flush=True)
+"""
+
+
+def test_nothing_piles_up(start_script, eventually):
+    owner = start_script(BUSY_OWNER)
+
+    def after(rounds):
+        """The megabytes, and the room for descriptors, of the bridge and the guest."""
+        print(rounds, file=owner.stdin, flush=True)
+        assert owner.stdout.readline() == "\n"
+        eventually(lambda: len(descendants(owner.pid)) == 2)
+        for pid in descendants(owner.pid):
+            words = Path(f"/proc/{pid}/status").read_text().split()
+            memory, table = (int(words[words.index(key) + 1]) for key in ("RssAnon:", "FDSize:"))
+            yield memory >> 10, table
+
+    early, late = list(after(100)), list(after(os.environ.get("REDOUBT_TEST_ROUNDS", "300")))
+    for (memory, table), (later_memory, later_table) in zip(early, late):
+        assert later_memory < memory + 24
+        assert later_table <= max(table, 128)
