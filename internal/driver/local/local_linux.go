@@ -84,6 +84,9 @@ func (g *guest) spawn(network policy.Network) error {
 		return err
 	}
 	defer unix.Close(pair[1])
+	for _, fd := range pair {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // only for speed: room for a whole frame
+	}
 	_ = unix.SetNonblock(pair[0], true) // cannot fail on a new socket
 	g.socket = os.NewFile(uintptr(pair[0]), "guest")
 	stderr, err := unix.MemfdCreate("redoubt-guest", unix.MFD_CLOEXEC)

@@ -30,6 +30,7 @@ def _pair() -> tuple[socket.socket, socket.socket]:
     for end in pair:
         _sockets.add(end)
         end.setblocking(True)  # whatever socket.setdefaulttimeout says
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # room for a whole frame
     return pair
 
 
