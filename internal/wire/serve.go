@@ -62,7 +62,8 @@ func (table Handlers) Serve(conn io.ReadWriteCloser) error {
 		ctx, release := sv.admit(stream)
 		go func() {
 			defer release()
-			for l := newLane(stream); sv.serve(ctx, l); {
+			for l, again := newLane(stream), true; again; {
+				again = sv.serve(ctx, l)
 			}
 		}()
 	}

@@ -95,8 +95,8 @@ func (s *Stream) Yield() error {
 	return context.Cause(s.Context())
 }
 
-// Context, in a guest's handler, ends when the host interrupts or abandons the
-// call. Its cause is ErrInterrupted if the host still waits for a result.
+// Context is for a guest's handler, and ends when the host interrupts or abandons
+// the call. Its cause is ErrInterrupted if the host still waits for a result.
 func (s *Stream) Context() context.Context {
 	if s.ctx == nil {
 		return context.Background()
