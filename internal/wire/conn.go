@@ -50,7 +50,7 @@ func muxConfig() *yamux.Config {
 	config.EnableKeepAlive = false
 	config.ConnectionWriteTimeout = 10 * 365 * 24 * time.Hour
 	config.StreamOpenTimeout, config.StreamCloseTimeout = 0, 0
-	config.MaxStreamWindowSize = 2 << 20
+	config.MaxStreamWindowSize = 512 << 10 // its buffer grows by doubling, which a new guest pays for in page faults
 	config.LogOutput = io.Discard
 	return config
 }
