@@ -1,5 +1,7 @@
 # The program needs only Go. What concerns the Python SDK sets up its own environments in .cache.
 export CGO_ENABLED = 0
+# The same for every build, so that they share Go's cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/redoubt-sandbox/redoubt/internal/cli.buildVersion=$(VERSION)
@@ -10,7 +12,7 @@ TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" |
 .PHONY: build install wheel demo test test-go test-python test-vm lint lint-go lint-python bench
 
 build:
-	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/redoubt ./cmd/redoubt
+	go build -ldflags '$(LDFLAGS)' -o bin/redoubt ./cmd/redoubt
 
 install: build
 	mkdir -p '$(PREFIX)/bin'
