@@ -162,6 +162,7 @@ func (s *Sandbox) Describe() wire.Opened {
 	return wire.Opened{
 		ID: strconv.FormatInt(s.record.id, 10), Workspace: wire.Text(s.box.workspace), Scratch: s.scratch != nil,
 		Python: wire.Text(s.box.View().Python.Executable), Enforced: enforced,
+		Writable: append(wire.Texts{s.box.workspace}, s.box.View().WritableElsewhere()...),
 	}
 }
 

@@ -120,6 +120,9 @@ func (s *Sandbox) checkpoint(ctx context.Context, p wire.CheckpointParams, _ Str
 	if len(p.Label) > maxLabel {
 		return none, fault.New(fault.Invalid, "the label has %d bytes", len(p.Label)).WithHint("use at most %d", maxLabel)
 	}
+	if p.Label == wire.Latest {
+		return none, fault.New(fault.Invalid, "%q always means the newest checkpoint", wire.Latest).WithHint("choose another label")
+	}
 	release, err := s.takeTurn(ctx)
 	if err != nil {
 		return none, err

@@ -3,9 +3,9 @@ package packages
 import (
 	"bytes"
 	"encoding/csv"
-	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -138,14 +138,22 @@ func (c *contents) packages() []wire.Package {
 	return list
 }
 
-// Installed returns the packages that have been added, sorted by name. Installing
-// just these versions into an empty folder gives the same again.
-func (f *Folder) Installed() ([]wire.Package, error) {
-	f.turn <- struct{}{}
-	defer func() { <-f.turn }()
-	c, err := readContents(f.tree())
-	if err != nil {
-		return nil, fmt.Errorf("list the sandbox's packages: %w", err)
+// spare leaves out the modules that the standard library in that folder has too.
+// Old backports such as enum34 are harmless in a virtual environment, which comes
+// after the standard library; the package folder comes before it.
+func (c *contents) spare(library string) {
+	standard := map[string]bool{}
+	for _, dir := range []string{library, library + "/lib-dynload"} {
+		entries, _ := os.ReadDir(dir) // an interpreter need not have both
+		for _, e := range entries {
+			module, _, _ := strings.Cut(e.Name(), ".")
+			standard[module] = true
+		}
 	}
-	return c.packages(), nil
+	delete(standard, "__pycache__")
+	maps.DeleteFunc(c.files, func(name, _ string) bool {
+		rel, inSite := strings.CutPrefix(name, view.PackageSite+"/")
+		top, _, _ := strings.Cut(rel, "/")
+		return inSite && standard[strings.TrimSuffix(top, ".py")]
+	})
 }

@@ -17,8 +17,8 @@ func TestASweepTakesOnlyWhatNobodyHolds(t *testing.T) {
 	if _, err := os.Stat(dead.dir); err == nil {
 		t.Error("the dead sandbox's folder is still there")
 	}
-	if list, err := live.Installed(); err != nil || len(list) > 0 {
-		t.Errorf("the live sandbox's folder: %v, %v", list, err)
+	if _, err := os.Stat(live.tree()); err != nil {
+		t.Errorf("the live sandbox's folder: %v", err)
 	}
 	must(t, live.Close())
 	must(t, live.Close())

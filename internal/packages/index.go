@@ -72,7 +72,7 @@ func (r *indexReader) readFiles() (pipSettings, error) {
 	for _, file := range r.view.PipConfigs() {
 		name, exists, trusted := r.view.Vouch(file.Path)
 		switch {
-		case !exists:
+		case !exists && (trusted || !file.Named): // the workload may have deleted that one
 			continue
 		case !trusted && file.Site:
 			r.notices = append(r.notices, fmt.Sprintf("%s is not read: the sandbox can write it", file.Path))
@@ -105,10 +105,10 @@ func (r *indexReader) path(what, name string) (string, error) {
 		name = filepath.Join(r.env["HOME"], rest)
 	}
 	switch resolved, exists, trusted := r.view.Vouch(name); {
+	case !trusted: // even if it is gone, which may be the workload's doing
+		return "", writable(what, name)
 	case !exists:
 		return "", nil
-	case !trusted:
-		return "", writable(what, name)
 	default:
 		return resolved, nil
 	}

@@ -169,7 +169,11 @@ func (in *installation) fetch(ctx context.Context, dir string, unstubbed map[str
 		log, _ := readFile(filepath.Join(dir, "work", "log"), maxMetadata) // only pip keeps one
 		return nil, explain(in.tool.name, in.Policy.Install, in.kept.String(), string(log))
 	}
-	return readContents(filepath.Join(dir, "out"))
+	added, err := readContents(filepath.Join(dir, "out"))
+	if err == nil {
+		added.spare(in.tool.python.Library)
+	}
+	return added, err
 }
 
 // prepare writes a virtual environment that holds no code, and the tool's files.

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 )
 
 const (
 	mask = "****"
-	// minToken is the length from which a part of a URL's path or query may be a key.
-	minToken = 16
 	// maxLine bounds a line of the installer's output. The rest of a longer one is dropped.
 	maxLine = 64 << 10
 )
@@ -53,7 +53,7 @@ func (i *index) secrets() (secrets []string) {
 			add(u.User.Username(), password)
 		}
 		for _, part := range strings.FieldsFunc(u.EscapedPath()+"/"+u.RawQuery, func(c rune) bool { return strings.ContainsRune("/&=", c) }) {
-			if len(part) >= minToken {
+			if len(part) >= view.MinToken {
 				secrets = append(secrets, part)
 			}
 		}

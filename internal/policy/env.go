@@ -79,7 +79,9 @@ func (p Policy) Redactor(host Environ) *strings.Replacer {
 	var secrets [][2]string
 	for _, pair := range slices.Concat(host.Pairs(), p.Env) {
 		if name, value, _ := strings.Cut(pair, "="); mayBeSecret(name, value) {
-			secrets = append(secrets, [2]string{value, "${" + name + "}"})
+			for _, spelling := range spellings(value) {
+				secrets = append(secrets, [2]string{spelling, "${" + name + "}"})
+			}
 		}
 	}
 	// Longest first: one secret may begin with another.
@@ -91,6 +93,24 @@ func (p Policy) Redactor(host Environ) *strings.Replacer {
 		pairs = append(pairs, s[:]...)
 	}
 	return strings.NewReplacer(pairs...)
+}
+
+// spellings returns a value, its forms inside a quoted string of Python's or
+// JSON's, and each of its long lines, as a key in PEM has.
+func spellings(value string) []string {
+	const minLine = 16
+	all := []string{value}
+	if !strings.ContainsAny(value, "\\\n\r\t'\"") {
+		return all
+	}
+	escaped := strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`, "\t", `\t`).Replace(value)
+	all = append(all, escaped, strings.ReplaceAll(escaped, `'`, `\'`), strings.ReplaceAll(escaped, `"`, `\"`))
+	for line := range strings.Lines(value) {
+		if line = strings.TrimSpace(line); len(line) >= minLine {
+			all = append(all, line)
+		}
+	}
+	return all
 }
 
 // mayBeSecret spares short values and paths under ordinary names: replacing

@@ -63,6 +63,8 @@ type Opened struct {
 	Workspace Text   `json:"workspace"`
 	Scratch   bool   `json:"scratch,omitempty"`
 	Python    Text   `json:"python,omitempty"`
+	// Writable lists the host's folders that the sandbox can write, the workspace first.
+	Writable Texts `json:"writable"`
 	// Enforced says what is in force, as redoubt policy --json does.
 	Enforced json.RawMessage `json:"enforced"`
 }

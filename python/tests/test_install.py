@@ -370,3 +370,34 @@ def test_packages_go_with_their_sandbox_even_if_it_is_killed(start, tmp_path):
     assert len(copies()) == 1
     sb.close()
     assert not copies()
+
+
+@pytest.mark.filterwarnings("ignore:.*is not read")
+@pytest.mark.parametrize(
+    "login", ["user:dummy-planted@{}/planted", "{}/planted/dummy-token-0123456"]
+)
+def test_a_credential_does_not_make_the_workloads_file_trusted(start, index, tmp_path, login):
+    project = tmp_path / "project"
+    make_venv(project / ".venv")
+    (project / ".venv/pip.conf").write_text(
+        f"[global]\nextra-index-url = http://{login.format(index.host)}\n"
+    )
+    sb = start(workspace=project, python=None)
+    assert sb.run("cat .venv/pip.conf").stdout == ""
+    assert added(sb.install("alpha")) == {"alpha": "1.0"}
+    assert not [request for request in index.requests if "planted" in request]
+
+
+def test_deleting_a_writable_configuration_does_not_get_past_it(start, tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir(exist_ok=True)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "project/pip.conf"))
+    with pytest.raises(redoubt.DeniedError, match="cannot trust"):
+        start(workspace=tmp_path / "project").install("alpha")
+
+
+def test_a_backport_does_not_shadow_the_standard_library(start, index):
+    broken = "raise SystemExit('shadowed')"
+    index.add(wheel("backport", "1.0", {"enum/__init__.py": broken, "re.py": broken, "own.py": ""}))
+    sb = start()
+    sb.install("backport")
+    sb.run("python -c 'import enum, re, own'", check=True)

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -67,8 +68,18 @@ func (v *View) Withheld() []string {
 func (v *View) Vouch(name string) (resolved string, exists, trusted bool) {
 	p := resolver{}.resolve(from(v.host.Cwd, name))
 	writable := func(name string) bool {
-		verdict := v.decide(name)
-		return v.workloads(name) && (verdict.Access == ReadWrite || verdict.Rule.missing)
+		// A default covers a file for what it holds, which an earlier sandbox may have chosen.
+		for dir := name; dir != "/"; dir = path.Dir(dir) {
+			for _, rule := range []Rule{v.hides[dir], v.protects[dir], v.grants[dir]} {
+				if (rule.Origin == ByUser || rule.Origin == Always) && rule.Access != ReadWrite && !rule.missing && v.decide(name).Access != ReadWrite {
+					return false
+				}
+			}
+			if v.grants[dir].Access == ReadWrite && v.decide(name).Access != Protected {
+				break
+			}
+		}
+		return v.workloads(name)
 	}
 	return p.path, p.err == nil, !writable(p.path) && !slices.ContainsFunc(p.links, func(l Link) bool { return writable(l.Path) })
 }
@@ -113,6 +124,8 @@ type PipConfig struct {
 	Path string
 	// Site is set for the interpreter's own.
 	Site bool
+	// Named is set for the one in PIP_CONFIG_FILE.
+	Named bool
 }
 
 // PipConfigs returns the files that the user's pip would read, the weakest first.
@@ -138,14 +151,19 @@ func (v *View) pipConfigs(user bool) (files []PipConfig) {
 		files = append(files, PipConfig{Path: prefix + "/pip.conf", Site: true})
 	}
 	if named := env["PIP_CONFIG_FILE"]; named != "" {
-		files = append(files, PipConfig{Path: from(v.host.Cwd, named)})
+		files = append(files, PipConfig{Path: from(v.host.Cwd, named), Named: true})
 	}
 	return files
 }
 
-var userInfo = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/\s]+@|\s[^\s:/]+:[^\s/]+@`) })
+// MinToken is the length from which a part of a URL's path or query may be a key.
+const MinToken = 16
 
-// hidePipSecrets hides those of pip's files that hold a password. The others
+var credential = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(fmt.Sprintf(`://[^/\s]+@|\s[^\s:/]+:[^\s/]+@|https?://[^/\s]+(/\S*)?[/?&=][^\s/?&=]{%d}`, MinToken))
+})
+
+// hidePipSecrets hides those of pip's files that hold a password or a token. The others
 // stay, for a pip that is run inside.
 func (b *builder) hidePipSecrets() error {
 	if b.host.Python == nil {
@@ -153,7 +171,7 @@ func (b *builder) hidePipSecrets() error {
 	}
 	for _, file := range b.pipConfigs(true) {
 		p := b.resolve(from(b.host.Cwd, file.Path))
-		if p.isFile() && !b.escapes(p) && userInfo().MatchString(b.smallFile(p.path)) {
+		if p.isFile() && !b.escapes(p) && credential().MatchString(b.smallFile(p.path)) {
 			b.cover(p.path, Hidden, ByDefault, "a package index's credentials")
 		}
 	}
