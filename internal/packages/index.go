@@ -105,7 +105,8 @@ func (r *indexReader) path(what, name string) (string, error) {
 		name = filepath.Join(r.env["HOME"], rest)
 	}
 	switch resolved, exists, trusted := r.view.Vouch(name); {
-	case !trusted: // even if it is gone, which may be the workload's doing
+	case !trusted && (exists || what == "pip's find-links" || what == "pip's extra-index-url"):
+		// Those two are passed over when gone, which may be the workload's doing.
 		return "", writable(what, name)
 	case !exists:
 		return "", nil
