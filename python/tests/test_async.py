@@ -1,7 +1,9 @@
 """AsyncSandbox."""
 
 import asyncio
+import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -82,6 +84,15 @@ async def test_cancelling_interrupts_the_call_and_spares_the_rest(sandbox, _):
     assert "1000" not in (await sandbox.run("cat /proc/[0-9]*/cmdline")).stdout.split("\0")
 
 
+def bytes_in_open_files(folder):
+    """An unfinished download has no name."""
+    size = 0
+    for fd in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            size += fd.stat().st_size if fd.readlink().parent == folder else 0
+    return size
+
+
 @in_sandbox
 async def test_a_cancelled_download_leaves_the_old_file(sandbox, home):
     await sandbox.run("truncate -s 2G /tmp/large", check=True)
@@ -89,7 +100,7 @@ async def test_a_cancelled_download_leaves_the_old_file(sandbox, home):
     target.parent.mkdir()
     target.write_text("old")
     task = asyncio.create_task(sandbox.files.download("/tmp/large", target))
-    while sum(path.stat().st_size for path in target.parent.iterdir()) < 1 << 20:
+    while bytes_in_open_files(target.parent) < 1 << 20:
         assert not task.done()
         await asyncio.sleep(0.001)
     task.cancel()

@@ -12,9 +12,11 @@ from . import _frames, _streams
 from ._errors import InvalidError, NotFoundError, RedoubtError, TooLargeError, from_os_error
 from ._frames import AnyPath, spell, unspell
 from ._link import Link
+from ._local import FOLDER, locate, open_file
 from ._operation import Awaiting, Blocking, operation
-from ._record import each, integer, text
+from ._record import each, file_name, integer, text
 from ._reports import FileInfo, Transfer
+from ._writable import within
 
 _PAGE = 10_000
 _MAX_LISTED = 1_000_000
@@ -49,6 +51,20 @@ class _Files:
     def __init__(self, link: Link) -> None:
         self._link = link
 
+    def _on_host(self, path: AnyPath) -> str:
+        """Returns where a path of the sandbox's lies here, if it is a shared one."""
+        name = file_name(spell(path))
+        if "\0" in name or name.partition("/")[0] == "~":
+            return ""
+        return os.path.realpath(os.path.join(file_name(self._link.opened.get("workspace")), name))
+
+    def _refuse_nesting(self, folder: str, copy: str) -> None:
+        """A copy that shows up in its own source would be copied again, until the disk is full."""
+        if folder and within(copy, self._link.writable) and within(copy, (folder,)):
+            raise InvalidError(
+                f"cannot copy {folder} into itself, at {copy}", "put the copy outside that folder"
+            )
+
     @operation
     async def read(
         self,
@@ -80,6 +96,8 @@ class _Files:
     @operation
     async def write(self, path: AnyPath, data: _streams.Input, *, mode: int | None = None) -> int:
         """Replaces or makes a file, and the folders above it. Returns how many bytes it wrote."""
+        if mode == 0:  # which the protocol reads as no mode at all
+            raise InvalidError("a file cannot be written with mode 0", "use 0o600, or run chmod")
         params = {"path": spell(path), "mode": mode, "create_dirs": True}
         written = await self._link.call("fs.upload", params, _streams.source(data, "the content"))
         return integer(written.get("bytes"))
@@ -166,10 +184,17 @@ class _Files:
             from ._pack import pack
 
             skipped: builtins.list[dict[str, str]] = []
-            source = _streams.Source(pack(local, skipped), slow=True)
-            sent = await self._link.call("fs.upload", {**params, "archive": True}, source)
+            with _locally(f"cannot upload {local}"), locate(local) as place:
+                if (copy := self._on_host(target)) != place.path:
+                    self._refuse_nesting(place.path, copy)
+                folder = os.open(place.name, FOLDER, dir_fd=place.folder)
+            try:
+                source = _streams.Source(pack(folder, skipped), slow=True)
+                sent = await self._link.call("fs.upload", {**params, "archive": True}, source)
+            finally:
+                os.close(folder)
             return Transfer({**sent, "skipped": [*(sent.get("skipped") or ()), *skipped]})
-        with _locally(f"cannot upload {local}"), open(local, "rb", 0) as file:
+        with _locally(f"cannot upload {local}"), open(local, "rb", 0, opener=open_file) as file:
             params["mode"] = os.fstat(file.fileno()).st_mode & 0o777
             source = _streams.source(file, local)
             return Transfer(await self._link.call("fs.upload", params, source))
@@ -184,16 +209,19 @@ class _Files:
         from ._landing import NewFile, NewFolder
 
         link, local = self._link, _local_path(local)
-        is_folder = FileInfo(await link.call("fs.stat", {"path": spell(path)})).is_dir
+        found = FileInfo(await link.call("fs.stat", {"path": spell(path)}))
+        is_folder = found.is_dir
         if os.path.exists(local) and not (os.path.isdir if is_folder else os.path.isfile)(local):
             kind = "folder" if is_folder else "file"
             raise InvalidError(
                 f"{os.fsdecode(path)} is a {kind}, and {local} is not",
                 "give the name that the copy is to have",
             )
-        with _locally(f"cannot download to {local}"):
-            os.makedirs(os.path.dirname(os.path.abspath(local)), exist_ok=True)
-            with contextlib.closing(NewFolder(local) if is_folder else NewFile(local)) as landing:
+        if is_folder:
+            self._refuse_nesting(self._on_host(path), os.path.realpath(local))
+        with _locally(f"cannot download to {local}"), locate(local, parents=True) as (at, name, _):
+            landing = NewFolder(name, at, found.mode) if is_folder else NewFile(name, at)
+            with contextlib.closing(landing):
 
                 async def land(piece: memoryview) -> None:
                     await link.driver.offload(lambda: landing.write(piece))

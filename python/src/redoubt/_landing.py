@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import tarfile
 from collections.abc import Callable, Generator, Iterator
 
 from ._errors import ConflictError, DamagedError
+from ._local import FOLDER
 
 _MAX_EXTENSION = 1 << 20
 _MAX_SKIPPED = 1000
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: b"path", tarfile.GNUTYPE_LONGLINK: b"linkpath"}
 
 # A step of the parser yields how many bytes it can take, and is sent at least one of them.
@@ -26,44 +27,70 @@ def _temporary_name() -> str:
     return f".redoubt-{os.urandom(8).hex()}"
 
 
-class NewFile:
-    """A file that replaces its target only once it is whole."""
+def _open_nameless(folder: int) -> int | None:
+    """Returns a file that goes with this process, if the file system has such a thing."""
+    if os.path.isdir("/proc/self/fd"):  # through which it gets its name
+        with contextlib.suppress(OSError):
+            return os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o777, dir_fd=folder)
+    return None
 
-    def __init__(self, path: str, folder: int | None = None) -> None:
-        self._path, self._folder = path, folder
-        self._temporary = os.path.join(os.path.dirname(path), _temporary_name())
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        self._file = open(os.open(self._temporary, flags, 0o777, dir_fd=folder), "wb")  # noqa: SIM115
-        self._allowed = os.fstat(self._file.fileno()).st_mode & 0o777  # what the umask leaves
-        os.fchmod(self._file.fileno(), 0o600)
+
+class NewFile:
+    """A file that replaces its target only once it is whole, and keeps that one's mode."""
+
+    def __init__(self, name: str, folder: int) -> None:
+        self._name, self._folder = name, folder
+        self._temporary = ""
+        fd = _open_nameless(folder)
+        if fd is None:
+            self._temporary = _temporary_name()
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            fd = os.open(self._temporary, flags, 0o777, dir_fd=folder)
+        self._file = open(fd, "wb")  # noqa: SIM115
+        self._allowed = os.fstat(fd).st_mode & 0o777  # what the umask leaves
+        os.fchmod(fd, 0o600)
 
     def write(self, piece: memoryview) -> None:
         self._file.write(piece)
 
     def finish(self, mode: int, modified: float | None = None) -> None:
+        fd, folder = self._file.fileno(), self._folder
         self._file.flush()
-        os.fchmod(self._file.fileno(), mode & self._allowed)
+        mode &= self._allowed
+        with contextlib.suppress(FileNotFoundError):
+            old = os.lstat(self._name, dir_fd=folder).st_mode
+            mode = old & 0o777 if stat.S_ISREG(old) else mode
+        os.fchmod(fd, mode)
         if modified is not None:
             with contextlib.suppress(OverflowError):
-                os.utime(self._file.fileno(), (modified, modified))
+                os.utime(fd, (modified, modified))
+        if not self._temporary:
+            with contextlib.suppress(FileExistsError):
+                os.link(f"/proc/self/fd/{fd}", self._name, dst_dir_fd=folder)
+                return
+            # Only a rename can replace, so the whole file has another name for an instant.
+            self._temporary = _temporary_name()
+            os.link(f"/proc/self/fd/{fd}", self._temporary, dst_dir_fd=folder)
         self._file.close()
-        os.replace(self._temporary, self._path, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        os.replace(self._temporary, self._name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def close(self) -> None:
         """Leaves nothing behind, unless it was finished."""
         with contextlib.suppress(OSError):
             self._file.close()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._temporary, dir_fd=self._folder)
+        if self._temporary:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._temporary, dir_fd=self._folder)
 
 
 class NewFolder:
     """Unpacks an archive into a folder. It never writes through a link, whoever made it."""
 
-    def __init__(self, path: str) -> None:
-        os.makedirs(path, exist_ok=True)
+    def __init__(self, name: str, folder: int | None = None, mode: int = 0o777) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, mode & 0o777 | 0o700, dir_fd=folder)
         self.skipped: list[dict[str, str]] = []
-        self._root = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self._root = os.open(name, FOLDER, dir_fd=folder)
         self._ended = False
         self._parser = self._parse()
         self._wanted = next(self._parser)
@@ -146,7 +173,7 @@ class NewFolder:
             for part in parts:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(part, mode, dir_fd=fd)
-                fd, above = os.open(part, _FOLDER, dir_fd=fd), fd
+                fd, above = os.open(part, FOLDER, dir_fd=fd), fd
                 os.close(above)
             yield fd
         except (NotADirectoryError, IsADirectoryError) as error:

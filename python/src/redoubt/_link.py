@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import sys
 import time
@@ -11,12 +12,13 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from . import _frames
+from . import _frames, _imports, _writable
 from ._bridge import Bridge, Connection
 from ._drivers import Driver
 from ._errors import ClosedError, InvalidError, SandboxWarning, from_failure
 from ._operation import finish
 from ._printable import printable
+from ._record import each, file_name
 from ._streams import Bytes, OnText, Sink, Source, TextSink
 
 PROTOCOL = 1
@@ -33,6 +35,7 @@ class Link:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.opened: dict[str, Any] = {}
+        self.writable: list[str] = []
         self.sent_classes: dict[str, type] = {}
         self._bridge: Bridge | None = None
 
@@ -56,7 +59,12 @@ class Link:
         self._bridge = Bridge()
         weakref.finalize(self, Link._close_forgotten, self._bridge, self.opened)
         try:
-            self.opened |= await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
+            opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
+            folders = each(file_name)([opened.get("workspace"), *(opened.get("writable") or ())])
+            self.writable = [os.path.realpath(folder) for folder in folders if folder]
+            _writable.remember(self.writable)
+            _imports.guard()
+            self.opened |= opened
         except BaseException:
             await self.driver.offload(self._bridge.stop)
             raise
@@ -128,6 +136,7 @@ class Link:
         request = _frames.request(method, self.opened.get("id"), params)
         connection = bridge.acquire()
         exchange = _Exchange(connection, self.driver, request, source)
+        exchange.opening = method == "sandbox.open"
         try:
             ending = await exchange.run(sinks)
         except GeneratorExit:
@@ -141,8 +150,8 @@ class Link:
             bridge.release(connection)
         else:
             connection.socket.close()
-        for alarm in exchange.alarms:
-            warnings.warn(alarm, SandboxWarning, stacklevel=_callers_level())
+        for message in exchange.warnings:
+            warnings.warn(message, SandboxWarning, stacklevel=_callers_level())
         if ending is None:
             raise bridge.why_closed()
         kind, body = ending
@@ -176,8 +185,10 @@ class _Exchange:
         self._driver = driver
         self._source = source
         self._unsent: list[Bytes] = [request]
+        # What is said of a new sandbox is where it differs from what was asked for.
+        self.opening = False
         self.sent_all = False
-        self.alarms: list[str] = []
+        self.warnings: list[str] = []
 
     async def run(self, sinks: Mapping[int, Sink]) -> tuple[int, dict[str, Any]] | None:
         """Returns the frame that ended the call, or None if the bridge has gone."""
@@ -235,10 +246,10 @@ class _Exchange:
 
     def _notice(self, notice: Mapping[str, Any]) -> None:
         message = printable(str(notice.get("message", "")))
-        if notice.get("level") == "alarm":
+        if self.opening or notice.get("level") == "alarm":
             # A warning may be set to raise, which must not cut the call short.
-            self.alarms.append(message)
-        else:
+            self.warnings.append(message)
+        if notice.get("level") != "alarm":
             import logging
 
             logging.getLogger("redoubt").info("%s", message)

@@ -6,8 +6,9 @@ import binascii
 import os
 from typing import Any
 
-from ._errors import CellFailedError, CommandFailedError, from_os_error
+from ._errors import CellFailedError, CommandFailedError, RedoubtError, from_os_error
 from ._frames import unspell
+from ._local import open_file
 from ._printable import printable
 from ._record import Field, Record, each, integer, optional, seconds, text
 
@@ -114,8 +115,10 @@ class Image(_Displayed):
         """Writes it to a file of the caller's."""
         data = self.data
         try:
-            with open(path, "wb") as file:
+            with open(os.fsdecode(path), "wb", opener=open_file) as file:
                 file.write(data)
+        except RedoubtError:
+            raise
         except OSError as error:
             raise from_os_error(error, f"cannot write {os.fspath(path)}") from error
 
@@ -164,10 +167,12 @@ class CellResult(_Outcome):
         return self.error is None and not self._stopped_by()
 
     def check(self) -> CellResult:
-        """Raises `CellFailedError` unless `ok`."""
-        if self.ok:
+        """Raises `CellFailedError` unless `ok`, and also if `state_lost`."""
+        if self.ok and not self.state_lost:
             return self
         message = f"the cell {self._stopped_by() or 'failed'}\n{self.error or ''}"
+        if self.ok:
+            message = "the cell ran without the earlier variables: their interpreter had died"
         error = CellFailedError(message.rstrip(), self._remedies())
         error.result = self
         raise error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -71,6 +72,8 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         list of names to pass on, or a dict to set. `timeout` is the default for its calls.
         """
         path, paths, flag = _arguments.path, _arguments.paths, _arguments.flag
+        if isinstance(workspace, (str, bytes, os.PathLike)):
+            workspace = os.path.expanduser(os.fsdecode(workspace))
         self._options = {
             "workspace": path(workspace),
             "policy": path(policy),
