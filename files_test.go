@@ -132,3 +132,27 @@ func TestFoldersGoInAndComeOut(t *testing.T) {
 	wantError(t, err, redoubt.ErrConflict, "bin/run")
 	wantFile(t, dir, "bin/run", "mine")
 }
+
+func TestDownloadDirFollowsNoLinkOfTheSandbox(t *testing.T) {
+	ctx, workspace, outside := t.Context(), t.TempDir(), t.TempDir()
+	sb := open(t, redoubt.Options{Workspace: workspace})
+	sh(t, sb, "mkdir -m 700 /tmp/o; echo theirs >/tmp/o/a; ln -s "+outside+" results")
+	alias := filepath.Join(t.TempDir(), "alias")
+	check(t, os.Symlink(workspace, alias))
+	for _, dir := range []string{workspace + "/results", workspace + "/results/new", alias + "/results"} {
+		_, err := sb.Files().DownloadDir(ctx, "/tmp/o", dir)
+		wantError(t, err, redoubt.ErrDenied, "is a link")
+	}
+	if left, err := os.ReadDir(outside); err != nil || len(left) > 0 {
+		t.Errorf("outside there is %v (%v)", left, err)
+	}
+	_, err := sb.Files().DownloadDir(ctx, ".", alias+"/backup")
+	wantError(t, err, redoubt.ErrInvalid, "into itself")
+
+	_, err = sb.Files().DownloadDir(ctx, "/tmp/o", alias+"/new/copy")
+	check(t, err)
+	wantFile(t, workspace, "new/copy/a", "theirs\n")
+	if mode := sh(t, sb, "stat -c %a new/copy"); mode != "700\n" {
+		t.Errorf("the copy has the mode %s", mode)
+	}
+}

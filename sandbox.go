@@ -92,9 +92,10 @@ func seconds(timeout time.Duration) *float64 { return ifSet(timeout, max(timeout
 
 // Sandbox is one confined set of processes, with one workspace and one policy.
 type Sandbox struct {
-	client *client
-	info   Info
-	close  func() error
+	client   *client
+	info     Info
+	close    func() error
+	writable []string
 }
 
 // Info describes an open sandbox.
@@ -123,6 +124,11 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, err
 	}
 	sb := &Sandbox{client: c, info: Info{opened.ID, string(opened.Workspace), opened.Scratch, string(opened.Python), opened.Enforced}}
+	for _, folder := range append([]string{sb.info.Workspace}, opened.Writable...) {
+		folder = realPath(folder)
+		sb.writable = append(sb.writable, folder)
+		writable.Store(folder, nil)
+	}
 	sb.close = sync.OnceValue(func() error {
 		err := sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, nil)
 		if exit := c.shutDown(); err == nil || errors.Is(err, ErrClosed) {

@@ -6,7 +6,8 @@ import (
 	"context"
 	"io"
 	"io/fs"
-	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -82,7 +83,21 @@ func pack(w io.Writer, source fs.FS) error {
 //
 // It trusts nothing that it is sent. It writes nowhere outside dir, makes no
 // devices and no set-id files, and skips the links that would lead outside.
+// A dir that passes through a link in a folder that a sandbox can write is an [ErrDenied].
 func (f Files) DownloadDir(ctx context.Context, path, dir string) (Transfer, error) {
+	dir, err := resolve(dir)
+	if err != nil {
+		return Transfer{}, local(err)
+	}
+	source, err := f.Stat(ctx, path)
+	if err != nil {
+		return Transfer{}, err
+	}
+	if f.showsUpIn(dir, path) {
+		failed := failure(ErrInvalid, "cannot copy %s into itself, at %s", path, dir)
+		failed.Hint = "put the copy outside that folder"
+		return Transfer{}, failed
+	}
 	r, w := io.Pipe()
 	var sum Transfer
 	sent := make(chan error, 1)
@@ -92,7 +107,7 @@ func (f Files) DownloadDir(ctx context.Context, path, dir string) (Transfer, err
 		w.CloseWithError(err)
 		sent <- err
 	}()
-	skipped, err := unpackInto(dir, bufio.NewReader(r))
+	skipped, err := unpackInto(dir, source.Mode.Perm()|0o700, bufio.NewReader(r))
 	r.CloseWithError(err)
 	if sendErr := <-sent; err == nil {
 		err = sendErr
@@ -101,14 +116,19 @@ func (f Files) DownloadDir(ctx context.Context, path, dir string) (Transfer, err
 	return sum, public(err)
 }
 
-func unpackInto(dir string, archive *bufio.Reader) ([]Skipped, error) {
+// showsUpIn says whether the sandbox would find a folder of this machine's below a path of its own.
+func (f Files) showsUpIn(dir, path string) bool {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(f.sb.info.Workspace, path)
+	}
+	return within(dir, realPath(path)) && slices.ContainsFunc(f.sb.writable, func(folder string) bool { return within(dir, folder) })
+}
+
+func unpackInto(dir string, perm fs.FileMode, archive *bufio.Reader) ([]Skipped, error) {
 	if _, err := archive.Peek(1); err != nil {
 		return nil, err // a refusal should not leave an empty folder
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, local(err)
-	}
-	root, err := os.OpenRoot(dir)
+	root, err := makeRoot(dir, perm)
 	if err != nil {
 		return nil, local(err)
 	}

@@ -43,7 +43,7 @@ func TestUnpackingTrustsNothing(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if _, err := unpackInto(root+"/into", bufio.NewReader(&archive)); (err != nil) != c.refused {
+			if _, err := unpackInto(root+"/into", 0o777, bufio.NewReader(&archive)); (err != nil) != c.refused {
 				t.Errorf("got the error %v", err)
 			}
 			var left []string
