@@ -42,7 +42,7 @@ lint: lint-go lint-python
 lint-go:
 	golangci-lint run
 	GOOS=darwin go vet ./cmd/... ./internal/...
-	GOARCH=arm64 go build -o /dev/null ./cmd/redoubt
+	GOARCH=arm64 go vet ./internal/confine/... ./internal/guest/... ./internal/driver/...
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \

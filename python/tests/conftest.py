@@ -21,6 +21,15 @@ import redoubt  # noqa: E402
 PATIENCE = 60
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a test whose tool is missing fails."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def home(monkeypatch):
     """A scratch HOME, which holds Redoubt's state in its usual place."""
