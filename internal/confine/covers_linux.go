@@ -59,7 +59,18 @@ func (c *covers) add(m view.Mount) error {
 }
 
 // once covers a path that nobody can replace.
-func (c *covers) once(m view.Mount) error { return c.apply(&cover{Mount: m}, "shared") }
+func (c *covers) once(m view.Mount) error {
+	if m.Kind == view.Mask {
+		return c.apply(&cover{Mount: m}, "shared")
+	}
+	// Root has dozens of these, so they go without the bookkeeping.
+	target, err := openPath(c.root, inside(m.Path))
+	if err != nil {
+		return err
+	}
+	defer closeFD(target)
+	return overmount(target, readOnly)
+}
 
 // addPins takes over under, the unseen copy of m.
 func (c *covers) addPins(under int, m view.Mount) {

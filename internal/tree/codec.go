@@ -11,6 +11,9 @@ import (
 // workspace folder a mode and a time like any other.
 const RootName = "workspace"
 
+// typicalEntry is about the encoded size of a small file's entry.
+const typicalEntry = 64
+
 // maxFileSize keeps the sum of a file's extents from overflowing.
 const maxFileSize = 1 << 62
 
@@ -73,7 +76,9 @@ func DecodeListing(data []byte) ([]Entry, error) {
 // read returns a zero value, and Finish returns the fault.
 type Decoder struct {
 	data []byte
-	err  error
+	// spare is room for extents, so that a folder of small files takes few allocations.
+	spare []Extent
+	err   error
 }
 
 // NewDecoder returns a decoder of data.
@@ -146,7 +151,10 @@ func (d *Decoder) Entry(e *Entry) {
 	case File:
 		e.Group = string(d.Bytes())
 		if n := d.Count(len(Digest{}) + 1); n > 0 {
-			e.Extents = make([]Extent, n)
+			if n > len(d.spare) {
+				d.spare = make([]Extent, max(n, min(len(d.data)/typicalEntry, 32)))
+			}
+			e.Extents, d.spare = d.spare[:n:n], d.spare[n:]
 		}
 		var total uint64
 		for i := range e.Extents {

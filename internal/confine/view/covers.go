@@ -3,10 +3,10 @@ package view
 import (
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -115,16 +115,16 @@ func (b *builder) addHides() error {
 func (b *builder) hideUnshared(dir string, left *int) {
 	entries, _ := readDir(dir, *left+1) // what we cannot list, the sandbox cannot
 	*left -= len(entries)
+	var st syscall.Stat_t
 	for _, e := range entries {
-		name := dir + "/" + e.Name()
-		if *left < 0 || e.Type()&fs.ModeSymlink != 0 || name == b.Workspace {
+		if *left < 0 || e.Type()&fs.ModeSymlink != 0 {
 			continue
 		}
-		switch info, err := os.Lstat(name); {
-		case err != nil:
-		case info.Mode()&0o004 == 0 && (info.IsDir() || info.Size() > 0):
+		switch name := dir + "/" + e.Name(); {
+		case name == b.Workspace || syscall.Lstat(name, &st) != nil:
+		case st.Mode&0o004 == 0 && (e.IsDir() || st.Size > 0):
 			b.cover(name, Hidden, ByDefault, "only root can read it")
-		case info.IsDir():
+		case e.IsDir():
 			b.hideUnshared(name, left)
 		}
 	}
