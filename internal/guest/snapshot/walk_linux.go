@@ -99,7 +99,8 @@ type walker struct {
 }
 
 func (w *walker) visit(f *folder) error {
-	fd, err := openToRead(w.root, f.path, unix.O_DIRECTORY)
+	// Most folders need not be listed again, and O_PATH is the cheaper way to hold one.
+	fd, err := openBeneath(w.root, f.path, unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return f.lose(err)
 	}
@@ -173,7 +174,12 @@ func (w *walker) list(f *folder, fd int) (items []item, sameNames bool, err erro
 			}
 		}
 	}
-	names, err := readNames(fd)
+	readable, err := openToRead(fd, ".", unix.O_DIRECTORY)
+	if err != nil {
+		return nil, false, err
+	}
+	defer release(readable)
+	names, err := readNames(readable)
 	items = make([]item, len(names))
 	for i, name := range names {
 		items[i] = findItem(known, name)
