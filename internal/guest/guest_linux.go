@@ -7,7 +7,6 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
-	"github.com/redoubt-sandbox/redoubt/internal/guest/inspect"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/python"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
@@ -47,45 +46,35 @@ func serve() error {
 	if replyErr := wire.NewStream(conn).Reply(struct{}{}, err); err != nil || replyErr != nil {
 		return replyErr
 	}
-	table, jobs, workspace := wire.Handlers{}, shell.New(box), snapshot.New(setup.Plan.Workspace)
-	wire.Configure.Handle(table, jobs.Configure)
-	wire.Pause.Handle(table, jobs.Pause)
-	wire.Exec.Handle(table, jobs.Attach)
-	wire.Control.Handle(table, jobs.Control)
-	wire.RunCommand.Handle(table, jobs.Run)
-	wire.StartJob.Handle(table, jobs.Background)
-	wire.ListJobs.Handle(table, jobs.Jobs)
-	wire.ReadJob.Handle(table, jobs.Read)
-	wire.WriteJob.Handle(table, jobs.Write)
-	wire.WaitJob.Handle(table, jobs.Wait)
-	wire.SignalJob.Handle(table, jobs.Signal)
-	wire.ResizeJob.Handle(table, jobs.Resize)
+	g := &guest{setup: setup, box: box, jobs: shell.New(box), table: wire.Handlers{}}
+	g.serveCommands()
+	g.serveFiles()
+	g.serveSessions()
+	g.serveSnapshots()
+	return g.table.Serve(conn)
+}
 
-	fs := files.New(setup.Plan)
-	wire.ReadFile.Handle(table, asCommand(box, jobs, fs.Read))
-	wire.WriteFile.Handle(table, asCommand(box, jobs, fs.Write))
-	wire.ListFiles.Handle(table, asCommand(box, jobs, fs.List))
-	wire.StatFile.Handle(table, asCommand(box, jobs, fs.Stat))
-	wire.Mkdir.Handle(table, asCommand(box, jobs, fs.Mkdir))
-	wire.MoveFile.Handle(table, asCommand(box, jobs, fs.Move))
-	wire.RemoveFile.Handle(table, asCommand(box, jobs, fs.Remove))
-	wire.Upload.Handle(table, asCommand(box, jobs, fs.Upload))
-	wire.Download.Handle(table, asCommand(box, jobs, fs.Download))
+// guest is what the groups of primitives share.
+type guest struct {
+	setup     confine.Setup
+	box       *confine.Sandbox
+	jobs      *shell.Shell
+	sessions  *python.Sessions
+	workspace *snapshot.Workspace
+	table     wire.Handlers
+}
 
-	sessions := python.New(jobs)
-	wire.RunCell.Handle(table, covered(box, sessions.Run))
-	wire.ListVariables.Handle(table, sessions.Variables)
-	wire.SetVariables.Handle(table, covered(box, sessions.Set))
-	wire.GetVariable.Handle(table, sessions.Get)
-	wire.ListSessions.Handle(table, sessions.List)
-	wire.InterruptSession.Handle(table, sessions.Interrupt)
-	wire.ResetSession.Handle(table, sessions.Reset)
-	wire.CloseSession.Handle(table, sessions.Close)
-
-	wire.Scan.Handle(table, covered(box, workspace.Scan))
-	wire.Apply.Handle(table, covered(box, workspace.Apply))
-	wire.Inspect.Handle(table, covered(box, inspect.Inspect))
-	return table.Serve(conn)
+func (g *guest) serveFiles() {
+	fs := files.New(g.setup.Plan)
+	wire.ReadFile.Handle(g.table, asCommand(g, fs.Read))
+	wire.WriteFile.Handle(g.table, asCommand(g, fs.Write))
+	wire.ListFiles.Handle(g.table, asCommand(g, fs.List))
+	wire.StatFile.Handle(g.table, asCommand(g, fs.Stat))
+	wire.Mkdir.Handle(g.table, asCommand(g, fs.Mkdir))
+	wire.MoveFile.Handle(g.table, asCommand(g, fs.Move))
+	wire.RemoveFile.Handle(g.table, asCommand(g, fs.Remove))
+	wire.Upload.Handle(g.table, asCommand(g, fs.Upload))
+	wire.Download.Handle(g.table, asCommand(g, fs.Download))
 }
 
 // covered makes sure that hidden paths are hidden before a call.
@@ -99,10 +88,10 @@ func covered[In, Out any](box *confine.Sandbox, handler func(In, *wire.Stream) (
 }
 
 // asCommand gives a handler only a command's rights to files, and pauses it with the commands.
-func asCommand[In, Out any](box *confine.Sandbox, jobs *shell.Shell, handler func(In, *wire.Stream) (Out, error)) func(In, *wire.Stream) (Out, error) {
-	return covered(box, func(in In, stream *wire.Stream) (out Out, err error) {
-		stream.Within(&jobs.Gate, func() {
-			err = box.AsCommand(func() (err error) {
+func asCommand[In, Out any](g *guest, handler func(In, *wire.Stream) (Out, error)) func(In, *wire.Stream) (Out, error) {
+	return covered(g.box, func(in In, stream *wire.Stream) (out Out, err error) {
+		stream.Within(&g.jobs.Gate, func() {
+			err = g.box.AsCommand(func() (err error) {
 				out, err = handler(in, stream)
 				return err
 			})
