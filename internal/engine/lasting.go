@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -59,10 +58,10 @@ type Sandbox struct {
 	swept   chan struct{}
 	closing func() error
 
-	// turn is held to save, restore or review the workspace, and guards these two.
-	turn     chan struct{}
-	reviewed *checkpoint.Checkpoint
-	reported []string
+	// turn is held to save, restore or review the workspace.
+	turn chan struct{}
+	history
+	memory
 
 	mu        sync.Mutex // guards the rest
 	calls     int64

@@ -14,6 +14,12 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
+// history is what a sandbox knows of its files' past. The turn guards it.
+type history struct {
+	reviewed *checkpoint.Checkpoint
+	reported []string
+}
+
 func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 	select {
 	case s.turn <- struct{}{}:

@@ -13,6 +13,9 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
+// memory is what a sandbox knows of its sessions' past.
+type memory struct{}
+
 func describeCheckpoint(cp *checkpoint.Checkpoint) wire.Checkpoint {
 	return wire.Checkpoint{
 		CheckpointID: cp.ID, ID: cp.ID, Timestamp: cp.Time, Label: cp.Label, Auto: cp.Auto,
