@@ -30,20 +30,12 @@ type Policy struct {
 	Env []string `json:"-"`
 
 	Network     Network     `json:"network"`
+	Reach       Reach       `json:"reach,omitzero"`
 	Install     Install     `json:"install"`
 	GPU         bool        `json:"gpu,omitempty"`
 	Limits      Limits      `json:"limits"`
 	Checkpoints Checkpoints `json:"checkpoints"`
 }
-
-// Network is a network mode.
-type Network string
-
-// The network modes.
-const (
-	NetNone Network = "none" // a loopback of the sandbox's own, and nothing else
-	NetHost Network = "host" // the host's whole network
-)
 
 // Limits bounds what a sandbox consumes. Zero means no limit.
 type Limits struct {
