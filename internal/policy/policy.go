@@ -12,6 +12,10 @@ type Policy struct {
 	Workspace string `json:"workspace"`
 	// File is the policy file that was read, if any. No sandbox can reach it.
 	File string `json:"file,omitempty"`
+	// Profile is the agent's profile that was laid over it, if any.
+	Profile string `json:"profile,omitempty"`
+	// Optional holds those of the paths below that need not exist.
+	Optional []string `json:"-"`
 
 	ReadOnly  []string `json:"readOnly,omitempty"`
 	ReadWrite []string `json:"readWrite,omitempty"`
