@@ -18,13 +18,14 @@ var layers = []struct {
 	packages []string
 	imports  []string
 }{
-	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture"}, nil},
+	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture", "hostrule"}, nil},
 	{"confinement", []string{"confine", "procfs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint", "lease"}, []string{"plain"}},
 	{"drivers", []string{"driver"}, []string{"plain", "confinement"}},
 	{"packages", []string{"packages"}, []string{"plain", "lease", "confine/view", "driver"}},
-	{"engine", []string{"engine", "options"}, []string{"plain", "packages", "storage", "confine/view", "driver"}},
+	{"egress", []string{"egress"}, []string{"plain"}},
+	{"engine", []string{"engine", "options"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver"}},
 	{"faces", []string{"cli", "bridge"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
 	{"tests", []string{"testmain"}, nil},
 }
