@@ -63,7 +63,8 @@ type Conn struct {
 	session *yamux.Session
 	// idle holds streams whose last call left nothing unread. To use one again
 	// saves four messages, which is most of what a small call costs.
-	idle chan *lane
+	idle  chan *lane
+	pipes slots
 }
 
 // lane is a stream of the connection, which carries one call at a time.
@@ -83,7 +84,7 @@ func (l *lane) hangUp() {
 // Dial starts the protocol on a connection to a guest, and owns it from then on.
 func Dial(conn io.ReadWriteCloser) (*Conn, error) {
 	session, err := yamux.Client(&joiner{ReadWriteCloser: conn}, muxConfig())
-	return &Conn{session, make(chan *lane, maxIdle)}, err
+	return &Conn{session, make(chan *lane, maxIdle), make(slots, MaxPipes)}, err
 }
 
 // Close ends the connection and every call on it.

@@ -47,17 +47,34 @@ type server struct {
 	stops map[uint32]func(abandon bool)
 }
 
-// Serve answers calls, side by side, until the connection ends.
-func (table Handlers) Serve(conn io.ReadWriteCloser) error {
+// Host is the guest's end of the connection.
+type Host struct {
+	session *yamux.Session
+	pipes   slots
+}
+
+// Accept starts the protocol on the connection to the host, and owns it from then on.
+func Accept(conn io.ReadWriteCloser) (*Host, error) {
 	session, err := yamux.Server(&joiner{ReadWriteCloser: conn}, muxConfig())
+	return &Host{session, make(slots, MaxPipes)}, err
+}
+
+// Serve is Accept and Host.Serve, for a guest that opens no pipes.
+func (table Handlers) Serve(conn io.ReadWriteCloser) error {
+	h, err := Accept(conn)
 	if err != nil {
 		return err
 	}
+	return h.Serve(table)
+}
+
+// Serve answers calls, side by side, until the connection ends.
+func (h *Host) Serve(table Handlers) error {
 	sv := &server{table: table, stops: map[uint32]func(bool){}}
 	for {
-		stream, err := session.AcceptStream()
+		stream, err := h.session.AcceptStream()
 		if err != nil {
-			return session.Close()
+			return h.session.Close()
 		}
 		ctx, release := sv.admit(stream)
 		go func() {
