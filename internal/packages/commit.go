@@ -18,6 +18,8 @@ const maxScript = 16 << 20
 // commit builds the next tree in dir, of hard links, and exchanges it for the
 // present one. The sandbox sees all of an install or none.
 func (f *Folder) commit(ctx context.Context, dir string, fetched *contents, python string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	next, err := readContents(f.tree())
 	if err != nil {
 		return err
@@ -31,12 +33,20 @@ func (f *Folder) commit(ctx context.Context, dir string, fetched *contents, pyth
 		}
 	}
 	maps.Copy(next.files, fetched.files)
+	maps.Copy(next.dists, fetched.dists)
+	if err := next.link(ctx, dir); err != nil {
+		return err
+	}
+	return f.replace(dir, next.set())
+}
 
+// link makes a tree of these files in dir.
+func (c *contents) link(ctx context.Context, dir string) error {
 	if err := os.MkdirAll(filepath.Join(dir, view.PackageSite), 0o755); err != nil {
 		return err
 	}
 	made := map[string]bool{}
-	for name, file := range next.files {
+	for name, file := range c.files {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -51,7 +61,7 @@ func (f *Folder) commit(ctx context.Context, dir string, fetched *contents, pyth
 			return err
 		}
 	}
-	return exchange(dir, f.tree())
+	return nil
 }
 
 // pointScript makes a script that would start the installer's interpreter start the sandbox's.

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Folder holds one sandbox's packages. It is in the state folder, which no
@@ -17,6 +19,10 @@ type Folder struct {
 	dir   string
 	lock  *lease.Folder
 	turn  chan struct{} // held by the one install in progress
+
+	mu      sync.Mutex // guards the rest, and the trees
+	current wire.PackageSet
+	parent  *Folder
 }
 
 func foldersDir(state string) string { return filepath.Join(state, "packages", "sandboxes") }
@@ -62,6 +68,8 @@ func (f *Folder) Close() error {
 }
 
 func (f *Folder) remove() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	err := f.lock.Remove()
 	f.lock = nil
 	return err

@@ -17,9 +17,15 @@ var (
 // Latest names the newest checkpoint that somebody asked for.
 const Latest = "latest"
 
-// CheckpointParams labels a checkpoint.
+// CheckpointParams describes a checkpoint to be made.
 type CheckpointParams struct {
 	Label string `json:"label,omitempty"`
+	// Full looks at every file, and not only at those that are known to have changed.
+	Full bool `json:"full,omitempty"`
+	// Durable also saves the sessions' variables to the store.
+	Durable bool `json:"durable,omitempty"`
+	// Cloudpickle, for that, is as in SaveVariablesParams.
+	Cloudpickle string `json:"cloudpickle,omitempty"`
 }
 
 // Checkpoint describes one.
@@ -32,6 +38,29 @@ type Checkpoint struct {
 	Files        int64     `json:"files"`
 	Bytes        int64     `json:"bytes"`
 	Skipped      []Skipped `json:"skipped,omitempty"`
+
+	Durable  bool              `json:"durable,omitempty"`
+	Sessions []CapturedSession `json:"sessions,omitempty"`
+	Packages []Package         `json:"packages,omitempty"` // those that were installed
+}
+
+// CapturedSession says what a checkpoint took of a session.
+type CapturedSession struct {
+	Name     string `json:"name"`
+	Captured bool   `json:"captured"`
+	Why      string `json:"why,omitempty"` // if it was not
+	// LeftBehind names the threads, processes and sockets that no restore brings back.
+	LeftBehind []string `json:"left_behind,omitempty"`
+	// Saved says that its variables are in the store, but for those in Unsaved.
+	Saved   bool           `json:"saved,omitempty"`
+	Unsaved []Loss `json:"unsaved,omitempty"`
+}
+
+// PackageSet is all that installs had added to a sandbox at one time. The zero one is empty.
+type PackageSet struct {
+	ID       string    `json:"id"`
+	Packages []Package `json:"packages"`
+	FromURL  []string  `json:"from_url,omitempty"` // the names of those that no index gave
 }
 
 // CheckpointList is the result of ListStates.
@@ -61,6 +90,25 @@ type Restored struct {
 	FilesChanged  int      `json:"files_changed"`
 	RestoredFiles Texts    `json:"restored_files"`
 	Warnings      []string `json:"warnings,omitempty"`
+	// Sessions is empty after a dry run, and if only some paths were restored.
+	Sessions []RestoredSession `json:"sessions,omitempty"`
+}
+
+// Where a session's memory came from in a restore.
+const (
+	MemoryLive  = "live"  // the parked interpreter
+	MemorySaved = "saved" // a new interpreter, with the variables in the store
+	MemoryEnded = "ended" // nowhere: the session began after the checkpoint, and is closed
+	MemoryNone  = "none"  // nowhere: the session is as it was before the restore
+)
+
+// RestoredSession says what a restore did to a session.
+type RestoredSession struct {
+	Name       string         `json:"name"`
+	Source     string         `json:"source"`
+	Why        string         `json:"why,omitempty"` // if that is not MemoryLive
+	LeftBehind []string       `json:"left_behind,omitempty"`
+	Missing    []Loss `json:"missing,omitempty"`
 }
 
 // DiffParams names two checkpoints, by default Latest and the present, and perhaps a path or a glob.
@@ -68,6 +116,12 @@ type DiffParams struct {
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
 	Path Text   `json:"path,omitempty"`
+	// All takes in what git ignores, and .git itself.
+	All bool `json:"all,omitempty"`
+	// Variables compares those too.
+	Variables bool `json:"variables,omitempty"`
+	// Stream sends the whole patch as Data, and none of it in the result.
+	Stream bool `json:"stream,omitempty"`
 }
 
 // Diff is what differs.
@@ -78,6 +132,20 @@ type Diff struct {
 	// Truncated says that Diff or Files stops short.
 	Truncated bool       `json:"truncated,omitempty"`
 	Files     []DiffFile `json:"files"`
+
+	Variables []DiffVariable `json:"variables,omitempty"`
+	// Uncompared are the sessions of whose variables nothing can be said.
+	Uncompared []Loss `json:"uncompared,omitempty"`
+}
+
+// DiffVariable is one variable that differs, or may.
+type DiffVariable struct {
+	Session string `json:"session"`
+	Name    string `json:"name"`
+	// Status is added, removed, changed or, if its contents could not be compared, unknown.
+	Status string         `json:"status"`
+	Before *Fingerprinted `json:"before,omitempty"`
+	After  *Fingerprinted `json:"after,omitempty"`
 }
 
 // DiffFile is one path that differs.
