@@ -52,7 +52,7 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 	}
 	findings := inspected.Findings
 	for _, name := range paths {
-		own := path.Dir(name) == s.workspace+"/.git" || slices.Contains(s.View().GitDirs, path.Dir(name))
+		own := path.Dir(name) == s.View().Workspace+"/.git" || slices.Contains(s.View().GitDirs, path.Dir(name))
 		if _, exists := s.View().Explain(name); exists && own && isRedirect(name) &&
 			!slices.ContainsFunc(findings, func(f wire.Finding) bool { return string(f.Path) == name }) {
 			findings = append(findings, wire.Finding{Path: wire.Text(name), Why: "git would read it as settings"})
@@ -73,7 +73,7 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 			var err error
 			if alarms[i].MovedTo, err = s.quarantine(ctx, run, root, name); err != nil {
 				moveErr = fmt.Errorf("could not move %s away; delete it before you run git: %w", alarms[i].Path, err)
-			} else if root != s.workspace {
+			} else if root != s.View().Workspace {
 				alarms[i].MovedFrom = wire.Text(root)
 			}
 		}
@@ -108,17 +108,18 @@ func (e *Engine) audit(ctx context.Context, p policy.Policy, run *change) {
 	}
 }
 
-func isRedirect(name string) bool {
-	return path.Base(name) == "commondir" || path.Base(name) == "config.worktree"
-}
+// redirects returns the files of a git folder that make git read other settings.
+func redirects() []string { return []string{"commondir", "config.worktree"} }
+
+func isRedirect(name string) bool { return slices.Contains(redirects(), path.Base(name)) }
 
 // redirectRoot returns the folder to quarantine a file from, if it redirects the
 // workspace's own repository. A linked worktree's git folder is outside the workspace.
 func (s *sandbox) redirectRoot(name string) (root string, ok bool) {
-	for _, dir := range append([]string{s.workspace + "/.git"}, s.View().GitDirs...) {
+	for _, dir := range append([]string{s.View().Workspace + "/.git"}, s.View().GitDirs...) {
 		if policy.Within(dir, name) && isRedirect(name) {
-			if policy.Within(s.workspace, dir) {
-				dir = s.workspace
+			if policy.Within(s.View().Workspace, dir) {
+				dir = s.View().Workspace
 			}
 			return dir, true
 		}

@@ -28,9 +28,12 @@ type Diff struct {
 	Summary tree.Summary
 	Close   func()
 
-	store  *checkpoint.Store
-	leaves []tree.Change
-	hidden []string
+	store   *checkpoint.Store
+	roots   []*tree.Entry
+	leaves  []tree.Change
+	hidden  []string
+	ignored *ignoring // or nil, for a patch with what git ignores
+	whole   bool      // the patch holds large files too
 }
 
 // Diff compares two checkpoints. With one, it compares that with the present;
@@ -45,7 +48,7 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 		return nil, err
 	}
 	defer held.release()
-	d := &Diff{store: e.store}
+	subject := ""
 	if len(refs) == 0 {
 		run, err := e.newest(workspace, []string{KindRun}, []string{stateDone, stateTakenBack})
 		if err != nil {
@@ -54,8 +57,8 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 			return nil, fault.New(fault.NotFound, "no run has changed anything in %s", workspace).
 				WithHint("to compare with a checkpoint, name it: redoubt checkpoints lists them")
 		}
-		if d.Subject, refs = run.String(), []string{run.before, run.after}; run.state == stateTakenBack {
-			d.Subject += ", since undone"
+		if subject, refs = run.String(), []string{run.before, run.after}; run.state == stateTakenBack {
+			subject += ", since undone"
 		}
 	}
 	ends, err := e.find(workspace, refs...)
@@ -69,20 +72,60 @@ func (e *Engine) Diff(ctx context.Context, p policy.Policy, refs ...string) (*Di
 		}
 		ends = append(ends, present)
 	}
+	d, err := e.diff(ctx, p, ends[0], ends[1], nil)
+	if err != nil {
+		return nil, err
+	}
+	if d.hidden, err = e.hiddenInDiff(p, workspace, d.leaves); err != nil {
+		d.Close()
+		return nil, err
+	}
+	d.Subject = subject
+	return d, nil
+}
+
+// diffFiles compares two checkpoints, or with a nil to, one with the present. The
+// patch leaves out what git ignores, unless all is set. The caller has the turn, which the result does not need.
+func (s *Sandbox) diffFiles(ctx context.Context, from, to *checkpoint.Checkpoint, only policy.Patterns, all bool) (d *Diff, err error) {
+	e, box := s.engine, s.box
+	release, err := e.store.Hold(ctx) // to save the present may thin out from
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if to == nil {
+		if to, err = s.present(ctx, "for a diff"); err != nil {
+			return nil, err
+		}
+	}
+	if d, err = e.diff(ctx, box.policy, from, to, only); err != nil {
+		return nil, err
+	}
+	d.hidden = union(box.scope.Hidden, e.deletedSecrets(box.policy, box.View().Workspace, d.leaves))
+	if d.whole = true; !all {
+		d.ignored = e.ignoring(d.roots...)
+	}
+	return d, nil
+}
+
+// diff compares two checkpoints, in the paths that only covers if it has any.
+func (e *Engine) diff(ctx context.Context, p policy.Policy, from, to *checkpoint.Checkpoint, only policy.Patterns) (d *Diff, err error) {
+	d = &Diff{From: from.ID, To: to.ID, store: e.store}
 	if d.Close, err = e.store.Hold(ctx); err != nil {
 		return nil, err
 	}
-	changes, err := e.compare(ctx, ends[0], ends[1])
-	if err == nil {
-		d.hidden, err = e.hiddenInDiff(p, workspace, changes)
+	var changes []tree.Change
+	if d.roots, err = e.roots(from, to); err == nil {
+		changes, err = e.store.Loader().Diff(d.roots[0], d.roots[1])
 	}
 	if err != nil {
 		d.Close()
 		return nil, err
 	}
-	exclude, only := policy.Patterns(p.Checkpoints.Exclude), policy.Patterns(union(ends[0].Only, ends[1].Only))
-	changes = slices.DeleteFunc(changes, func(c tree.Change) bool { return exclude.Covers(c.Path) || len(only) > 0 && !only.Covers(c.Path) })
-	d.From, d.To = ends[0].ID, ends[1].ID
+	exclude, saved := policy.Patterns(p.Checkpoints.Exclude), policy.Patterns(union(from.Only, to.Only))
+	changes = slices.DeleteFunc(changes, func(c tree.Change) bool {
+		return exclude.Covers(c.Path) || len(saved) > 0 && !saved.Covers(c.Path) || len(only) > 0 && only[0] != "." && !only.Covers(c.Path)
+	})
 	d.leaves, d.Summary = tree.Leaves(changes), tree.Summarize(changes)
 	return d, nil
 }
@@ -115,6 +158,12 @@ func (d *Diff) Stat() ([]FileStat, error) {
 		if stats[i].InGit != "" {
 			continue
 		}
+		if skip, err := d.ignored.skips(c.Path, c.Old, c.New); err != nil {
+			return nil, err
+		} else if skip {
+			stats[i].Note = "ignored by git"
+			continue
+		}
 		file, notes, err := d.read(c)
 		if err != nil {
 			return nil, err
@@ -138,6 +187,11 @@ func (d *Diff) WritePatch(w io.Writer, o patch.Options) error {
 			if inGit[folder]++; inGit[folder] == 1 {
 				folders = append(folders, folder)
 			}
+			continue
+		}
+		if skip, err := d.ignored.skips(c.Path, c.Old, c.New); err != nil {
+			return err
+		} else if skip {
 			continue
 		}
 		file, notes, err := d.read(c)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -15,6 +16,7 @@ const (
 	KindUndo    = "undo"
 	KindRedo    = "redo"
 	KindRestore = "restore"
+	KindMerge   = "merge"
 )
 
 // The states of a change.
@@ -53,6 +55,10 @@ type detail struct {
 	Target  string     `json:"target,omitempty"`
 	Only    wire.Texts `json:"only,omitempty"`
 	Force   bool       `json:"force,omitempty"`
+	// Since is set if an undo takes back only the end of its subject: it is the time of its target.
+	Since int64 `json:"since,omitempty"`
+	// Sources leaves out .git, and what git ignores.
+	Sources bool `json:"sources,omitempty"`
 }
 
 // Why a change may hold more than its own work.
@@ -80,6 +86,11 @@ func (c *change) update(tx *eventlog.Tx) error {
 		return err
 	}
 	return tx.Exec(`UPDATE changes SET state = ?, after = ?, detail = ? WHERE id = ?`, c.state, c.after, string(encoded), c.id)
+}
+
+// reach records how far an open run has come.
+func (c *change) reach(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
+	return tx.Exec(`UPDATE changes SET after = ? WHERE id = ?`, cp.ID, c.id)
 }
 
 func (c *change) remove(tx *eventlog.Tx) error {

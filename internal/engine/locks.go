@@ -20,7 +20,7 @@ import (
 // patience is how long a wait may last before the user is told of it.
 const patience = time.Second
 
-// lock is a held file lock.
+// lock is a held file lock. The zero one may be released too.
 type lock struct{ file *os.File }
 
 func (l lock) release() { _ = l.file.Close() }

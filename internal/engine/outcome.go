@@ -56,6 +56,8 @@ func (c *change) String() string {
 		return fmt.Sprintf("the undo of run %d", c.Subject)
 	case KindRestore:
 		return "the restore of checkpoint " + c.Target
+	case KindMerge:
+		return "the merge of checkpoint " + c.Target
 	case KindRedo:
 		return "a redo"
 	}
@@ -103,20 +105,26 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 			return err
 		}
 		for _, run := range live {
+			if r.own != nil && run.id == r.own.id {
+				continue
+			}
 			warn("%s is still running in a live sandbox that shares this folder", run)
 			if c.kind == KindUndo && run.id > subject.id {
 				o.Doubt = cmp.Or(o.Doubt, fmt.Sprintf("%s is still running, so this takes back the earlier %s", run, subject))
 			}
 		}
-		runs, err := queryChanges(tx, `workspace = ? AND started >= ?`, c.workspace, r.target.Time.UnixNano())
-		var elsewhere []string
-		for _, run := range runs {
-			if subject == nil {
-				elsewhere = union(elsewhere, run.Writable)
+		var runs []*change
+		if subject != nil {
+			runs = []*change{subject}
+		} else if c.kind == KindRestore {
+			runs, err = queryChanges(tx, `workspace = ? AND kind = ? AND started >= ?`, c.workspace, KindRun, r.target.Time.UnixNano())
+			if r.own != nil {
+				runs = append(runs, r.own)
 			}
 		}
-		if subject != nil {
-			elsewhere = subject.Writable
+		var elsewhere []string
+		for _, run := range runs {
+			elsewhere = union(elsewhere, run.Writable)
 		}
 		if len(elsewhere) > 0 {
 			warn("no checkpoint covers what was written in %s", strings.Join(first(elsewhere, 5), ", "))

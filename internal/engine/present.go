@@ -6,19 +6,33 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // history is what a sandbox knows of its files' past. The turn guards it.
 type history struct {
+	// saved is the checkpoint that the guest's journal counts from, or nil before the first.
+	saved atomic.Pointer[checkpoint.Checkpoint]
+	// ancestors are the keys of the sandboxes that it was forked from, nearest first.
+	ancestors []string
+	// thinned, if set, is told after retention which of this key's checkpoints are left.
+	thinned func(ctx context.Context, kept map[string]bool)
+
 	reviewed *checkpoint.Checkpoint
 	reported []string
+	untidy   backlog
 }
+
+// forked reports whether the workspace is a fork's own copy, which nothing else can reach or outlive.
+func (s *sandbox) forked() bool { return s.workspace != s.View().Workspace }
 
 func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 	select {
@@ -53,54 +67,115 @@ func (s *Sandbox) pause(ctx context.Context) (resume func() error, err error) {
 	}, nil
 }
 
-// snapshot saves the workspace at one instant, and looks over what is new. The caller has the turn.
-func (s *Sandbox) snapshot(ctx context.Context, label string, auto bool) (*checkpoint.Checkpoint, error) {
-	e, box := s.engine, s.box
-	held, _, err := e.settle(ctx, box.policy, box.workspace, syscall.LOCK_SH, entry{})
-	if err != nil {
-		return nil, err
+// saving describes a checkpoint of a lasting sandbox.
+type saving struct {
+	label string
+	auto  bool
+	// full looks at every file, whatever the journal says.
+	full bool
+	// paused, if set, runs once all is paused. If it fails, nothing is saved.
+	paused func(context.Context) error
+	// also, if set, runs in the transaction that commits the checkpoint.
+	also recorder
+	// adjust, if set, has the last word on the store's options.
+	adjust func(*checkpoint.SaveOptions)
+
+	unsynced bool
+}
+
+// savePresent makes a checkpoint of the workspace at one instant, and looks over
+// what is new. The caller has the turn.
+func (s *Sandbox) savePresent(ctx context.Context, o saving) (cp *checkpoint.Checkpoint, err error) {
+	err = s.still(ctx, syscall.LOCK_SH, entry{}, func() (err error) {
+		cp, err = s.save(ctx, o)
+		return err
+	})
+	return cp, err
+}
+
+// present returns a checkpoint that equals the workspace: the last, or else a new
+// automatic one. The caller has the turn.
+func (s *Sandbox) present(ctx context.Context, label string) (*checkpoint.Checkpoint, error) {
+	return s.savePresent(ctx, saving{label: label, auto: true})
+}
+
+// still runs work with the workspace locked and the sandbox paused.
+func (s *Sandbox) still(ctx context.Context, how int, purpose entry, work func() error) error {
+	var held lock
+	if box := s.box; !box.forked() {
+		var err error
+		if held, _, err = s.engine.settle(ctx, box.policy, box.workspace, how, purpose); err != nil {
+			return err
+		}
 	}
 	defer held.release()
 	resume, err := s.pause(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	// First what needs no checkpoint: a command could make that fail on purpose.
-	s.review(ctx, box.View().Appeared())
-	cp, err := box.saveWith(ctx, checkpoint.SaveOptions{Label: label, Auto: auto, Scan: box.scope})
-	if err = cmp.Or(err, resume()); err != nil {
-		return nil, err
+	if err = cmp.Or(work(), resume()); err == nil {
+		s.tidyIfDue(ctx)
 	}
-	if s.reviewed != nil {
-		if changes, err := e.compare(ctx, s.reviewed, cp); err == nil { // somebody may have dropped it
-			s.review(ctx, box.suspects(changes))
+	return err
+}
+
+// save is savePresent for a caller that holds the sandbox still.
+func (s *Sandbox) save(ctx context.Context, o saving) (*checkpoint.Checkpoint, error) {
+	if o.paused != nil {
+		if err := o.paused(ctx); err != nil {
+			return nil, err
 		}
 	}
-	if !auto {
-		s.reviewed = cp
+	s.reviewRedirects(ctx)
+	options := checkpoint.SaveOptions{Label: o.label, Auto: o.auto, Scan: s.box.scope}
+	options.Also = func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
+		// The next call may begin from it, so retention must know that it is in use.
+		if err := s.record.reach(tx, cp); err != nil || o.also == nil {
+			return err
+		}
+		return o.also(tx, cp)
 	}
+	if o.adjust != nil {
+		o.adjust(&options)
+	}
+	cp, err := s.box.saveWith(ctx, options)
+	if s.reviewSince(ctx, cp, !o.auto); err != nil {
+		return nil, err
+	}
+	s.saved.Store(cp)
+	s.untidy.add(cp)
 	return cp, nil
 }
 
-// review raises each alarm once, but a redirect is moved away as often as it comes back.
-func (s *Sandbox) review(ctx context.Context, paths []string) {
-	reported, err := s.box.review(ctx, s.record.id, paths, s.reported...)
-	if err != nil && ctx.Err() == nil {
-		s.note(wire.NoteAlarm, err.Error())
+// find returns the checkpoint that an id, the start of one, a label or wire.Latest
+// names: this sandbox's, or else its nearest ancestor's.
+func (s *Sandbox) find(ref string) (found *checkpoint.Checkpoint, err error) {
+	for _, key := range append([]string{s.box.workspace}, s.ancestors...) {
+		found, keyErr := s.engine.findOrLatest(key, ref)
+		if !fault.Is(keyErr, fault.NotFound) {
+			return found, keyErr
+		}
+		err = cmp.Or(err, keyErr)
 	}
-	s.reported = append(s.reported, slices.DeleteFunc(reported, func(name string) bool {
-		return policy.Within(s.box.workspace+"/.git", name) && slices.Contains([]string{"commondir", "config.worktree"}, path.Base(name))
-	})...)
+	return nil, err
 }
 
-// tidy applies retention to the checkpoints that restores have made.
-func (s *Sandbox) tidy(ctx context.Context) error {
-	held, _, err := s.engine.lockWorkspace(ctx, s.box.workspace, syscall.LOCK_SH)
-	if err != nil {
-		return err
+func (e *Engine) findOrLatest(key, ref string) (*checkpoint.Checkpoint, error) {
+	if ref != wire.Latest {
+		return e.store.Find(key, ref)
 	}
-	defer held.release()
-	return s.engine.tidy(ctx, s.box.policy, s.box.workspace)
+	all, err := e.store.List(key)
+	for _, cp := range slices.Backward(all) {
+		if !cp.Auto && len(cp.Only) == 0 {
+			return &cp, nil
+		}
+	}
+	return nil, cmp.Or[error](err, fault.New(fault.NotFound, "nobody has made a checkpoint of this workspace yet").
+		WithHint("make one first, or name an automatic one by its id"))
+}
+
+func (s *Sandbox) snapshot(ctx context.Context, label string, auto bool) (*checkpoint.Checkpoint, error) {
+	return s.savePresent(ctx, saving{label: label, auto: auto})
 }
 
 // ownPolicy is the policy for looking at this sandbox's files from another. A

@@ -3,9 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
+	"syscall"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -45,6 +48,40 @@ func (r retention) expired(changes []*change) (old []*change) {
 	return old
 }
 
+// thin returns those of some automatic checkpoints, oldest first, that are to go.
+// The newer half of the count stays whole. Of the rest, the first to go is the one
+// that leaves the smallest gap for its age, so that gaps grow in step with age.
+func (r retention) thin(loose []checkpoint.Checkpoint, now time.Time) (old []checkpoint.Checkpoint) {
+	for len(loose) > 1 && !loose[0].Time.After(r.since) {
+		old, loose = append(old, loose[0]), loose[1:]
+	}
+	if r.count < 0 || len(loose) <= r.count {
+		return old
+	} else if r.count == 0 {
+		return append(old, loose...)
+	}
+	sparse, recent := r.count/2, len(loose)-(r.count-r.count/2)
+	var kept []*checkpoint.Checkpoint
+	for i := range loose[:recent] {
+		if kept = append(kept, &loose[i]); len(kept) <= sparse {
+			continue
+		}
+		// The oldest stays if any does. What follows the last is the next of loose.
+		least, leastGap := len(kept)-1, math.Inf(1)
+		for j := 1; j < len(kept); j++ {
+			next := loose[i+1].Time
+			if j+1 < len(kept) {
+				next = kept[j+1].Time
+			}
+			if gap := float64(next.Sub(kept[j-1].Time)) / float64(max(now.Sub(next), 1)); gap < leastGap {
+				least, leastGap = j, gap
+			}
+		}
+		old, kept = append(old, *kept[least]), slices.Delete(kept, least, least+1)
+	}
+	return old
+}
+
 // tidy applies retention once there is enough to forget to be worth a collection.
 // The caller holds the workspace's lock.
 func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) error {
@@ -55,7 +92,7 @@ func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) er
 	r := retentionOf(p.Checkpoints)
 	old := r.expired(changes)
 	if len(old) == 0 || len(old) <= r.count/10 && old[len(old)-1].started.After(r.since.AddDate(0, 0, -1)) {
-		// Diffs and dry runs leave checkpoints that belong to no change.
+		// Calls, long runs, diffs and dry runs leave checkpoints that belong to no change.
 		auto, err := e.store.CountAuto(workspace)
 		if loose := auto - 2*len(changes); err != nil || r.count < 0 || loose <= r.count+r.count/10 {
 			return err
@@ -66,6 +103,79 @@ func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) er
 	}
 	_, _, err = e.store.TryCollect(ctx)
 	return err
+}
+
+// A collection reads the listings of every checkpoint in the store, so one who
+// saves all the time waits until it is worth that.
+const (
+	maxUncollected      = 500
+	maxUncollectedBytes = 256 << 20
+	tidyEvery           = 20 // saves, at the most
+)
+
+// backlog is the tidying that a lasting sandbox or a long run has put off.
+type backlog struct {
+	saves   int   // since retention was applied
+	dropped int   // since the last collection
+	added   int64 // likewise
+}
+
+// add counts a checkpoint.
+func (b *backlog) add(cp *checkpoint.Checkpoint) { b.saves, b.added = b.saves+1, b.added+cp.Added }
+
+// due reports whether it is time to apply retention.
+func (b *backlog) due(p policy.Checkpoints) bool {
+	return b.saves >= min(cmp.Or(p.KeepRuns, tidyEvery), tidyEvery)
+}
+
+// clear applies retention, and collects if enough has been dropped, or anything and this is the last time.
+func (b *backlog) clear(ctx context.Context, box *sandbox, last bool) error {
+	b.saves = 0
+	pruned, err := box.engine.prune(box.workspace, retentionOf(box.policy.Checkpoints), nil)
+	b.dropped += pruned.Checkpoints
+	if err != nil || b.dropped == 0 || !last && b.dropped < maxUncollected && b.added < maxUncollectedBytes {
+		return err
+	}
+	_, ran, err := box.engine.store.TryCollect(ctx)
+	if ran {
+		*b = backlog{}
+	}
+	return err
+}
+
+// tidyIfDue applies retention now and then. The caller has the turn, and the workspace's lock.
+func (s *Sandbox) tidyIfDue(ctx context.Context) {
+	if !s.untidy.due(s.box.policy.Checkpoints) {
+		return
+	}
+	err := s.untidy.clear(ctx, s.box, false)
+	if err == nil && s.thinned != nil {
+		kept := map[string]bool{}
+		if err = s.engine.db.Read(func(tx *eventlog.Tx) error {
+			return tx.Query(`SELECT id FROM checkpoints WHERE workspace = ?`, func(r eventlog.Row) error {
+				kept[r.Text(0)] = true
+				return nil
+			}, s.box.workspace)
+		}); err == nil {
+			s.thinned(ctx, kept)
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		s.engine.notify("could not thin out old checkpoints: %v", err)
+	}
+}
+
+// tidy applies retention as the sandbox closes.
+func (s *Sandbox) tidy(ctx context.Context) error {
+	if s.box.forked() {
+		return nil // all its history is about to go
+	}
+	held, _, err := s.engine.lockWorkspace(ctx, s.box.workspace, syscall.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	return s.untidy.clear(ctx, s.box, true)
 }
 
 // prune forgets what retention does not keep, the checkpoints in drop, and the changes that need those.
@@ -79,12 +189,13 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 		if err != nil {
 			return err
 		}
-		old, needed, loose := r.expired(changes), map[string]bool{}, 0
-		var newestOpen time.Time
+		old, needed := r.expired(changes), map[string]bool{}
 		for _, c := range changes {
 			uses := []string{c.before, c.after}
 			if c.state == stateOpen {
-				uses, newestOpen = append(uses, c.Base, c.Target), c.started
+				uses = append(uses, c.Base, c.Target)
+			} else if c.Since != 0 {
+				uses = append(uses, c.Base) // a redo gives the run this end again
 			}
 			dropped := slices.ContainsFunc(uses, func(id string) bool { return slices.Contains(drop, id) })
 			forget := dropped || slices.Contains(old, c)
@@ -100,17 +211,18 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 				needed[id] = needed[id] || !forget
 			}
 		}
-		for _, cp := range slices.Backward(checkpoints) {
-			keep, used := needed[cp.ID]
-			if !used { // it may be one that an open run has made and not yet recorded
-				keep = r.keeps(loose, cp.Time) || !newestOpen.IsZero() && cp.Time.After(newestOpen)
-				if cp.Auto {
-					loose++
-				}
-			}
-			if cp.Auto && !keep && !slices.Contains(drop, cp.ID) {
+		var loose []checkpoint.Checkpoint
+		for _, cp := range checkpoints {
+			switch keep, used := needed[cp.ID]; {
+			case !cp.Auto || keep || slices.Contains(drop, cp.ID):
+			case used:
 				drop = append(drop, cp.ID)
+			default:
+				loose = append(loose, cp)
 			}
+		}
+		for _, cp := range r.thin(loose, time.Now()) {
+			drop = append(drop, cp.ID)
 		}
 		if pruned.Checkpoints = len(drop); err != nil || pruned == (Pruned{}) {
 			return err

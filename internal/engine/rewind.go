@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -45,7 +46,7 @@ func (e *Engine) Undo(ctx context.Context, p policy.Policy, o RewindOptions) (*O
 func (e *Engine) Redo(ctx context.Context, p policy.Policy, o RewindOptions) (*Outcome, error) {
 	return e.rewind(ctx, p, KindRedo, o, func(c *change) (*change, error) {
 		// Even one that changed nothing, or a restore and its redo together could revive an older undo.
-		last, err := e.newest(c.workspace, []string{KindUndo, KindRestore}, []string{stateDone, stateUnchanged})
+		last, err := e.newest(c.workspace, []string{KindUndo, KindRestore, KindMerge}, []string{stateDone, stateUnchanged})
 		if err == nil && last == nil {
 			err = fault.New(fault.NotFound, "no undo or restore in %s is left to take back", c.workspace).
 				WithHint("redoubt checkpoints lists what you can restore")
@@ -61,15 +62,21 @@ func (e *Engine) Restore(ctx context.Context, p policy.Policy, ref string, o Rew
 		if err != nil {
 			return nil, err
 		}
-		if c.Target = target.ID; len(target.Only) > 0 {
-			// It says nothing of other paths, so it must not delete them.
-			asked := policy.Patterns(c.Only)
-			if c.Only = slices.DeleteFunc(target.Only, func(name string) bool { return len(asked) > 0 && !asked.Covers(name) }); len(c.Only) == 0 {
-				return nil, fault.New(fault.NotFound, "checkpoint %s holds none of those paths", target.ID).WithHint("leave --path out")
-			}
-		}
-		return nil, nil
+		return nil, c.aim(target)
 	})
+}
+
+// aim makes a checkpoint the target of a restore.
+func (c *change) aim(target *checkpoint.Checkpoint) error {
+	if c.Target = target.ID; len(target.Only) == 0 {
+		return nil
+	}
+	// It says nothing of other paths, so it must not delete them.
+	asked := policy.Patterns(c.Only)
+	if c.Only = slices.DeleteFunc(slices.Clone(target.Only), func(name string) bool { return len(asked) > 0 && !asked.Covers(name) }); len(c.Only) == 0 {
+		return fault.New(fault.NotFound, "checkpoint %s holds none of those paths", target.ID).WithHint("leave --path out")
+	}
+	return nil
 }
 
 // rewind is all three. choose gives the change its target, or returns a subject to take back.
@@ -100,6 +107,12 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o Rew
 		return nil, err
 	}
 	defer r.close()
+	return r.run(ctx, subject, o, nil)
+}
+
+// run plans the change and, unless that is refused or only a dry run, carries it out.
+func (r *rewinder) run(ctx context.Context, subject *change, o RewindOptions, veto func(*Outcome) error) (*Outcome, error) {
+	c, e := r.change, r.box.engine
 	c.before = r.present.ID
 	if err := r.checkPaths(o.Paths); err != nil {
 		return nil, err
@@ -115,6 +128,11 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o Rew
 	if err := r.refuse(outcome, o); err != nil || o.DryRun {
 		return outcome, err
 	}
+	if veto != nil {
+		if err := veto(outcome); err != nil {
+			return outcome, err
+		}
+	}
 	if err := e.store.Verify(ctx, plan.Steps); err != nil {
 		return nil, err
 	}
@@ -123,7 +141,7 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o Rew
 		if err := c.insert(tx); err != nil {
 			return err
 		}
-		_, err := tx.Append(workspace, EventRewindStarted, r.event(nil))
+		_, err := tx.Append(c.workspace, EventRewindStarted, r.event(nil))
 		return err
 	}); err != nil {
 		return nil, err
@@ -137,6 +155,9 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o Rew
 
 // checkPaths refuses a path or glob that names nothing, which is likely a typing error.
 func (r *rewinder) checkPaths(paths []string) error {
+	if len(paths) == 0 {
+		return nil
+	}
 	e := r.box.engine
 	roots, err := e.roots(cmp.Or(r.base, r.present), r.target, r.present)
 	if err != nil {
@@ -173,6 +194,9 @@ func matches(load tree.Loader, dir string, versions []*tree.Entry, pattern strin
 func (r *rewinder) refuse(outcome *Outcome, o RewindOptions) error {
 	switch {
 	case o.Force:
+	case len(outcome.Conflicts) > 0 && r.change.kind == KindMerge:
+		return fault.New(fault.Conflict, "both sides changed %s, so nothing was merged", strings.Join(first(outcome.Conflicts, 10), ", ")).
+			WithHint("make one side the same as the other there, or as it was, and merge again")
 	case len(outcome.Conflicts) > 0:
 		return fault.New(fault.Conflict, "%s changed again after %s, so nothing was touched", strings.Join(first(outcome.Conflicts, 10), ", "), outcome.Subject).
 			WithHint("keep a file as it is with --exclude PATH, or overwrite it with --force, which saves it first")

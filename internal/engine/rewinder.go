@@ -24,6 +24,10 @@ type rewinder struct {
 	change                *change
 	base, target, present *checkpoint.Checkpoint // base is nil for a restore
 	close                 func()
+	// saveResult makes the checkpoint that closes the change.
+	saveResult func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error)
+	// own is the lasting sandbox whose guest does the work, if it is one.
+	own *change
 	// giveUp closes the change even if the workspace has no room for the rest of it.
 	giveUp bool
 }
@@ -52,6 +56,7 @@ func (e *Engine) prepare(ctx context.Context, p policy.Policy, c *change, label 
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("save the present first: %w", err), r.box.Close())
 	}
+	r.saveResult = r.box.save
 	r.close = func() { release(); _ = r.box.Close() }
 	return r, nil
 }
@@ -63,9 +68,11 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], rewind.Options{
-		Only: policy.Patterns(r.change.Only), Exclude: policy.Patterns(from.Exclude), Force: r.change.Force, Now: time.Now(),
-	})
+	o := rewind.Options{Only: policy.Patterns(r.change.Only), Exclude: union(from.Exclude, r.target.Exclude), Force: r.change.Force, Now: time.Now()}
+	if r.change.Sources {
+		o.Skip = e.ignoring(roots[0], roots[1]).skips
+	}
+	return rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], o)
 }
 
 func (r *rewinder) event(failure error) Rewinding {
@@ -93,7 +100,7 @@ func (r *rewinder) finish(ctx context.Context, failure error) error {
 	c := r.change
 	err := failure
 	if failure == nil || !r.passing(ctx, failure) {
-		_, err = r.box.save(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
+		_, err = r.saveResult(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
 			if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
 				c.state = stateUnchanged
 			}

@@ -60,14 +60,19 @@ func (e *Engine) hiddenInDiff(p policy.Policy, workspace string, changes []tree.
 	if err != nil {
 		return nil, err
 	}
+	last, err := e.hiddenLast(p, workspace)
+	return union(slices.Concat(hidden, last), e.deletedSecrets(p, workspace, changes)), err
+}
+
+// deletedSecrets names the .env files that the changes delete. A rule needs a file
+// to cover, and a secret is no less one for being deleted.
+func (e *Engine) deletedSecrets(p policy.Policy, workspace string, changes []tree.Change) (names []string) {
 	for _, c := range changes {
-		// A rule needs a file to cover, and a secret is no less one for being deleted.
 		if c.New == nil && c.Old.Is(tree.File) && policy.IsEnvFile(path.Base(c.Path)) && !e.unhides(p, workspace, c.Path) {
-			hidden = append(hidden, c.Path)
+			names = append(names, c.Path)
 		}
 	}
-	last, err := e.hiddenLast(p, workspace)
-	return union(hidden, last), err
+	return names
 }
 
 // startForPresent starts a sandbox whose checkpoints leave out what is hidden

@@ -17,6 +17,8 @@ import (
 type Options struct {
 	Only    policy.Patterns // if set, nothing else is touched
 	Exclude policy.Patterns // never touched
+	// Skip, if set, names more that is never touched, with all below it.
+	Skip func(path string, base, target *tree.Entry) (bool, error)
 	// Force resolves conflicts for the target. Otherwise they keep their present state.
 	Force bool
 	// Resume accepts the states in which an interrupted restore leaves a path.
@@ -95,6 +97,11 @@ type merger struct {
 func (m *merger) merge(path string, base, target, present *tree.Entry) (*tree.Entry, error) {
 	if tree.Identical(base, target) || m.Exclude.Names(path) {
 		return present, nil
+	}
+	if m.Skip != nil {
+		if skip, err := m.Skip(path, base, target); skip || err != nil {
+			return present, err
+		}
 	}
 	selected := len(m.Only) == 0 || m.Only.Covers(path)
 	if base.Is(tree.Omitted) || target.Is(tree.Omitted) || present.Is(tree.Omitted) {

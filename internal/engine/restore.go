@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+)
+
+// restoring describes a restore or a merge that a lasting sandbox's own guest carries out.
+type restoring struct {
+	RewindOptions
+	// present has the hooks for the checkpoint that is made first, which is always a new one.
+	present saving
+	// veto, if set, can refuse the plan before anything is touched. All is paused.
+	veto func(*Outcome) error
+	// applied, if set, runs once the files are in place. All is still paused.
+	applied func(context.Context) error
+}
+
+// restoreFiles makes the workspace what it was at a checkpoint, which may be
+// another key's. The caller has the turn.
+func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoint, o restoring) (*Outcome, error) {
+	c := &change{kind: KindRestore, detail: detail{Only: o.Paths}}
+	if err := c.aim(target); err != nil {
+		return nil, err
+	}
+	return s.rewind(ctx, &rewinder{change: c, target: target}, o)
+}
+
+// mergeFiles applies to the workspace what differs from base to target, which may
+// be other keys'. Unless all is set it leaves out .git and what git ignores. A
+// conflict is an error, which comes with an outcome. The caller has the turn.
+func (s *Sandbox) mergeFiles(ctx context.Context, base, target *checkpoint.Checkpoint, all bool, o restoring) (*Outcome, error) {
+	c := &change{kind: KindMerge, detail: detail{Base: base.ID, Target: target.ID, Only: o.Paths, Force: o.Force, Sources: !all}}
+	return s.rewind(ctx, &rewinder{change: c, base: base, target: target}, o)
+}
+
+func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome *Outcome, err error) {
+	r.box, r.own, r.change.workspace = s.box, s.record.change, s.box.workspace
+	// Both saves are made durable by later transactions: the first by the one that opens
+	// the change, and should power fail before the second is, the change is finished again.
+	r.saveResult = func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error) {
+		return s.save(ctx, saving{label: label, auto: true, unsynced: true, also: also})
+	}
+	o.present.label, o.present.auto, o.present.unsynced = "before "+r.change.String(), true, !o.DryRun
+	how := syscall.LOCK_EX
+	if o.DryRun {
+		o.present.label, how = "for a dry run", syscall.LOCK_SH
+	}
+	err = s.still(ctx, how, entry{overrides: !o.DryRun}, func() error {
+		release, err := s.engine.store.Hold(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+		if r.present, err = s.save(ctx, o.present); err != nil {
+			return fmt.Errorf("save the present first: %w", err)
+		}
+		// From here on it is never cut short: the sandbox would go on in half a workspace.
+		ctx := context.WithoutCancel(ctx)
+		if outcome, err = r.run(ctx, nil, o.RewindOptions, o.veto); err != nil || !outcome.Applied || o.applied == nil {
+			return err
+		}
+		return o.applied(ctx)
+	})
+	return outcome, err
+}
