@@ -32,9 +32,13 @@ var (
 // ParkParams names a new state.
 type ParkParams struct {
 	ID string `json:"id"`
-	// Pinned keeps it from eviction, and has a session that runs out of memory die
-	// before it does. It is for a state that will soon be dropped.
+	// Sessions, if there are any, are all that is parked, and all that Resume touches.
+	Sessions []string `json:"sessions,omitempty"`
+	// Pinned is for a state that will soon be dropped. It is not evicted, evicts
+	// no other, and outlasts a session that runs out of memory.
 	Pinned bool `json:"pinned,omitempty"`
+	// Auto says that nobody asked for it. Such states are evicted first, but for the newest few.
+	Auto bool `json:"auto,omitempty"`
 }
 
 // StateParams names a state.
@@ -115,6 +119,8 @@ type Fingerprinted struct {
 	Variable
 	// Columns are the first of a data frame's; Shape counts them all.
 	Columns []string `json:"columns,omitempty"`
+	// Repr is that of a number, or of a short text or the like.
+	Repr string `json:"repr,omitempty"`
 	// Fingerprint is the same for equal contents. It is empty if they could not
 	// be read in time, and then nothing is known.
 	Fingerprint string `json:"fingerprint,omitempty"`

@@ -39,6 +39,8 @@ type SessionParams struct {
 type CellParams struct {
 	Session string `json:"session,omitempty"`
 	Code    string `json:"code"`
+	// Atomic has the engine take back a cell that fails.
+	Atomic bool `json:"atomic,omitempty"`
 	Bounds
 }
 
@@ -56,6 +58,9 @@ type Cell struct {
 	Displays []map[string]string `json:"displays,omitempty"`
 	// StateLost says that the interpreter died, in this cell or since the last.
 	StateLost bool `json:"state_lost,omitempty"`
+	// RolledBack says that an atomic cell failed and was taken back; NotRolledBack, why it was not.
+	RolledBack    bool   `json:"rolled_back,omitempty"`
+	NotRolledBack string `json:"not_rolled_back,omitempty"`
 	// Cell counts from 1. It is 0 if the cell was stopped before its turn came.
 	Cell int `json:"cell"`
 }
