@@ -49,6 +49,15 @@ type Checkpoint struct {
 
 	// Damaged says that the last Check found part of it missing.
 	Damaged bool `json:"damaged,omitempty"`
+
+	// Cost is set only by Save, and is not stored.
+	Cost Cost `json:"-"`
+}
+
+// Cost is how a checkpoint was made.
+type Cost struct {
+	Full string        // why every file was looked at, such as wire.FullOverflow; empty if the journal served
+	Sync time.Duration // spent waiting for the disk
 }
 
 // detail is the stored form of the fields that no query needs. It points into a

@@ -22,6 +22,19 @@ type SaveOptions struct {
 	Auto             bool
 	Scan             wire.ScanParams
 
+	// Journal has the guest note every change from this save on. Base is then the
+	// last checkpoint that such a save returned, or the one that a fork's lower layer
+	// holds, and only what has changed since is looked at. If the guest or the store
+	// cannot go by Base, or with Full, every file is.
+	Journal, Full bool
+	Base          *Checkpoint
+	// SkipUnchanged returns a copy of Base if nothing differs from it, writes
+	// nothing, and does not call Also.
+	SkipUnchanged bool
+	// Unsynced saves an fsync for a caller who makes a Durable write of its own
+	// before anyone relies on the checkpoint.
+	Unsynced bool
+
 	// Quota bounds the store. MinFree is the space to leave on its disk, or a
 	// twentieth of the disk if that is less. Zero means no limit.
 	Quota, MinFree policy.Size

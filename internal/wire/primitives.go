@@ -15,11 +15,12 @@ var (
 	// Control signals, suspends, resumes or resizes a running command.
 	Control = Primitive[ControlParams, struct{}]{"shell.control", Runs}
 	// Scan saves the workspace. The host sends the last Cache and End; the guest
-	// sends Progress, each new Object, and a new Cache if that changed.
+	// sends Progress, each new Object, and a new Cache if that changed. With a
+	// Base, the host holds the Cache back, and the guest sends Ask for what it needs.
 	Scan = Primitive[ScanParams, ScanResult]{"snapshot.scan", Reads}
 	// Apply restores. The host sends each Step, followed by the Objects of a
 	// file that it creates, and then End.
-	Apply = Primitive[ApplyParams, struct{}]{"snapshot.apply", Writes}
+	Apply = Primitive[ApplyParams, ApplyResult]{"snapshot.apply", Writes}
 	// Inspect says which of some paths could now make the host run code.
 	Inspect = Primitive[InspectParams, InspectResult]{"snapshot.inspect", Reads}
 )
@@ -79,6 +80,10 @@ type ScanParams struct {
 	Only     Texts       `json:"only"` // if set, just these paths and the folders above them
 	MaxFiles int         `json:"max_files"`
 	MaxSize  policy.Size `json:"max_size"`
+
+	// The store sets these, from its own options.
+	Journal bool      `json:"journal,omitempty"` // note every change from this scan on
+	Base    *Baseline `json:"base,omitempty"`    // the last that was committed of those scans
 }
 
 // ScanProgress says how much of what must be read has been.
@@ -91,12 +96,15 @@ type ScanProgress struct {
 
 // ScanResult describes the saved tree.
 type ScanResult struct {
-	Root  tree.Digest `json:"root"`
-	Files int64       `json:"files"`
-	Bytes int64       `json:"bytes"`
+	Root    tree.Digest `json:"root"`
+	Files   int64       `json:"files"`
+	Folders int64       `json:"folders"`
+	Bytes   int64       `json:"bytes"`
 	// Skipped lists the first MaxSkipped paths that were not saved, of SkippedTotal.
 	Skipped      []Skipped `json:"skipped,omitempty"`
 	SkippedTotal int       `json:"skipped_total,omitempty"`
+	// Full is why a scan with a Base looked at every file, if it did.
+	Full string `json:"full,omitempty"`
 }
 
 // MaxSkipped bounds ScanResult.Skipped.
@@ -111,6 +119,15 @@ type Skipped struct {
 // ApplyParams announces a restore.
 type ApplyParams struct {
 	Steps int `json:"steps"`
+	// Uncovered reaches past the mounts that protect files from this sandbox's commands.
+	Uncovered bool `json:"uncovered,omitempty"`
+	// Disposable flushes nothing, for a copy that need not survive power loss.
+	Disposable bool `json:"disposable,omitempty"`
+}
+
+// ApplyResult says what a restore cost.
+type ApplyResult struct {
+	Sync time.Duration `json:"sync_ns"` // spent waiting for the disk
 }
 
 // InspectParams names absolute paths that were created or changed.

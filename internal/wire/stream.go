@@ -44,6 +44,8 @@ const (
 	Data   // a piece of a call's input or output
 	Notice // JSON: something that a client's user should know
 
+	Ask // JSON: what a scan has Asked
+
 	reusable // the guest will take another call on this stream after the reply
 )
 

@@ -15,18 +15,23 @@ import (
 
 // Apply serves wire.Apply. It stops at the first step that fails, in a state
 // that rewind can resume from, and succeeds only once its work is on disk.
-func (w *Workspace) Apply(p wire.ApplyParams, s *wire.Stream) (struct{}, error) {
-	in := &inbox{stream: s}
-	// The host may read no reply until it has sent everything.
-	defer in.drain()
-	root, err := w.open()
-	if err != nil {
-		return struct{}{}, err
-	}
-	defer release(root)
+func (w *Workspace) Apply(p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+	return w.ApplyThrough(w.withRoot, p, s)
+}
 
-	a := &applier{Workspace: w, root: root, in: in, disk: newFlusher(p.Steps)}
-	err = a.run()
+// ApplyThrough is Apply below the descriptor that reach lends to work. All of
+// the work is done on the goroutine that reach calls it on.
+func (w *Workspace) ApplyThrough(reach func(work func(root int) error) error, p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+	a := &applier{Workspace: w, in: &inbox{stream: s}, disk: newFlusher(p)}
+	// The host may read no reply until it has sent everything.
+	defer a.in.drain()
+	err := reach(a.applyAt)
+	return wire.ApplyResult{Sync: a.disk.waited}, err
+}
+
+func (a *applier) applyAt(root int) error {
+	a.root = root
+	err := a.run()
 	// These run after a failure too: a read-only folder must get its mode back.
 	if cleanup := errors.Join(a.leave(), a.disk.flush()); err == nil {
 		err = cleanup
@@ -34,7 +39,7 @@ func (w *Workspace) Apply(p wire.ApplyParams, s *wire.Stream) (struct{}, error) 
 	if isAny(err, unix.ENOSPC, unix.EDQUOT) {
 		err = fault.New(fault.NoSpace, "%w", err).WithHint("free some space on the workspace's disk, then try again")
 	}
-	return struct{}{}, err
+	return err
 }
 
 // inbox is the frames that the host sends, up to End.

@@ -3,10 +3,12 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // fewSteps is the most steps whose files are flushed one by one. Flushing a whole
@@ -15,13 +17,14 @@ const fewSteps = 64
 
 // flusher makes a restore durable.
 type flusher struct {
-	wholesale bool
+	disposable, wholesale bool
+	waited                time.Duration
 	// pending holds a descriptor for each changed inode or, wholesale, each device.
 	pending map[inode]int
 }
 
-func newFlusher(steps int) *flusher {
-	return &flusher{wholesale: steps > fewSteps, pending: map[inode]int{}}
+func newFlusher(p wire.ApplyParams) *flusher {
+	return &flusher{disposable: p.Disposable, wholesale: p.Steps > fewSteps, pending: map[inode]int{}}
 }
 
 // note arranges to flush a file or folder that is about to change. What cannot
@@ -32,7 +35,7 @@ func (f *flusher) note(fd int, st *status) error {
 	if f.wholesale {
 		key.ino = 0
 	}
-	if _, ok := f.pending[key]; ok || st.kind() != tree.File && st.kind() != tree.Dir {
+	if _, ok := f.pending[key]; ok || f.disposable || st.kind() != tree.File && st.kind() != tree.Dir {
 		return nil
 	}
 	opened, err := openAt(unix.AT_FDCWD, procPath(fd), unix.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -46,10 +49,10 @@ func (f *flusher) note(fd int, st *status) error {
 
 // flushFile flushes a new file, unless its whole file system will be.
 func (f *flusher) flushFile(fd int) error {
-	if f.wholesale {
+	if f.wholesale || f.disposable {
 		return nil
 	}
-	return flushWith(unix.Fsync, fd)
+	return f.flushWith(unix.Fsync, fd)
 }
 
 // flush flushes and closes all that was noted.
@@ -59,13 +62,14 @@ func (f *flusher) flush() (err error) {
 		if key.ino == 0 {
 			call = unix.Syncfs
 		}
-		err = cmp.Or(err, flushWith(call, fd))
+		err = cmp.Or(err, f.flushWith(call, fd))
 		release(fd)
 	}
 	return err
 }
 
-func flushWith(call func(int) error, fd int) error {
+func (f *flusher) flushWith(call func(int) error, fd int) error {
+	defer func(start time.Time) { f.waited += time.Since(start) }(time.Now())
 	_, err := restart(func() (struct{}, error) { return struct{}{}, call(fd) })
 	if err != nil && !isAny(err, unix.EINVAL, unix.EOPNOTSUPP, unix.ENOSYS) { // not every file system can
 		return fmt.Errorf("flush to disk: %w", err)

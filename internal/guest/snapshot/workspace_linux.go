@@ -29,3 +29,12 @@ func (w *Workspace) open() (int, error) {
 	}
 	return fd, nil
 }
+
+func (w *Workspace) withRoot(work func(root int) error) error {
+	root, err := w.open()
+	if err != nil {
+		return err
+	}
+	defer release(root)
+	return work(root)
+}
