@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -43,13 +44,21 @@ func (f *policyFlags) addAll(cmd *cobra.Command) {
 	set.Bool("share-home", false, "show your real home, read-only, with its secrets hidden")
 	set.StringArrayVar((*[]string)(&f.CopyHome), "copy-home", nil, "seed the private home with a copy of this `path` of yours")
 	set.StringArrayVar((*[]string)(&f.Env), "env", nil, "pass a variable, or set it: `NAME[=VALUE]`")
-	set.String("net", "", "the network `mode`: none (the default) or host")
+	set.StringVar(&f.Profile, "profile", "", "add what this `agent` needs: "+strings.Join(policy.Profiles(), ", "))
+	set.String("net", "", "the network `mode`: none (the default), allow, public or host")
+	set.StringArrayVar(&f.Allow, "allow", nil, "let it reach a name, *.name, address or range: `HOST[:PORT]`")
+	set.StringArrayVar(&f.Deny, "deny", nil, "keep it from this `HOST[:PORT]`, whatever allows it")
+	set.StringArrayVar(&f.Secret, "secret", nil, "let it use a variable with one host, and never read it: `NAME@HOST`")
+	set.StringArrayVar(&f.Publish, "publish", nil, "reach a server inside from your loopback: `[HOSTPORT:]PORT`")
+	set.StringArrayVar(&f.HostPort, "host-port", nil, "let it reach this `port` of your loopback")
 	set.String("timeout", "", "end the command after this `time`, such as 30s")
 	set.String("memory", "", "limit its memory to this `size`, such as 512M")
 	set.String("cpus", "", "limit it to this `number` of CPUs, such as 1.5")
 	set.String("pids", "", "limit it to this `number` of processes and threads (default 4096)")
 	set.Bool("gpu", false, "pass the GPU's devices and driver libraries")
-	_ = cmd.RegisterFlagCompletionFunc("net", cobra.FixedCompletions([]cobra.Completion{"none", "host"}, cobra.ShellCompDirectiveNoFileComp))
+	for flag, choices := range map[string][]cobra.Completion{"net": {"none", "allow", "public", "host"}, "profile": policy.Profiles()} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+	}
 }
 
 // policy returns the policy that the flags ask for. A command without them has the default one.

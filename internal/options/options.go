@@ -23,7 +23,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// Policy returns the default policy, with the file and then the options laid
+// Policy returns the default policy, with the file, the profile and then the options laid
 // over it. Unless they name a file, it is the one in configDir, if there is one.
 func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) {
 	p = policy.Default()
@@ -32,6 +32,9 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 		err = load(&p, string(*o.Policy))
 	} else {
 		err = loadUsual(&p, configDir)
+	}
+	if err == nil && o.Profile != "" {
+		err = p.MergeProfile(o.Profile)
 	}
 	if err != nil {
 		return p, err
@@ -51,13 +54,23 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 	}
 	p.ShareHome, p.GPU = *cmp.Or(o.ShareHome, &p.ShareHome), *cmp.Or(o.GPU, &p.GPU)
 	return p, cmp.Or(
-		Parse("net", o.Net, &p.Network, policy.ParseNetwork),
+		extendNetwork(&p, o),
 		Parse("timeout", o.Timeout, &p.Limits.Timeout, policy.ParseDuration),
 		Parse("memory", o.Memory, &p.Limits.Memory, policy.ParseSize),
 		Parse("cpus", o.CPUs, &p.Limits.CPUs, policy.ParseCPUs),
 		Parse("pids", o.Pids, &p.Limits.Pids, ParseCount),
 		p.SetInstall(o.Install),
 	)
+}
+
+func extendNetwork(p *policy.Policy, o wire.Options) error {
+	var mode policy.Network
+	more := policy.Reach{Allow: o.Allow, Deny: o.Deny, Publish: o.Publish, HostPorts: make([]int, len(o.HostPort)), Secrets: o.Secret}
+	err := Parse("net", o.Net, &mode, policy.ParseNetwork)
+	for i, port := range o.HostPort {
+		err = cmp.Or(err, Parse("host-port", &port, &more.HostPorts[i], policy.ParsePort))
+	}
+	return cmp.Or(err, p.Extend(mode, more))
 }
 
 // loadUsual reads the policy file in the user's configuration folder, if there is

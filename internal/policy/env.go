@@ -49,7 +49,7 @@ func passesByDefault(name string) bool {
 }
 
 // Environment returns a command's variables: the host's that are on the safe
-// list, then those that the sandbox needs, then the policy's.
+// list, then those that the sandbox needs, then the policy's. A secret is never among them.
 func (p Policy) Environment(host, sandbox Environ) Environ {
 	env := Environ{"PATH": "/usr/local/bin:/usr/bin:/bin"}
 	for name, value := range host {
@@ -69,6 +69,9 @@ func (p Policy) Environment(host, sandbox Environ) Environ {
 			}
 		}
 	}
+	for _, secret := range p.Secrets() {
+		delete(env, secret.Name)
+	}
 	return env
 }
 
@@ -77,8 +80,12 @@ func (p Policy) Environment(host, sandbox Environ) Environ {
 // "$TOKEN" before Redoubt sees it, so arguments are logged through this.
 func (p Policy) Redactor(host Environ) *strings.Replacer {
 	var secrets [][2]string
+	declared := map[string]bool{}
+	for _, secret := range p.Secrets() {
+		declared[secret.Name] = true
+	}
 	for _, pair := range slices.Concat(host.Pairs(), p.Env) {
-		if name, value, _ := strings.Cut(pair, "="); mayBeSecret(name, value) {
+		if name, value, _ := strings.Cut(pair, "="); mayBeSecret(name, value) || declared[name] && value != "" {
 			for _, spelling := range spellings(value) {
 				secrets = append(secrets, [2]string{spelling, "${" + name + "}"})
 			}

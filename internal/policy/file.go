@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -24,10 +25,11 @@ func (p *Policy) Merge(name string, data []byte) error {
 		return err
 	}
 	m := merger{policy: p.clipped()}
-	if err := (node{src: src, value: root}).object(m.keys()); err != nil {
+	file := node{src: src, value: root}
+	if err := file.object(m.keys()); err != nil {
 		return err
 	}
-	if err := m.checkConflicts(); err != nil {
+	if err := cmp.Or(m.extendNetwork(file), m.checkConflicts()); err != nil {
 		return err
 	}
 	*p = m.policy
@@ -49,10 +51,11 @@ func (p Policy) clipped() Policy {
 // merger holds the policy being built, and what can be judged only once the
 // whole file is read.
 type merger struct {
-	policy       Policy
-	env          []string // this file's entries alone
-	deniedEnv    []node   // names from credentials.envVars
-	networkRules []node   // denials that need a filter unless there is no network
+	policy    Policy
+	env       []string // this file's entries alone
+	deniedEnv []node   // names from credentials.envVars
+	mode      Network  // empty unless this file names one
+	reach     Reach    // this file's alone
 }
 
 // keys describes the whole format.
@@ -119,54 +122,11 @@ func (m *merger) filesystemKeys() []key {
 	}
 }
 
-func (m *merger) networkKeys() []key {
-	const useHost = `remove the key; "mode": "host" gives the host's whole network`
-	noProxy := unavailable("this version has no proxy", useHost)
-	noSockets := unavailable("this version cannot open the host's Unix sockets to a sandbox", "remove the key")
-	return []key{
-		{name: "mode", read: m.readNetworkMode},
-		{name: "allowedDomains", read: unavailable("this version cannot filter by domain", useHost)},
-		{name: "deniedDomains", read: m.readNetworkDenials},
-		{name: "deniedResolvedAddresses", read: m.readNetworkDenials},
-		{name: "allowLocalBinding", read: unavailable("this version cannot share only the host's loopback", useHost)},
-		{name: "allowUnixSockets", read: noSockets},
-		{name: "allowAllUnixSockets", read: noSockets},
-		{name: "httpProxyPort", read: noProxy},
-		{name: "socksProxyPort", read: noProxy},
-		{name: "mitmProxy", read: noProxy},
-		{name: "parentProxy", read: noProxy},
-		{name: "tlsTerminate", read: noProxy},
-
-		// These configure srt's proxy or macOS.
-		{name: "allowMachLookup"},
-		{name: "deniedDomainReasons"},
-		{name: "strictAllowlist"},
-	}
-}
-
 func (m *merger) readAllowGitConfig(n node) error {
 	var allow bool
 	err := boolean(&allow)(n)
 	if allow {
 		m.policy.Unprotect = append(m.policy.Unprotect, "**/.git/config")
-	}
-	return err
-}
-
-func (m *merger) readNetworkMode(n node) error {
-	mode, err := n.text()
-	if err != nil {
-		return err
-	}
-	m.policy.Network, err = ParseNetwork(mode)
-	return n.locate(err)
-}
-
-func (m *merger) readNetworkDenials(n node) error {
-	var denied []string
-	err := stringList(&denied, func(string) error { return nil })(n)
-	if len(denied) > 0 {
-		m.networkRules = append(m.networkRules, n)
 	}
 	return err
 }
@@ -224,7 +184,7 @@ func checkCredentialMode(n node) error {
 	case err != nil || mode == "deny":
 		return err
 	case mode == "mask":
-		return n.errorf("this version cannot mask credentials").WithHint(`use "deny"`)
+		return n.errorf("Redoubt cannot mask credentials in this way").WithHint(`use "deny", or for a variable "network": {"secrets": ["NAME@HOST"]}`)
 	default:
 		return n.errorf("unknown mode %.40q", mode).WithHint(`use "deny"`)
 	}
@@ -235,10 +195,6 @@ func refuseWorkspace(n node) error {
 }
 
 func (m *merger) checkConflicts() error {
-	if m.policy.Network == NetHost && len(m.networkRules) > 0 {
-		return m.networkRules[0].errorf(`cannot be enforced with network mode "host"`).
-			WithHint(`remove the key, or use "mode": "none"`)
-	}
 	for _, denied := range m.deniedEnv {
 		name, _ := denied.text() // checked when it was read
 		for _, entry := range m.env {

@@ -22,7 +22,8 @@ const everyKey = `// A comment with "quotes" and [[[.
     "files": [{"path": "~/.netrc", "mode": "deny"}],
     "envVars": [{"name": "TOKEN", "mode": "deny"}],
   },
-  "network": {"mode": "host", "deniedDomains": []},
+  "network": {"mode": "public", "allowedDomains": ["a.example"], "deniedDomains": ["*:22"], "deniedResolvedAddresses": ["192.0.2.0/24"],
+    "publish": [80, "81:82"], "hostPorts": [5432], "secrets": ["KEY@b.example"], "allowLocalBinding": true, "allowUnixSockets": ["~/s"]},
   "env": ["CI", "TOKEN=\"dummy\""],
   "install": " Any", "gpu": true,
   "limits": {"timeout": "1m30s", "memory": "1.5G", "cpus": 0.5, "pids": 0},
@@ -40,7 +41,11 @@ func asUTF16(text string, order binary.AppendByteOrder) string {
 
 func TestMergeReadsEveryKey(t *testing.T) {
 	want := Policy{
-		Workspace: ".", SearchDepth: 5, Network: NetHost, Install: InstallAny, GPU: true, ShareHome: true,
+		Workspace: ".", SearchDepth: 5, Network: NetPublic, Install: InstallAny, GPU: true, ShareHome: true,
+		Reach: Reach{
+			Allow: []string{"a.example"}, Deny: []string{"*:22"}, DenyAddresses: []string{"192.0.2.0/24"}, Publish: []string{"80", "81:82"},
+			HostPorts: []int{5432}, Secrets: []string{"KEY@b.example"}, LocalBinding: true, UnixSockets: []string{"~/s"},
+		},
 		ReadOnly: []string{"/data"}, ReadWrite: []string{"~/out", "//x/*"},
 		Hide: []string{"earlier", "sécret😀", "~/.netrc"}, Protect: []string{"go.mod"},
 		Unhide: []string{".env"}, Unprotect: []string{"**/.git/config", ".vscode"},
@@ -71,7 +76,7 @@ func TestMergeReadsEveryKey(t *testing.T) {
 func TestMergeAcceptsFilesThatChangeNothing(t *testing.T) {
 	for _, data := range []string{
 		"", " \n", "\ufeff", "// only this", "/* a\nb */", "{}",
-		`{"network": {"allowedDomains": [], "deniedDomains": ["a.example"], "allowLocalBinding": false,
+		`{"network": {"allowedDomains": [], "deniedDomains": [], "allowLocalBinding": false,
 		  "allowUnixSockets": [], "httpProxyPort": null, "mitmProxy": {}, "allowMachLookup": ["x"]}}`,
 		`{"filesystem": {"denyRead": [], "disabled": false, "allowGitConfig": false}, "limits": {"cpus": 0}}`,
 		`{"allowPty": true, "ignoreViolations": {"*": ["/x"]}, "ripgrep": {"command": "rg"},
@@ -109,12 +114,13 @@ func TestMergeRefusesKeys(t *testing.T) {
 		`"limits": {"pids": 1.5}`:                                             "whole number",
 		`"mandatoryDenySearchDepth": 11`:                                      "from 1 to 10",
 		`"checkpoints": {"exclude": ["/a"]}`:                                  "not relative",
-		`"network": {"mode": "public"}`:                                       "only none and host",
-		`"network": {"allowedDomains": ["a.example"]}`:                        "cannot filter by domain",
-		`"network": {"httpProxyPort": 8080}`:                                  "no proxy",
-		`"network": {"allowLocalBinding": true}`:                              "loopback",
+		`"network": {"httpProxyPort": 8080}`:                                  "own proxy",
+		`"network": {"allowedDomains": ["https://a.example/v1"]}`:             "write a.example",
+		`"network": {"allowedDomains": ["a.example"], "mode": "none"}`:        "does not go with",
+		`"network": {"deniedResolvedAddresses": ["a.example"]}`:               "neither an address nor a range",
+		`"network": {"publish": ["0.0.0.0:80:80"]}`:                           "[HOSTPORT:]PORT",
+		`"network": {"hostPorts": [65536]}`:                                   "not a port",
 		`"network": {"allowAllUnixSockets": true}`:                            "Unix sockets",
-		`"network": {"allowUnixSockets": ["/s"]}`:                             "Unix sockets",
 		`"enableWeakerNestedSandbox": true`:                                   "/proc",
 		`"filesystem": {"disabled": true}`:                                    "always confined",
 		`"credentials": {"files": [{"mode": "deny"}]}`:                        "has no path",

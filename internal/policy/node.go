@@ -191,6 +191,16 @@ func quantity[T any](to *T, parse func(string) (T, error)) reader {
 	}
 }
 
+// list appends to a list what parse makes of each number or string.
+func list[T any](to *[]T, parse func(string) (T, error)) reader {
+	return func(entries node) error {
+		return entries.each(func(n node) error {
+			*to = append(*to, *new(T))
+			return quantity(&(*to)[len(*to)-1], parse)(n)
+		})
+	}
+}
+
 // unavailable accepts a key only while it asks for nothing.
 func unavailable(why, hint string) reader {
 	return func(n node) error {

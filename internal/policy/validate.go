@@ -33,6 +33,7 @@ func (p Policy) Validate() error {
 		labelled("search depth", checkRange(p.SearchDepth, 1, maxSearchDepth)),
 		checkEach("environment", p.Env, checkEnvEntry),
 		checkNetwork(p.Network),
+		checkReach(p.Network, p.Reach),
 		checkInstall(p.Install),
 		p.Limits.validate(),
 		p.Checkpoints.validate(),

@@ -117,23 +117,6 @@ func ParseCPUs(s string) (float64, error) {
 
 func validCPUs(cpus float64) bool { return cpus >= minCPUs && cpus <= maxCPUs }
 
-// ParseNetwork reads a network mode.
-func ParseNetwork(s string) (Network, error) {
-	const modes = `use "none" for no network, or "host" for the host's whole network`
-	switch mode := Network(strings.ToLower(strings.TrimSpace(s))); mode {
-	case NetNone, NetHost:
-		return mode, nil
-	case "allow", "public":
-		return "", fault.New(fault.Invalid, "network mode %q is not available: this version has only none and host", mode).
-			WithHint(modes)
-	}
-	err := fault.New(fault.Invalid, "unknown network mode %.40q", s)
-	if likely := Closest(s, []string{string(NetNone), string(NetHost)}); likely != "" {
-		return "", err.WithHint("did you mean %q?", likely)
-	}
-	return "", err.WithHint(modes)
-}
-
 // cutDecimal splits s into a leading unsigned decimal number, empty if there is
 // none, and the rest, without the spaces around either. Unlike strconv it takes
 // no exponents, hexadecimal digits, infinities or NaN.

@@ -81,8 +81,8 @@ func TestParseCPUs(t *testing.T) {
 }
 
 func TestParseNetwork(t *testing.T) {
-	checkParser(t, ParseNetwork, map[string]Network{"none": NetNone, "host": NetHost, "Host": NetHost}, map[string]string{
-		"allow": "only none and host", "public": "only none and host", "hots": `did you mean "host"`, "": "unknown",
+	checkParser(t, ParseNetwork, map[string]Network{"none": NetNone, "host": NetHost, "Host": NetHost, "allow": NetAllow, " public": NetPublic}, map[string]string{
+		"all": "unknown", "hots": `did you mean "host"`, "": "unknown",
 	})
 }
 

@@ -26,6 +26,8 @@ type ClientRequest struct {
 type Options struct {
 	Workspace Text  `json:"workspace,omitempty"`
 	Policy    *Text `json:"policy,omitempty"`
+	// Profile names an agent's profile, which comes between the file and the rest.
+	Profile string `json:"profile,omitempty"`
 
 	ReadOnly  Texts `json:"ro,omitempty"`
 	ReadWrite Texts `json:"rw,omitempty"`
@@ -36,6 +38,12 @@ type Options struct {
 	CopyHome  Texts `json:"copy_home,omitempty"`
 	Exclude   Texts `json:"exclude,omitempty"`
 	Env       Texts `json:"env,omitempty"`
+
+	Allow    []string `json:"allow,omitempty"`
+	Deny     []string `json:"deny,omitempty"`
+	Publish  []string `json:"publish,omitempty"`
+	HostPort []string `json:"host_port,omitempty"`
+	Secret   []string `json:"secret,omitempty"`
 
 	ShareHome *bool `json:"share_home,omitempty"`
 	GPU       *bool `json:"gpu,omitempty"`

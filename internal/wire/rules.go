@@ -1,0 +1,32 @@
+package wire
+
+// The primitives by which a sandbox's owner changes its network. No guest serves them.
+var (
+	AllowHosts  = Primitive[HostsParams, Rules]{"network.allow", Writes}
+	DenyHosts   = Primitive[HostsParams, Rules]{"network.deny", Writes}
+	PublishPort = Primitive[PublishParams, Published]{"network.publish", Writes}
+)
+
+// HostsParams holds host rules, as --allow and --deny take them.
+type HostsParams struct {
+	Hosts []string `json:"hosts"`
+}
+
+// Rules are the host rules in force.
+type Rules struct {
+	Allow []string `json:"allow"`
+	Deny  []string `json:"deny"`
+}
+
+// PublishParams names a port inside. Without HostPort, the host's port of the
+// same number leads to it, or any other if that is taken.
+type PublishParams struct {
+	Port     int `json:"port"`
+	HostPort int `json:"host_port,omitempty"`
+}
+
+// Published says where on the host's loopback a port inside is reached.
+type Published struct {
+	Port    int    `json:"port"`
+	Address string `json:"address"`
+}
