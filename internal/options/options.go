@@ -53,6 +53,7 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 		p.Checkpoints.Exclude[i] = path.Clean(pattern)
 	}
 	p.ShareHome, p.GPU = *cmp.Or(o.ShareHome, &p.ShareHome), *cmp.Or(o.GPU, &p.GPU)
+	p.Checkpoints.Auto = *cmp.Or(o.AutoCheckpoint, &p.Checkpoints.Auto)
 	return p, cmp.Or(
 		extendNetwork(&p, o),
 		Parse("timeout", o.Timeout, &p.Limits.Timeout, policy.ParseDuration),

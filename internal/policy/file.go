@@ -75,6 +75,7 @@ func (m *merger) keys() []key {
 			{name: "pids", read: integer(&p.Limits.Pids, 0, maxPids)},
 		}},
 		{name: "checkpoints", keys: []key{
+			{name: "auto", read: boolean(&p.Checkpoints.Auto)},
 			{name: "exclude", read: stringList(&p.Checkpoints.Exclude, checkExclude)},
 			{name: "maxFiles", read: integer(&p.Checkpoints.MaxFiles, 0, maxCount)},
 			{name: "maxSize", read: quantity(&p.Checkpoints.MaxSize, ParseSize)},

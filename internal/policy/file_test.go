@@ -27,7 +27,7 @@ const everyKey = `// A comment with "quotes" and [[[.
   "env": ["CI", "TOKEN=\"dummy\""],
   "install": " Any", "gpu": true,
   "limits": {"timeout": "1m30s", "memory": "1.5G", "cpus": 0.5, "pids": 0},
-  "checkpoints": {"exclude": ["build"], "maxFiles": 1e6, "maxSize": 1024, "keepRuns": 2,
+  "checkpoints": {"auto": false, "exclude": ["build"], "maxFiles": 1e6, "maxSize": 1024, "keepRuns": 2,
     "keepDays": 3, "quota": "4G", "minFree": "5M"},
 } // the end`
 

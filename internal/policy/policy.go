@@ -51,6 +51,8 @@ type Limits struct {
 
 // Checkpoints says what checkpoints leave out and how large the store may grow.
 type Checkpoints struct {
+	// Auto has a lasting sandbox save its workspace without being asked.
+	Auto bool `json:"auto"`
 	// Exclude holds workspace-relative paths and globs that are never saved or restored.
 	Exclude []string `json:"exclude,omitempty"`
 	// MaxFiles and MaxSize bound the workspace: a larger one is refused.
@@ -81,6 +83,7 @@ func Default() Policy {
 		Install:     InstallWheels,
 		Limits:      Limits{Pids: DefaultPids},
 		Checkpoints: Checkpoints{
+			Auto:     true,
 			MaxFiles: 500_000,
 			MaxSize:  20 << 30,
 			KeepRuns: 200,

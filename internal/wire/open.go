@@ -47,6 +47,8 @@ type Options struct {
 
 	ShareHome *bool `json:"share_home,omitempty"`
 	GPU       *bool `json:"gpu,omitempty"`
+	// AutoCheckpoint is for lasting sandboxes, and has no flag.
+	AutoCheckpoint *bool `json:"auto_checkpoint,omitempty"`
 
 	Net     *string `json:"net,omitempty"`
 	Timeout *string `json:"timeout,omitempty"`
