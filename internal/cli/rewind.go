@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,19 +22,32 @@ const maxListed = 100
 type rewindCall func(ctx context.Context, e *engine.Engine, p policy.Policy, args []string, o engine.RewindOptions) (*engine.Outcome, error)
 
 func (a *app) undo() *cobra.Command {
-	return a.rewind(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "undo",
 		Short: "Take back the last run",
 		Long: `Take back what the last run changed, and nothing else. Run it again to take
 back the run before. If a file has changed again since, nothing is touched.
 
 With --path the rest of that run is still the next to be undone. With --exclude
-it is not.`,
+it is not.
+
+A long run is checkpointed whenever its changes settle. With --since, it goes
+back to the last such checkpoint that is at least that old.`,
 		Example: `  redoubt undo --dry-run
+  redoubt undo --since 10m
   redoubt undo --path src/parser.go
   redoubt undo --exclude notes.md`,
 		Args: argCount(0, 0),
-	}, true, func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string, o engine.RewindOptions) (*engine.Outcome, error) {
+	}
+	cmd.Flags().String("since", "", "take back only what the run did in this last `duration`, such as 10m")
+	return a.rewind(cmd, true, func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string, o engine.RewindOptions) (*engine.Outcome, error) {
+		if cmd.Flags().Changed("since") {
+			var ago time.Duration
+			if err := parseFlag(cmd.Flags(), "since", &ago, policy.ParseDuration); err != nil {
+				return nil, err
+			}
+			o.Since = time.Now().Add(-ago)
+		}
 		return e.Undo(ctx, p, o)
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
 
-// maxDiffSize is the largest file whose content a diff reads.
+// maxDiffSize is the largest file whose lines a diff compares.
 const maxDiffSize = 64 << 20
 
 // Diff is what differs between two checkpoints. It must be closed.
@@ -33,7 +33,6 @@ type Diff struct {
 	leaves  []tree.Change
 	hidden  []string
 	ignored *ignoring // or nil, for a patch with what git ignores
-	whole   bool      // the patch holds large files too
 }
 
 // Diff compares two checkpoints. With one, it compares that with the present;
@@ -102,7 +101,7 @@ func (s *Sandbox) diffFiles(ctx context.Context, from, to *checkpoint.Checkpoint
 		return nil, err
 	}
 	d.hidden = union(box.scope.Hidden, e.deletedSecrets(box.policy, box.View().Workspace, d.leaves))
-	if d.whole = true; !all {
+	if !all {
 		d.ignored = e.ignoring(d.roots...)
 	}
 	return d, nil
@@ -164,7 +163,7 @@ func (d *Diff) Stat() ([]FileStat, error) {
 			stats[i].Note = "ignored by git"
 			continue
 		}
-		file, notes, err := d.read(c)
+		file, notes, err := d.read(c, false)
 		if err != nil {
 			return nil, err
 		}
@@ -194,7 +193,7 @@ func (d *Diff) WritePatch(w io.Writer, o patch.Options) error {
 		} else if skip {
 			continue
 		}
-		file, notes, err := d.read(c)
+		file, notes, err := d.read(c, o.Binary)
 		if err == nil && len(notes) > 0 {
 			err = patch.Note(w, patch.Quote(c.Path)+": "+strings.Join(notes, "; "), o)
 		}
@@ -222,7 +221,8 @@ func gitFolder(name string) string {
 }
 
 // read returns the part of a change that a patch can hold, and notes on the rest.
-func (d *Diff) read(c tree.Change) (file patch.File, notes []string, err error) {
+// Only a whole one holds large files.
+func (d *Diff) read(c tree.Change, whole bool) (file patch.File, notes []string, err error) {
 	file.Path = c.Path
 	status := fileChange(c).Status
 	if slices.ContainsFunc(d.hidden, func(name string) bool { return policy.Within(name, c.Path) }) {
@@ -233,19 +233,26 @@ func (d *Diff) read(c tree.Change) (file patch.File, notes []string, err error) 
 	} else if c.Old == nil && c.New.Is(tree.File) && c.New.Mode&0o6000 != 0 {
 		notes = append(notes, fmt.Sprintf("mode %04o", c.New.Mode))
 	}
-	if max(c.Old.Size(), c.New.Size()) > maxDiffSize {
+	if max(c.Old.Size(), c.New.Size()) > maxDiffSize && !whole {
 		return file, append(notes, fmt.Sprintf("%s, and too large to show: %d -> %d bytes", status, c.Old.Size(), c.New.Size())), nil
 	}
 	for i, side := range []*patch.Side{&file.Old, &file.New} {
 		entry, other := []*tree.Entry{c.Old, c.New}[i], []*tree.Entry{c.New, c.Old}[i]
 		switch {
 		case entry.Is(tree.File):
-			var content bytes.Buffer
-			if err := d.store.WriteFile(&content, entry); err != nil {
-				return file, nil, fmt.Errorf("read %s: %w", c.Path, err)
-			}
-			if side.Mode, side.Data = 0o100644, content.Bytes(); entry.Mode&0o100 != 0 {
+			if side.Mode = 0o100644; entry.Mode&0o100 != 0 {
 				side.Mode = 0o100755
+			}
+			var content bytes.Buffer
+			switch write := func(w io.Writer) error { return d.store.WriteFile(w, entry) }; {
+			case tree.SameData(entry, other): // only its mode has changed
+			case entry.Size() > maxDiffSize:
+				side.Large = &patch.Large{Size: entry.Size(), Copy: write}
+			default:
+				if err := write(&content); err != nil {
+					return file, nil, fmt.Errorf("read %s: %w", c.Path, err)
+				}
+				side.Data = content.Bytes()
 			}
 		case entry.Is(tree.Symlink):
 			side.Mode, side.Data = 0o120000, []byte(entry.Target)

@@ -55,8 +55,8 @@ type detail struct {
 	Target  string     `json:"target,omitempty"`
 	Only    wire.Texts `json:"only,omitempty"`
 	Force   bool       `json:"force,omitempty"`
-	// Since is set if an undo takes back only the end of its subject: it is the time of its target.
-	Since int64 `json:"since,omitempty"`
+	// EndOnly is set if an undo's target is a checkpoint from the middle of its subject.
+	EndOnly bool `json:"end_only,omitempty"`
 	// Sources leaves out .git, and what git ignores.
 	Sources bool `json:"sources,omitempty"`
 }

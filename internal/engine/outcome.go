@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
@@ -53,6 +54,9 @@ func fileChange(c tree.Change) FileChange {
 func (c *change) String() string {
 	switch c.kind {
 	case KindUndo:
+		if c.EndOnly {
+			return fmt.Sprintf("the undo of the end of run %d", c.Subject)
+		}
 		return fmt.Sprintf("the undo of run %d", c.Subject)
 	case KindRestore:
 		return "the restore of checkpoint " + c.Target
@@ -76,6 +80,9 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 	if subject != nil {
 		if o.Subject = subject.String(); subject.Doubt != "" {
 			o.Doubt = fmt.Sprintf("%s %s, so what you or others saved meanwhile cannot be told from its own work", o.Subject, subject.Doubt)
+		}
+		if c.EndOnly {
+			o.Subject = fmt.Sprintf("what %s did after %s", o.Subject, r.target.Time.Local().Format(time.DateTime))
 		}
 	}
 	warn := func(format string, args ...any) { o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...)) }

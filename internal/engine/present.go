@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -20,7 +21,9 @@ import (
 // history is what a sandbox knows of its files' past. The turn guards it.
 type history struct {
 	// saved is the checkpoint that the guest's journal counts from, or nil before the first.
-	saved atomic.Pointer[checkpoint.Checkpoint]
+	saved     atomic.Pointer[checkpoint.Checkpoint]
+	savedAt   time.Time // when its files were last seen to be the workspace's
+	slowSaves int       // automatic ones in a row
 	// ancestors are the keys of the sandboxes that it was forked from, nearest first.
 	ancestors []string
 	// thinned, if set, is told after retention which of this key's checkpoints are left.
@@ -33,6 +36,9 @@ type history struct {
 
 // forked reports whether the workspace is a fork's own copy, which nothing else can reach or outlive.
 func (s *sandbox) forked() bool { return s.workspace != s.View().Workspace }
+
+// fleeting reports whether the workspace and its history go with the sandbox, and so with a loss of power.
+func (s *Sandbox) fleeting() bool { return s.scratch != nil || s.box.forked() }
 
 func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 	select {
@@ -96,7 +102,27 @@ func (s *Sandbox) savePresent(ctx context.Context, o saving) (cp *checkpoint.Che
 // present returns a checkpoint that equals the workspace: the last, or else a new
 // automatic one. The caller has the turn.
 func (s *Sandbox) present(ctx context.Context, label string) (*checkpoint.Checkpoint, error) {
-	return s.savePresent(ctx, saving{label: label, auto: true})
+	if last, err := s.unchanged(ctx); last != nil || err != nil {
+		return last, err
+	}
+	return s.savePresent(ctx, automatic(label))
+}
+
+// automatic describes a checkpoint that is made only if something differs from the last.
+func automatic(label string) saving {
+	return saving{label: label, auto: true, adjust: func(o *checkpoint.SaveOptions) { o.SkipUnchanged = true }}
+}
+
+// unchanged returns the last checkpoint if the journal vouches for it, or else nil.
+func (s *Sandbox) unchanged(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	last := s.saved.Load()
+	if last == nil {
+		return nil, nil
+	}
+	if changed, err := wire.Changed.Do(ctx, s.box.Conn(), wire.ChangedParams{Root: last.Root}); changed || err != nil {
+		return nil, err
+	}
+	return last, nil
 }
 
 // still runs work with the workspace locked and the sandbox paused.
@@ -121,13 +147,18 @@ func (s *Sandbox) still(ctx context.Context, how int, purpose entry, work func()
 
 // save is savePresent for a caller that holds the sandbox still.
 func (s *Sandbox) save(ctx context.Context, o saving) (*checkpoint.Checkpoint, error) {
+	began := time.Now()
 	if o.paused != nil {
 		if err := o.paused(ctx); err != nil {
 			return nil, err
 		}
 	}
 	s.reviewRedirects(ctx)
-	options := checkpoint.SaveOptions{Label: o.label, Auto: o.auto, Scan: s.box.scope}
+	last := s.saved.Load()
+	options := checkpoint.SaveOptions{
+		Label: o.label, Auto: o.auto, Scan: s.box.scope, Journal: true, Base: last, Full: o.full,
+		Unsynced: o.unsynced || o.auto && s.fleeting(),
+	}
 	options.Also = func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
 		// The next call may begin from it, so retention must know that it is in use.
 		if err := s.record.reach(tx, cp); err != nil || o.also == nil {
@@ -142,8 +173,11 @@ func (s *Sandbox) save(ctx context.Context, o saving) (*checkpoint.Checkpoint, e
 	if s.reviewSince(ctx, cp, !o.auto); err != nil {
 		return nil, err
 	}
+	if last == nil || cp.ID != last.ID {
+		s.untidy.add(cp)
+	}
 	s.saved.Store(cp)
-	s.untidy.add(cp)
+	s.savedAt = began
 	return cp, nil
 }
 

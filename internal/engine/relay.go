@@ -38,9 +38,9 @@ func (s Streams) emit(kind wire.Kind, data []byte) error {
 	return s.Output(kind, data)
 }
 
-// relay makes a call on the guest. If it is gentle, the end of ctx interrupts
+// pass makes a call on the guest. If it is gentle, the end of ctx interrupts
 // it, and it still has a result.
-func relay[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams, gentle bool) (out Out, err error) {
+func pass[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams, gentle bool) (out Out, err error) {
 	if err := context.Cause(ctx); err != nil {
 		return out, err
 	}

@@ -194,7 +194,7 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 			uses := []string{c.before, c.after}
 			if c.state == stateOpen {
 				uses = append(uses, c.Base, c.Target)
-			} else if c.Since != 0 {
+			} else if c.EndOnly {
 				uses = append(uses, c.Base) // a redo gives the run this end again
 			}
 			dropped := slices.ContainsFunc(uses, func(id string) bool { return slices.Contains(drop, id) })

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -24,6 +25,8 @@ type RewindOptions struct {
 	Force bool
 	// Paths, relative to the workspace, are all that is touched, if there are any.
 	Paths []string
+	// Since, if set, makes an undo take back only what the run did from then on.
+	Since time.Time
 	// Confirm is asked if some of what would be taken back may not be the subject's
 	// own work. If it is nil, the answer is no.
 	Confirm func(*Outcome) bool
@@ -33,13 +36,20 @@ type RewindOptions struct {
 // If it returns an outcome with an error, nothing was changed.
 func (e *Engine) Undo(ctx context.Context, p policy.Policy, o RewindOptions) (*Outcome, error) {
 	return e.rewind(ctx, p, KindUndo, o, func(c *change) (*change, error) {
+		if !o.Since.IsZero() {
+			return e.endOfRun(c, o.Since)
+		}
 		run, err := e.newest(c.workspace, []string{KindRun}, []string{stateDone})
 		if err == nil && run == nil {
-			err = fault.New(fault.NotFound, "no run in %s is left to undo", c.workspace).
-				WithHint("history is kept for each workspace: run this where you ran the command, or see redoubt checkpoints --all")
+			err = nothingToUndo(c.workspace)
 		}
 		return run, err
 	})
+}
+
+func nothingToUndo(workspace string) error {
+	return fault.New(fault.NotFound, "no run in %s is left to undo", workspace).
+		WithHint("history is kept for each workspace: run this where you ran the command, or see redoubt checkpoints --all")
 }
 
 // Redo takes back the last undo or restore that has not been taken back.
@@ -79,7 +89,7 @@ func (c *change) aim(target *checkpoint.Checkpoint) error {
 	return nil
 }
 
-// rewind is all three. choose gives the change its target, or returns a subject to take back.
+// rewind is all three. choose gives the change its target, or returns a subject to take back, or both.
 func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o RewindOptions, choose func(*change) (*change, error)) (*Outcome, error) {
 	workspace, err := e.Workspace(p)
 	if err = cmp.Or(err, e.openStore()); err != nil {
@@ -96,7 +106,7 @@ func (e *Engine) rewind(ctx context.Context, p policy.Policy, kind string, o Rew
 		return nil, err
 	}
 	if subject != nil {
-		c.Subject, c.Base, c.Target = subject.id, subject.after, subject.before
+		c.Subject, c.Base, c.Target = subject.id, subject.after, cmp.Or(c.Target, subject.before)
 	}
 	label := "before " + c.String()
 	if o.DryRun {

@@ -92,7 +92,8 @@ func (r *rewinder) passing(ctx context.Context, err error) bool {
 // apply carries out a plan whose change is open, and closes that.
 func (r *rewinder) apply(ctx context.Context, plan *rewind.Plan) error {
 	time.Sleep(time.Until(plan.NotBefore))
-	return r.finish(ctx, r.box.Explain(r.box.engine.store.Apply(ctx, r.box.Conn(), plan.Steps)))
+	_, err := r.box.engine.store.ApplyWith(ctx, r.box.Conn(), plan.Steps, wire.ApplyParams{Uncovered: r.own != nil})
+	return r.finish(ctx, r.box.Explain(err))
 }
 
 // finish closes the change, unless it failed in a way that the next use can mend.
@@ -135,8 +136,15 @@ func markTakenBack(tx *eventlog.Tx, c *change) error {
 	if err != nil || len(subjects) == 0 {
 		return err
 	}
-	const set = `UPDATE changes SET state = ? WHERE id = ?`
-	return cmp.Or(tx.Exec(set, stateTakenBack, c.Subject), tx.Exec(set, stateDone, subjects[0].Subject))
+	const setEnd = `UPDATE changes SET state = ?, after = ? WHERE id = ?`
+	if c.EndOnly { // what is left of the run is still the next to undo
+		return tx.Exec(setEnd, stateDone, c.Target, c.Subject)
+	}
+	subject := subjects[0]
+	return cmp.Or(
+		tx.Exec(`UPDATE changes SET state = ? WHERE id = ?`, stateTakenBack, c.Subject),
+		tx.Exec(setEnd, stateDone, subject.Base, subject.Subject),
+	)
 }
 
 // resume finishes a rewind whose process died. What the user has changed since is kept.

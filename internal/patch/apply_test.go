@@ -32,7 +32,7 @@ func (g generator) side() Side {
 	case 0:
 		return Side{}
 	case 1:
-		return Side{symlink, []byte(g.pick("target", "../a b", "two\nlines", "\xff\n"))}
+		return Side{Mode: symlink, Data: []byte(g.pick("target", "../a b", "two\nlines", "\xff\n"))}
 	case 2:
 		s.Data = []byte{0}
 		for range g.IntN(200) {
@@ -49,7 +49,7 @@ func (g generator) side() Side {
 // edited returns s with another mode, or some lines dropped and added.
 func (g generator) edited(s Side) Side {
 	if s.Mode != regular || g.IntN(5) == 0 {
-		return Side{executable, s.Data}
+		return Side{Mode: executable, Data: s.Data}
 	}
 	var data []byte
 	rarity := 2 + g.IntN(20)
@@ -61,7 +61,7 @@ func (g generator) edited(s Side) Side {
 			data = append(data, line...)
 		}
 	}
-	return Side{regular, data}
+	return Side{Mode: regular, Data: data}
 }
 
 func (g generator) files(n int) []File {
@@ -100,13 +100,13 @@ func load(path string) (Side, error) {
 		return Side{}, err
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(path)
-		return Side{symlink, []byte(target)}, err
+		return Side{Mode: symlink, Data: []byte(target)}, err
 	}
 	data, err := os.ReadFile(path)
 	if info.Mode()&0o100 != 0 {
-		return Side{executable, data}, err
+		return Side{Mode: executable, Data: data}, err
 	}
-	return Side{regular, data}, err
+	return Side{Mode: regular, Data: data}, err
 }
 
 func gitApply(t *testing.T, dir string, patch []byte) {
@@ -129,7 +129,12 @@ func TestGitAppliesRandomChanges(t *testing.T) {
 			files := generator{rand.New(rand.NewPCG(seed, 0))}.files(50)
 			var patch bytes.Buffer
 			for _, f := range files {
-				err := errors.Join(create(filepath.Join(dir, f.Path), f.Old), Write(&patch, f, options))
+				err := create(filepath.Join(dir, f.Path), f.Old)
+				if side := []*Side{&f.Old, &f.New}[len(f.Path)%2]; seed%4 == 0 && side.Mode == regular {
+					whole := *side
+					side.Data, side.Large = nil, &Large{whole.size(), whole.writeTo}
+				}
+				err = errors.Join(err, Write(&patch, f, options))
 				if len(f.Path)%3 == 0 {
 					err = errors.Join(err, Note(&patch, "a note\n--- a/x", options))
 				}

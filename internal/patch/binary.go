@@ -1,7 +1,7 @@
 package patch
 
 import (
-	"bytes"
+	"cmp"
 	"compress/zlib"
 	"encoding/binary"
 	"slices"
@@ -15,18 +15,43 @@ const (
 	lengthLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 )
 
-// literal writes one half of a binary patch: all of data, deflated, in base 85.
-func (p printer) literal(data []byte) {
-	var deflated bytes.Buffer
-	z := zlib.NewWriter(&deflated)
-	_, _ = z.Write(data) // a bytes.Buffer does not fail
-	_ = z.Close()
-
-	p.line(plain, "literal ", strconv.Itoa(len(data)))
-	for chunk := range slices.Chunk(deflated.Bytes(), len(lengthLetters)) {
-		p.line(plain, lengthLetters[len(chunk)-1:len(chunk)], base85(chunk))
+// literal writes one half of a binary patch: all of a side, deflated, in base 85.
+func (p printer) literal(s Side) error {
+	p.line(plain, "literal ", strconv.FormatInt(s.size(), 10))
+	lines, level := &literalLines{printer: p}, zlib.DefaultCompression
+	if s.Large != nil {
+		level = zlib.BestSpeed
 	}
+	z, _ := zlib.NewWriterLevel(lines, level) // the level is valid
+	if err := cmp.Or(s.writeTo(z), z.Close()); err != nil {
+		return err
+	}
+	lines.end()
 	p.line(plain, "", "")
+	return nil
+}
+
+// literalLines cuts what is written to it into the lines of a literal.
+type literalLines struct {
+	printer
+	held []byte
+}
+
+func (l *literalLines) Write(data []byte) (int, error) {
+	for _, b := range data {
+		if l.held = append(l.held, b); len(l.held) == len(lengthLetters) {
+			l.end()
+		}
+	}
+	_, err := l.out.Write(nil) // any error so far, lest all of a large file be read for nobody
+	return len(data), err
+}
+
+func (l *literalLines) end() {
+	if n := len(l.held); n > 0 {
+		l.line(plain, lengthLetters[n-1:n], base85(l.held))
+		l.held = l.held[:0]
+	}
 }
 
 // base85 writes five digits for every four bytes, padding the last with zeros.

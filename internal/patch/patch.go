@@ -13,13 +13,13 @@ package patch
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
 	"io"
 	"strings"
 
-	"github.com/redoubt-sandbox/redoubt/internal/gitfile"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
 
@@ -30,6 +30,30 @@ type Side struct {
 	Mode uint32
 	// Data is the content, or the target of a link.
 	Data []byte
+	// Large, if set, stands for Data. It counts as binary, and as different from the other side.
+	Large *Large
+}
+
+// Large is content that is too large to hold in memory.
+type Large struct {
+	Size int64
+	// Copy writes all of it, and is called more than once.
+	Copy func(io.Writer) error
+}
+
+func (s Side) size() int64 {
+	if s.Large != nil {
+		return s.Large.Size
+	}
+	return int64(len(s.Data))
+}
+
+func (s Side) writeTo(w io.Writer) error {
+	if s.Large != nil {
+		return s.Large.Copy(w)
+	}
+	_, err := w.Write(s.Data)
+	return err
 }
 
 // File is the change to one path, which is relative and may hold any bytes.
@@ -59,7 +83,7 @@ func IsBinary(data []byte) bool {
 
 // Write writes the change to f, and nothing if there is none. Without o.Binary,
 // a change to binary content is only a note, which git apply skips.
-func Write(w io.Writer, f File, o Options) error {
+func Write(w io.Writer, f File, o Options) (err error) {
 	f = f.normalised()
 	p := printer{bufio.NewWriter(w), o}
 	switch {
@@ -69,12 +93,11 @@ func Write(w io.Writer, f File, o Options) error {
 		return Note(w, "Binary files "+from+" and "+to+" differ", o)
 	case f.changesType():
 		// Git has no header for this: the one is deleted and the other created.
-		p.file(File{Path: f.Path, Old: f.Old})
-		p.file(File{Path: f.Path, New: f.New})
+		err = cmp.Or(p.file(File{Path: f.Path, Old: f.Old}), p.file(File{Path: f.Path, New: f.New}))
 	default:
-		p.file(f)
+		err = p.file(f)
 	}
-	return p.out.Flush()
+	return cmp.Or(err, p.out.Flush())
 }
 
 // Note writes "# text" on one line, always escaped, so that text cannot pass
@@ -107,18 +130,20 @@ func Count(f File) (added, removed int) {
 // normalised returns f without the data of an absent side.
 func (f File) normalised() File {
 	if f.Old.Mode == 0 {
-		f.Old.Data = nil
+		f.Old = Side{}
 	}
 	if f.New.Mode == 0 {
-		f.New.Data = nil
+		f.New = Side{}
 	}
 	return f
 }
 
-func (f File) sameData() bool { return bytes.Equal(f.Old.Data, f.New.Data) }
+func (f File) large() bool { return f.Old.Large != nil || f.New.Large != nil }
+
+func (f File) sameData() bool { return !f.large() && bytes.Equal(f.Old.Data, f.New.Data) }
 
 func (f File) binary() bool {
-	return (IsBinary(f.Old.Data) || IsBinary(f.New.Data)) && !f.sameData()
+	return (f.large() || IsBinary(f.Old.Data) || IsBinary(f.New.Data)) && !f.sameData()
 }
 
 func (f File) changesType() bool {
@@ -136,11 +161,14 @@ func (s Side) label(path string) string {
 	return Quote(path)
 }
 
-func (s Side) hash() string {
+func (s Side) hash() (string, error) {
 	if s.Mode == 0 {
-		return strings.Repeat("0", 2*sha1.Size)
+		return strings.Repeat("0", 2*sha1.Size), nil
 	}
-	return hex.EncodeToString(gitfile.BlobHash(s.Data, sha1.Size))
+	h := sha1.New()
+	h.Write(fmt.Appendf(nil, "blob %d\x00", s.size()))
+	err := s.writeTo(h)
+	return hex.EncodeToString(h.Sum(nil)), err
 }
 
 // Git's default colours, and one for notes.
@@ -176,7 +204,7 @@ func (p printer) line(color, prefix, text string) {
 func (p printer) header(format string, args ...any) { p.line(bold, "", fmt.Sprintf(format, args...)) }
 
 // file writes a change that keeps the type of the file.
-func (p printer) file(f File) {
+func (p printer) file(f File) error {
 	p.header("diff --git %s %s", Quote("a/"+f.Path), Quote("b/"+f.Path))
 	keptMode := ""
 	switch {
@@ -188,27 +216,31 @@ func (p printer) file(f File) {
 		p.header("old mode %06o", f.Old.Mode)
 		p.header("new mode %06o", f.New.Mode)
 		if f.sameData() {
-			return
+			return nil
 		}
 	default:
 		keptMode = fmt.Sprintf(" %06o", f.New.Mode)
 	}
+	before, err := f.Old.hash()
+	after, afterErr := f.New.hash()
+	if err = cmp.Or(err, afterErr); err != nil {
+		return err
+	}
 	if f.binary() {
 		// Git applies a binary patch only if it can check both full hashes.
-		p.header("index %s..%s%s", f.Old.hash(), f.New.hash(), keptMode)
+		p.header("index %s..%s%s", before, after, keptMode)
 		p.line(plain, "", "GIT binary patch")
-		p.literal(f.New.Data)
-		p.literal(f.Old.Data) // for git apply --reverse
-		return
+		return cmp.Or(p.literal(f.New), p.literal(f.Old)) // the second is for git apply --reverse
 	}
-	p.header("index %s..%s%s", f.Old.hash()[:shortHash], f.New.hash()[:shortHash], keptMode)
+	p.header("index %s..%s%s", before[:shortHash], after[:shortHash], keptMode)
 	if f.sameData() {
-		return // an empty file comes or goes
+		return nil // an empty file comes or goes
 	}
 	from, to := f.labels()
 	p.header("--- %s", terminated(from))
 	p.header("+++ %s", terminated(to))
 	p.hunks(splitLines(f.Old.Data), splitLines(f.New.Data))
+	return nil
 }
 
 // terminated ends a label that has spaces with a tab, so that its last word is

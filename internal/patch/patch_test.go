@@ -16,7 +16,7 @@ const (
 	symlink    = 0o120000
 )
 
-func text(s string) Side { return Side{regular, []byte(s)} }
+func text(s string) Side { return Side{Mode: regular, Data: []byte(s)} }
 
 func TestWrite(t *testing.T) {
 	for _, tc := range []struct {
@@ -38,11 +38,11 @@ func TestWrite(t *testing.T) {
 			want: "diff --git a/f b/f\nnew file mode 100644\nindex 0000000..e69de29\n",
 		},
 		{
-			name: "mode of a binary file", file: File{"f", text("\x00"), Side{executable, []byte{0}}},
+			name: "mode of a binary file", file: File{"f", text("\x00"), Side{Mode: executable, Data: []byte{0}}},
 			want: "diff --git a/f b/f\nold mode 100644\nnew mode 100755\n",
 		},
 		{
-			name: "binary note", file: File{"f", text("\x00"), Side{symlink, []byte("a")}},
+			name: "binary note", file: File{"f", text("\x00"), Side{Mode: symlink, Data: []byte("a")}},
 			want: "# Binary files a/f and b/f differ\n",
 		},
 		{
@@ -100,7 +100,7 @@ func TestScatteredEditsStaySmall(t *testing.T) {
 		}
 		after = fmt.Appendf(after, "line %d\n}\n", i)
 	}
-	if added, removed := Count(File{"f", Side{regular, before}, Side{regular, after}}); added != 500 || removed != 500 {
+	if added, removed := Count(File{"f", Side{Mode: regular, Data: before}, Side{Mode: regular, Data: after}}); added != 500 || removed != 500 {
 		t.Errorf("Count = %d, %d, want 500, 500", added, removed)
 	}
 }

@@ -255,7 +255,8 @@ func TestRetime(t *testing.T) {
 		"a product keeps its time": {merge{files{"a.c": "run @10", "a.o": "run @11", "b.c": "x @1"}, files{"a.c": "old @2", "a.o": "old @3", "b.c": "x @1"},
 			files{"a.c": "run @10", "a.o": "run @11", "b.c": "mine @12"}, Options{}}, "a.c 100+501 a.o 3+0", 1},
 		"only git's files stay":           {merge{base, target, later(".git/index", "mine @12"), Options{}}, "a.c 2+0 b.c 1+0 out 3+0", 0},
-		"same size and same whole second": {merge{files{"a.c": "run @100", "a.pyc": "x @100"}, files{"a.c": "old @2"}, nil, Options{Only: sources}}, "a.c 101+1", 1},
+		"same size and same whole second": {merge{files{"a.py": "run @100", "a.pyc": "x @100"}, files{"a.py": "old @2"}, nil, Options{Only: policy.Patterns{"*.py"}}}, "a.py 101+1", 1},
+		"only Python needs that wait":     {merge{files{"a.c": "run @100", "a.o": "x @100"}, files{"a.c": "old @2"}, nil, Options{Only: sources}}, "a.c 100+501", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.Now = now

@@ -1,6 +1,7 @@
 package rewind
 
 import (
+	"path"
 	"slices"
 	"time"
 
@@ -104,7 +105,7 @@ func (p *Plan) retime(load tree.Loader, base *tree.Entry, stay []tree.Change, op
 		}
 		steps = append(steps, s)
 		// Python's bytecode cache knows a source only by its size and whole second.
-		if old.MTime.Sec == opts.Now.Unix() && old.Size() == s.New.Size() {
+		if path.Ext(s.Path) == ".py" && old.MTime.Sec == opts.Now.Unix() && old.Size() == s.New.Size() {
 			now = time.Unix(opts.Now.Unix()+1, 0)
 		}
 	}
