@@ -27,13 +27,35 @@ func (i Ignores) With(prefix string, file []byte) Ignores {
 		if line, r.foldersOnly = strings.CutSuffix(line, "/"); !strings.Contains(line, "/") {
 			line = "**/" + line
 		}
-		r.elements = strings.Split(strings.TrimPrefix(line, "/"), "/")
+		r.elements = splitPattern(strings.TrimPrefix(line, "/"))
 		if last := len(r.elements) - 1; isAnyDepth(r.elements[last]) {
 			r.elements = slices.Insert(r.elements, last, "*") // what is inside, and not the folder
 		}
 		i.rules = append(i.rules, r)
 	}
 	return i
+}
+
+// splitPattern cuts at each slash that is not in a set.
+func splitPattern(pattern string) (elements []string) {
+	start := 0
+	for i := 0; i < len(pattern); i++ {
+		end := i
+		switch pattern[i] {
+		case '[':
+			if next, _ := matchSet(pattern, i+1, 0); next > 0 {
+				i = next - 1
+			} else {
+				i = len(pattern) - 1 // it matches nothing anyway
+			}
+		case '\\':
+			i++
+		}
+		if i < len(pattern) && pattern[i] == '/' {
+			elements, start = append(elements, pattern[start:end]), i+1
+		}
+	}
+	return append(elements, pattern[start:])
 }
 
 // trimSpaces removes the spaces at the end that no backslash keeps.
