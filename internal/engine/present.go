@@ -204,7 +204,7 @@ func (e *Engine) findOrLatest(key, ref string) (*checkpoint.Checkpoint, error) {
 			return &cp, nil
 		}
 	}
-	return nil, cmp.Or[error](err, fault.New(fault.NotFound, "nobody has made a checkpoint of this workspace yet").
+	return nil, cmp.Or[error](err, fault.New(fault.NotFound, "this workspace has no checkpoint yet that somebody asked for").
 		WithHint("make one first, or name an automatic one by its id"))
 }
 

@@ -1,0 +1,158 @@
+"""The checkpoints that calls begin from, and how they are thinned."""
+
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import redoubt
+
+BUILT = Path(__file__).resolve().parents[2] / "bin" / "redoubt"
+
+
+@pytest.fixture
+def cli(workspace):
+    def run(*args):
+        program = os.environ.get("REDOUBT_BINARY", BUILT)
+        return subprocess.run([program, *args], cwd=workspace, capture_output=True, text=True, check=False)
+
+    return run
+
+
+@pytest.fixture
+def beginnings(cli):
+    """The checkpoint that each call so far began from, as the log has it."""
+
+    def read():
+        events = map(json.loads, cli("log", "--json").stdout.splitlines())
+        return [e["data"].get("checkpoint") for e in events if e["type"] == "call.finished"]
+
+    return read
+
+
+@pytest.fixture
+def limited(make_sandbox, home):
+    def make(auto_checkpoint=None, **checkpoints):
+        (home / "policy.json").write_text(json.dumps({"checkpoints": checkpoints}))
+        return make_sandbox(policy=home / "policy.json", auto_checkpoint=auto_checkpoint)
+
+    return make
+
+
+def contents(folder):
+    return {p.name: p.read_text() for p in folder.iterdir() if p.is_file()}
+
+
+def test_each_call_that_writes_can_be_taken_back(sandbox, workspace, home, beginnings):
+    (workspace / "mine").write_text("the only copy")
+    (home / "upload").write_text("uploaded")
+    states = []
+    for number, call in enumerate(
+        (
+            lambda: sandbox.run("rm mine"),
+            lambda: sandbox.files.write("a", "written"),
+            lambda: sandbox.run("cat >a", stdin="fed"),
+            lambda: sandbox.files.upload(home / "upload", "a"),
+            lambda: sandbox.python().run("import pathlib; pathlib.Path('a').write_text('cell')"),
+            lambda: sandbox.files.move("a", "b"),
+            lambda: sandbox.files.remove("b"),
+        )
+    ):
+        (workspace / "edited").write_text(f"on the host {number // 2}")
+        states.append(contents(workspace))
+        call()
+    began = [checkpoint for checkpoint in beginnings() if checkpoint]
+    assert len(began) == len(states)
+    for checkpoint, state in zip(began, states):
+        sandbox.restore(checkpoint)
+        assert contents(workspace) == state
+
+
+def test_nothing_is_saved_until_a_call_can_write_and_something_changed(sandbox, beginnings):
+    sandbox.files.list(".")
+    assert sandbox.checkpoints(auto=True) == []
+    sandbox.run("true")
+    sandbox.run("cat", stdin="x")
+    asked = sandbox.checkpoint()
+    sandbox.run("touch a")
+    sandbox.run("true")
+    last, _, first = (c.id for c in sandbox.checkpoints(auto=True))
+    assert [c for c in beginnings() if c] == [first, first, asked.id, last]
+    assert sandbox.restore("latest").restored_to == asked.id
+
+
+def test_it_can_be_turned_off(limited):
+    for by_keyword, by_file, saved in ((False, True, 0), (None, False, 0), (True, False, 1)):
+        with limited(by_keyword, auto=by_file) as sandbox:
+            sandbox.run("touch a", check=True)
+            assert len(sandbox.checkpoints(auto=True)) == saved
+
+
+def test_calls_side_by_side_and_a_job_that_never_rests(sandbox, workspace, beginnings):
+    job = sandbox.start("while :; do echo more >log; done")
+
+    def work(name):
+        for i in range(5):
+            sandbox.run(f"echo {i} >{name}", check=True)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, "abcd"))
+    sandbox.run("rm a b c d", check=True)
+    began = beginnings()
+    assert all(began)
+    job.kill()
+    sandbox.restore(began[-1])
+    assert [(workspace / name).read_text() for name in "abcd"] == ["4\n"] * 4
+
+
+def test_a_workspace_that_is_too_large(limited, workspace):
+    sandbox = limited(maxFiles=20)
+    sandbox.run("mkdir many; cd many; touch $(seq 30)", check=True)
+    with pytest.raises(redoubt.TooLargeError, match="nothing was done") as refused:
+        sandbox.run("touch ran")
+    assert "fs.remove" in refused.value.hint
+    with pytest.raises(redoubt.TooLargeError) as refused:
+        limited(maxFiles=20).files.remove("many", recursive=True)  # it has saved nothing yet
+    assert "auto_checkpoint" in refused.value.hint
+    assert len(os.listdir(workspace / "many")) == 30
+    assert not (workspace / "ran").exists()
+    assert limited(False, maxFiles=20).run("true").ok
+
+    with pytest.warns(redoubt.SandboxWarning, match="could not be saved before this removal"):
+        sandbox.files.remove("many", recursive=True)
+    assert sandbox.run("touch ran").ok
+
+
+def test_they_are_thinned_while_the_sandbox_lives(limited, workspace, cli, beginnings):
+    (workspace / "a").write_text("original")
+    sandbox = limited(keepRuns=4)
+    for i in range(30):
+        sandbox.files.write("a", str(i))
+        if i == 10:
+            asked = sandbox.checkpoint()
+    began = [checkpoint for checkpoint in beginnings() if checkpoint]
+    kept = {c.id for c in sandbox.checkpoints(auto=True)}
+    assert len(kept) <= 10
+    assert {began[0], asked.id, *began[-3:]} <= kept
+
+    # The one that the next call would begin from is in use.
+    sandbox.run("true")
+    assert cli("gc", "--keep", "0").returncode == 0
+    sandbox.run("rm a")
+    sandbox.restore(beginnings()[-1])
+    assert (workspace / "a").read_text() == "29"
+    sandbox.restore(asked)
+    assert (workspace / "a").read_text() == "10"
+    assert cli("fsck").returncode == 0
+
+
+def test_a_new_hook_is_reported_by_the_next_call(make_sandbox, workspace):
+    subprocess.run("git init -q; git config core.hooksPath hooks", shell=True, cwd=workspace, check=True)
+    sandbox = make_sandbox()
+    sandbox.run("mkdir other; echo true >other/pre-commit; chmod +x other/*")
+    sandbox.run("mv other hooks")
+    with pytest.warns(redoubt.SandboxWarning, match="wrote hooks"):
+        sandbox.run("true")
