@@ -30,7 +30,7 @@ func TestUndoTakesBackJustTheEndOfALongRun(t *testing.T) {
 	w.write("a", "start\n")
 	start := w.picture()
 	s := w.openTerminal()
-	s.send("redoubt run -- bash --norc\n")
+	s.send("redoubt run --env PS1=inn'er ' -- bash --norc -i\n").expect("inner ")
 	s.send("trap 'echo con''tinued' CONT; echo early > a; echo early > b\n")
 	w.awaitSaved("early")
 	w.age()
@@ -38,9 +38,9 @@ func TestUndoTakesBackJustTheEndOfALongRun(t *testing.T) {
 	w.awaitSaved("middle")
 	middle := w.picture()
 	w.age()
-	s.send("echo late > a; rm b; echo late > c; exit\n").expect("redoubt undo")
-	if strings.Contains(s.String(), "continued") {
-		t.Errorf("the shell was paused:\n%s", s)
+	s.send("echo late > a; rm b; echo late > c; exit\n").expect("outer$ ")
+	if strings.Contains(s.output.String(), "continued") {
+		t.Error("the shell was paused")
 	}
 
 	w.redoubt("undo", "--since", "soon").refused("--since")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -47,10 +48,11 @@ func (a *app) checkpoint() *cobra.Command {
 }
 
 func (a *app) checkpoints() *cobra.Command {
-	var all bool
+	var all, auto bool
 	cmd := &cobra.Command{
 		Use:     "checkpoints",
 		Short:   "List the workspace's checkpoints",
+		Long:    "List the checkpoints that somebody asked for, and the newest automatic ones. With --json, all are listed.",
 		Example: "  redoubt checkpoints\n  redoubt checkpoints --all --json",
 		Args:    argCount(0, 0),
 		RunE: a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string) error {
@@ -58,13 +60,39 @@ func (a *app) checkpoints() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(append([]checkpoint.Checkpoint{}, list...), func(w io.Writer) { writeCheckpoints(w, list, all) })
+			return a.report(append([]checkpoint.Checkpoint{}, list...), func(w io.Writer) {
+				shown := list
+				if !auto {
+					shown = withoutOlderAuto(list)
+				}
+				if writeCheckpoints(w, shown, all); len(shown) < len(list) {
+					say("and %s; --auto lists them", plural(len(list)-len(shown), "older automatic one"))
+				}
+			})
 		}),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "list every workspace's")
+	cmd.Flags().BoolVar(&auto, "auto", false, "list the older automatic ones too")
 	a.addJSON(cmd)
 	a.flags.addScope(cmd)
 	return cmd
+}
+
+// maxAutoShown keeps automatic checkpoints from burying the others.
+const maxAutoShown = 20
+
+func withoutOlderAuto(list []checkpoint.Checkpoint) (shown []checkpoint.Checkpoint) {
+	seen := map[string]int{}
+	for _, cp := range slices.Backward(list) {
+		if cp.Auto {
+			seen[cp.Workspace]++
+		}
+		if !cp.Auto || cp.Damaged || seen[cp.Workspace] <= maxAutoShown {
+			shown = append(shown, cp)
+		}
+	}
+	slices.Reverse(shown)
+	return shown
 }
 
 func writeCheckpoints(w io.Writer, list []checkpoint.Checkpoint, all bool) {

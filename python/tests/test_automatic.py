@@ -149,6 +149,17 @@ def test_they_are_thinned_while_the_sandbox_lives(limited, workspace, cli, begin
     assert cli("fsck").returncode == 0
 
 
+def test_they_do_not_bury_the_others_in_a_listing(sandbox, cli):
+    sandbox.checkpoint("mine")
+    for i in range(26):
+        sandbox.files.write("a", str(i))
+    assert [c.label for c in sandbox.checkpoints()] == ["mine"]
+    short, whole = cli("checkpoints"), cli("checkpoints", "--auto")
+    assert "mine" in short.stdout
+    assert "5 older automatic ones" in short.stderr
+    assert (short.stdout.count("fs.write"), whole.stdout.count("fs.write")) == (20, 25)
+
+
 def test_a_new_hook_is_reported_by_the_next_call(make_sandbox, workspace):
     subprocess.run("git init -q; git config core.hooksPath hooks", shell=True, cwd=workspace, check=True)
     sandbox = make_sandbox()
