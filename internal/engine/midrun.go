@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
-	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -78,7 +77,7 @@ func (r *run) saveMidway(ctx context.Context, last *checkpoint.Checkpoint, untid
 	defer held.release()
 	cp, err := box.saveWith(ctx, checkpoint.SaveOptions{
 		Label: duringRun(r.id), Auto: true, Scan: box.scope, Journal: true, Base: last, SkipUnchanged: true,
-		Also: func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error { return r.reach(tx, cp) },
+		Also: r.reach,
 	})
 	if err == nil && cp.ID != last.ID {
 		if untidy.add(cp); untidy.due(box.policy.Checkpoints) {
