@@ -49,6 +49,12 @@ func (f *filter) whyOmit(dir, name string) string {
 	return ""
 }
 
+// omits reports whether a path, or a folder above it, is left out.
+func (f *filter) omits(path string) bool {
+	dir, name := splitPath(path)
+	return f.whyOmit(dir, name) != "" || dir != "." && f.omits(dir)
+}
+
 // narrows reports whether a folder is wanted just for some of what is in it,
 // given that this holds for the folder above.
 func (f *filter) narrows(dir string) bool { return len(f.only) > 0 && !f.only[dir] }

@@ -36,8 +36,9 @@ func lost(dir, name string, cause error) (item, error) {
 // folder is a folder that a scan has found. One worker at a time owns it.
 type folder struct {
 	path   string
-	narrow bool // only some of its names are wanted
-	index  int  // of its item in the parent
+	narrow bool  // only some of its names are wanted
+	index  int   // of its item in the parent
+	marked *mark // if set, only these names are looked at, and the base has the others
 
 	was  tree.Entry // as the parent's record has it
 	self item       // as it is now, once visited
@@ -53,6 +54,9 @@ type folder struct {
 	usage   usage
 	summary summary // set while intact
 }
+
+// amended reports whether the folder is still the one that the base has.
+func (f *folder) amended() bool { return f.marked != nil && f.self.Kind == tree.Dir }
 
 // all yields the folder and every one below it.
 func (f *folder) all() iter.Seq[*folder] {

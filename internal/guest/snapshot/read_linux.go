@@ -65,8 +65,11 @@ func (sc *scan) readFiles(ctx context.Context, top *folder) (effort int64, _ err
 			r := reader{reading: shared, volumes: volumes{}}
 			for n := taken.Add(1); n <= int64(len(jobs)) && ctx.Err() == nil; n = taken.Add(1) {
 				j := jobs[n-1]
-				saved, err := r.save(ctx, tree.Join(j.dir, j.file.Name))
-				saved.Name = j.file.Name
+				path := tree.Join(j.dir, j.file.Name)
+				saved, err := r.save(ctx, path)
+				if saved.Name = j.file.Name; sc.amendment == nil && sc.upper.holds(path) {
+					saved.ctime = 0
+				}
 				if err != nil {
 					if saved, err = lost(j.dir, j.file.Name, err); err != nil {
 						return err
@@ -123,7 +126,7 @@ func (r *reader) save(ctx context.Context, path string) (item, error) {
 		return item{}, err
 	case st.kind() != tree.File:
 		return item{}, unix.ENOENT // the file is gone, and something else has its name
-	case !st.linked:
+	case !st.linked():
 		return r.read(ctx, fd, st, now)
 	}
 	stored, _ := r.linked.LoadOrStore(st, new(sharedRead))
@@ -150,7 +153,7 @@ func (r *reader) read(ctx context.Context, fd int, st status, when time.Time) (i
 		it := item{
 			Entry:  tree.Entry{Kind: tree.File, Mode: st.mode, MTime: st.mtime, Extents: extents},
 			stamp:  stamp{inode: st.inode},
-			linked: st.linked,
+			linked: st.linked(),
 		}
 		now := time.Now()
 		after, err := statAt(fd, "")

@@ -11,20 +11,27 @@ import (
 
 // summary is what a scan reports besides the tree.
 type summary struct {
-	files, bytes int64
-	skipped      []wire.Skipped
+	files, folders, bytes int64
+	skipped               []wire.Skipped
 }
 
 func (s *summary) add(dir string, items []item) {
 	for i := range items {
-		switch it := &items[i]; it.Kind {
-		case tree.File, tree.Symlink, tree.FIFO:
-			s.files++
-			s.bytes += it.Size()
-		case tree.Omitted:
+		it := &items[i]
+		if s.count(&it.Entry, 1); it.Kind == tree.Omitted {
 			s.skipped = append(s.skipped, wire.Skipped{Path: wire.Text(tree.Join(dir, it.Name)), Why: it.Target})
-		case tree.Dir:
 		}
+	}
+}
+
+func (s *summary) count(e *tree.Entry, times int64) {
+	switch e.Kind {
+	case tree.File, tree.Symlink, tree.FIFO:
+		s.files += times
+		s.bytes += times * e.Size()
+	case tree.Dir:
+		s.folders += times
+	case tree.Omitted:
 	}
 }
 
@@ -41,6 +48,9 @@ type sealer struct {
 // seal sends the listings that are new, and returns the result and the next cache.
 func (sc *scan) seal(top *folder) (wire.ScanResult, *nextCache, error) {
 	s := sealer{scan: sc, next: newNextCache(sc.cache, int(sc.budget.folders.Load()))}
+	if sc.amendment != nil {
+		s.summary = sc.amendment.kept
+	}
 	if err := s.sealFolder(top); err != nil {
 		return wire.ScanResult{}, nil, err
 	}
@@ -54,14 +64,19 @@ func (sc *scan) seal(top *folder) (wire.ScanResult, *nextCache, error) {
 	return wire.ScanResult{
 		Root:         root,
 		Files:        s.files,
+		Folders:      s.folders,
 		Bytes:        s.bytes,
-		Skipped:      s.skipped[:min(len(s.skipped), wire.MaxSkipped)],
+		Skipped:      s.skipped,
 		SkippedTotal: len(s.skipped),
 	}, s.next, nil
 }
 
 // sealFolder sets the Listing of f, and of every folder below it.
 func (s *sealer) sealFolder(f *folder) error {
+	if f.marked != nil && len(f.marked.below) == 0 && f.path != "." {
+		f.self.Listing = f.was.Listing
+		return nil
+	}
 	reuse := f.intact
 	for _, sub := range f.subs {
 		if sub.self.Kind == tree.Dir {
@@ -74,6 +89,7 @@ func (s *sealer) sealFolder(f *folder) error {
 	r := f.cached
 	if reuse {
 		s.files += f.summary.files
+		s.folders += f.summary.folders
 		s.bytes += f.summary.bytes
 		s.skipped = append(s.skipped, f.summary.skipped...)
 	} else {
@@ -104,7 +120,9 @@ func (s *sealer) rebuild(f *folder) (_ *record, err error) {
 	if items = slices.DeleteFunc(items, func(it item) bool { return it.Kind == 0 }); len(items) < found {
 		r.ctime = 0 // the name may be back next time: a folder above may only have moved
 	}
-	s.add(f.path, items)
+	if s.add(f.path, items); f.marked != nil {
+		items = f.marked.merge(items)
+	}
 	if r.listing, err = s.sendListing(items, f.cached); err != nil {
 		return nil, err
 	}

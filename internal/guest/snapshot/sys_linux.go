@@ -106,7 +106,7 @@ type status struct {
 	inode
 	format    uint32 // the S_IFMT bits
 	mode      uint32 // the others
-	linked    bool   // it has more names, in the workspace or not
+	names     uint64 // in the workspace or not
 	size      int64
 	allocated int64 // size, less the holes
 	mtime     tree.Time
@@ -127,13 +127,15 @@ func statAt(dir int, name string) (status, error) {
 		inode:     inode{st.Dev, st.Ino},
 		format:    st.Mode & unix.S_IFMT,
 		mode:      st.Mode &^ unix.S_IFMT,
-		linked:    st.Nlink > 1,
+		names:     uint64(st.Nlink), //nolint:unconvert // it has 32 bits on arm64
 		size:      st.Size,
 		allocated: min(st.Size, st.Blocks*512),
 		mtime:     tree.Time{Sec: sec, Nsec: nsec},
 		ctime:     st.Ctim.Nano(),
 	}, err
 }
+
+func (st *status) linked() bool { return st.names > 1 }
 
 // kind returns Omitted for what a tree cannot hold.
 func (st *status) kind() tree.Kind {

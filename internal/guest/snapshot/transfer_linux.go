@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"encoding/binary"
-	"fmt"
 	"hash/crc32"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -21,24 +20,6 @@ const (
 	// A cache is renewed once its being out of date costs a scan this fraction of its size.
 	renewalFraction = 16
 )
-
-func receiveCache(s *wire.Stream) (cache []byte, _ error) {
-	for {
-		kind, data, err := s.Receive()
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("receive the stat cache: %w", err)
-		case kind == wire.End:
-			return cache, nil
-		case kind != wire.Cache:
-			return nil, wire.Unexpected(kind)
-		}
-		if size := len(cache) + len(data); len(cache) > 0 && size > cap(cache) {
-			cache = append(make([]byte, 0, max(roomyCache, 4*size)), cache...)
-		}
-		cache = append(cache, data...)
-	}
-}
 
 // nextCache is the cache that a scan would leave, and how it differs from the last.
 type nextCache struct {

@@ -41,39 +41,75 @@ func (s stamp) vouchesFor(st *status) bool {
 // volumes remembers the type of the file system on each device.
 type volumes map[uint64]uint32
 
+// magic returns the type of an open file's file system, or 0.
+func (v volumes) magic(fd int, dev uint64) uint32 {
+	if _, ok := v[dev]; !ok {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil {
+			v[dev] = uint32(fs.Type)
+		}
+	}
+	return v[dev]
+}
+
+// seal returns a stamp that any later write to a file will break, even one through
+// a mapping that exists already. So a large mapped file that is not written to
+// need not be hashed again and again.
+func (v volumes) seal(dir int, path string) stamp {
+	now := time.Now()
+	st, err := statAt(dir, path)
+	if err != nil {
+		return stamp{}
+	}
+	fd, err := openToRead(dir, path, 0)
+	if isAny(err, unix.EACCES) {
+		return stampOf(&st, now) // nor can a scan read it
+	} else if err != nil {
+		return stamp{}
+	}
+	defer release(fd)
+	if !v.writeProtect(fd, st.dev) {
+		return stamp{}
+	}
+	return stampOf(&st, now)
+}
+
+// writeProtect makes the next write to each mapped page fault, and reports whether
+// that will move the ctime. The kernel does so for each page that it writes back.
+func (v volumes) writeProtect(fd int, dev uint64) bool {
+	switch v.magic(fd, dev) {
+	case unix.OVERLAYFS_SUPER_MAGIC: // the pages and the writers are another file's
+		return false
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
+		return lease(fd) == nil || unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) == nil
+	}
+	return v.stampsWrites(fd, dev)
+}
+
 // stampsWrites reports whether every later write to an open file will move its
 // ctime. A write through a shared mapping does so only if it faults, which it
 // may not in a mapping that already exists, and need never on tmpfs.
 func (v volumes) stampsWrites(fd int, dev uint64) bool {
-	magic, ok := v[dev]
-	if !ok {
-		var fs unix.Statfs_t
-		if unix.Fstatfs(fd, &fs) != nil {
-			return false
-		}
-		magic = uint32(fs.Type)
-		v[dev] = magic
-	}
-	switch magic {
-	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
+	switch v.magic(fd, dev) {
+	case 0, unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
 		return false
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC:
 		return true // these refuse leases for reasons of their own
 	}
-	return !openForWriting(fd)
+	return !isAny(lease(fd), unix.EAGAIN)
 }
 
-// openForWriting reports whether any process is known to have the file open or
-// mapped for writing, which is when the kernel refuses a read lease.
-func openForWriting(fd int) bool {
+// lease takes a read lease and gives it back. The kernel refuses with EAGAIN if any
+// process has the file open or mapped for writing.
+func lease(fd int) error {
 	// A writer who arrives while the lease is held raises a signal. The default,
 	// SIGIO, is fatal; the Go runtime takes a stray SIGURG in its stride.
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETSIG, int(unix.SIGURG)); err != nil {
-		return false
+		return err
 	}
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing releases it too
 	}
-	return isAny(err, unix.EAGAIN)
+	return err
 }

@@ -20,10 +20,10 @@ const (
 	chargeEvery = 1024
 )
 
-// walk looks at every name in the workspace and reads no file. A walker holds
-// one descriptor, however deep the tree: it opens each folder from the root.
-func (sc *scan) walk(ctx context.Context) (*folder, error) {
-	top := &folder{path: ".", narrow: sc.filter.narrows(".")}
+// walk looks at every name in the workspace, or at those marked, and reads no file.
+// A walker holds one descriptor, however deep the tree: it opens each folder from the root.
+func (sc *scan) walk(ctx context.Context, marked *mark) (*folder, error) {
+	top := &folder{path: ".", narrow: sc.filter.narrows("."), marked: marked}
 	todo := newBacklog(top)
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(runtime.GOMAXPROCS(0), maxWalkers) {
@@ -125,7 +125,7 @@ func (w *walker) visit(f *folder) error {
 		if it.Kind == tree.Dir {
 			path := tree.Join(f.path, it.Name)
 			narrow := f.narrow && w.filter.narrows(path)
-			f.subs = append(f.subs, &folder{path: path, narrow: narrow, index: len(w.found), was: old.Entry})
+			f.subs = append(f.subs, &folder{path: path, narrow: narrow, index: len(w.found), was: old.Entry, marked: f.marked.inner(&old.Entry)})
 		}
 		w.found = append(w.found, it)
 		f.usage.count(&it, size)
@@ -164,6 +164,12 @@ func (w *walker) list(f *folder, fd int) (items []item, sameNames bool, err erro
 	_, name := splitPath(f.path)
 	f.self.Entry = tree.Entry{Name: name, Kind: tree.Dir, Mode: st.mode, MTime: st.mtime}
 	f.stamp = stampOf(&st, w.started)
+	w.meet(&st)
+	if w.journal != nil && f.marked == nil {
+		if err := w.journal.watch(f.path, fd); err != nil {
+			return nil, false, err
+		}
+	}
 
 	var known []item
 	if r := w.cache[f.path]; r != nil {
@@ -179,6 +185,9 @@ func (w *walker) list(f *folder, fd int) (items []item, sameNames bool, err erro
 		return nil, false, err
 	}
 	defer release(readable)
+	if f.marked != nil { // it was opened to learn that it still can be
+		return f.marked.items(), false, nil
+	}
 	names, err := readNames(readable)
 	items = make([]item, len(names))
 	for i, name := range names {
@@ -201,12 +210,13 @@ func (w *walker) examine(dir string, fd int, old *item, sameNames bool) (item, i
 		it, err := lost(dir, name, err)
 		return it, 0, err
 	}
+	w.meet(&st)
 
 	it := item{Entry: tree.Entry{Name: name, Kind: st.kind(), Mode: st.mode, MTime: st.mtime}}
 	unchanged := old.Kind == it.Kind && old.vouchesFor(&st) && old.MTime == st.mtime
 	switch st.format {
 	case unix.S_IFREG:
-		it.Extents, it.stamp, it.linked = old.Extents, old.stamp, st.linked
+		it.Extents, it.stamp, it.linked = old.Extents, old.stamp, st.linked()
 		it.unread = !unchanged || old.Size() != st.size
 		return it, st.allocated, nil
 	case unix.S_IFLNK:
@@ -222,6 +232,16 @@ func (w *walker) examine(dir string, fd int, old *item, sameNames bool) (item, i
 		it = omitted(name, tree.WhyDevice)
 	}
 	return it, 0, err
+}
+
+// meet notes what about an inode the journal cannot follow.
+func (w *walker) meet(st *status) {
+	if st.dev != w.device {
+		w.otherDevice.Store(true)
+	}
+	if w.amendment != nil && st.linked() && st.kind() != tree.Dir {
+		w.amendment.meet(st)
+	}
 }
 
 // matches reports whether the cached item can stand for this one. Subfolders

@@ -6,19 +6,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Workspace is a folder that can be saved and restored. It keeps no state
-// between calls: the host holds the cache.
+// Workspace is a folder that can be saved and restored. Between calls it keeps
+// only its journal: the host holds the tree and the stat cache.
 type Workspace struct {
-	dir string
+	// Processes, if set, lists those whose mappings the journal looks at.
+	Processes func() []int
 
-	// Tests replace these to stand in for other file systems and a full disk.
+	dir     string
+	journal journal
+
+	// Tests replace these to stand in for other file systems, a full disk and a low limit.
 	openUnnamed func(dir int) (int, error)
 	pwrite      func(fd int, data []byte, offset int64) (int, error)
+	addWatch    func(fd int, path string, events uint32) (int, error)
 }
 
 // New returns the workspace at an absolute path. It does no I/O.
 func New(dir string) *Workspace {
-	return &Workspace{dir: dir, openUnnamed: openUnnamed, pwrite: unix.Pwrite}
+	return &Workspace{dir: dir, openUnnamed: openUnnamed, pwrite: unix.Pwrite, addWatch: unix.InotifyAddWatch}
 }
 
 // open returns the descriptor from which every other path is resolved.
