@@ -50,6 +50,9 @@ type Checkpoint struct {
 	// Damaged says that the last Check found part of it missing.
 	Damaged bool `json:"damaged,omitempty"`
 
+	// Beside is nil if it holds only files.
+	Beside *Beside `json:"beside,omitempty"`
+
 	// Cost is set only by Save, and is not stored.
 	Cost Cost `json:"-"`
 }
@@ -71,10 +74,11 @@ type detail struct {
 	Only         *wire.Texts     `json:"only"`
 	Skipped      *[]wire.Skipped `json:"skipped"`
 	SkippedTotal *int            `json:"skipped_total"`
+	Beside       **Beside        `json:"beside"`
 }
 
 func (c *Checkpoint) detail() *detail {
-	return &detail{&c.Files, &c.Bytes, &c.Added, &c.Hidden, &c.Exclude, &c.Only, &c.Skipped, &c.SkippedTotal}
+	return &detail{&c.Files, &c.Bytes, &c.Added, &c.Hidden, &c.Exclude, &c.Only, &c.Skipped, &c.SkippedTotal, &c.Beside}
 }
 
 // insert records a checkpoint that was found complete in that generation.

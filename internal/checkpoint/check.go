@@ -66,9 +66,13 @@ func (s *Store) Check(ctx context.Context) (*Report, error) {
 	}
 	verdicts := map[string]bool{} // the checkpoints whose Damaged changes
 	for _, c := range inv.checkpoints {
-		flaws, err := a.listing(ctx, c.Root)
-		if err != nil {
-			return nil, err
+		var flaws []flaw
+		for _, root := range c.roots() {
+			below, err := a.listing(ctx, root)
+			if err != nil {
+				return nil, err
+			}
+			flaws = append(flaws, below...)
 		}
 		report.add(&c, flaws)
 		if isDamaged := len(flaws) > 0; isDamaged != c.Damaged {

@@ -84,7 +84,7 @@ func (c *collection) run(ctx context.Context) error {
 		return err
 	}
 	for _, cp := range c.checkpoints {
-		if err := c.mark(ctx, cp.Root); fault.Is(err, fault.Damaged) {
+		if err := c.markAll(ctx, cp.roots()); fault.Is(err, fault.Damaged) {
 			return fault.New(fault.Damaged, "cannot tell what checkpoint %s of %q needs: %w", cp.ID, cp.Workspace, err).
 				WithHint("run `redoubt fsck`; no space can be freed until that checkpoint is mended or dropped")
 		} else if err != nil {
@@ -133,6 +133,15 @@ func (c *collection) sweepLeftovers() error {
 			if err := c.removePack(id); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+func (c *collection) markAll(ctx context.Context, roots []tree.Digest) error {
+	for _, root := range roots {
+		if err := c.mark(ctx, root); err != nil {
+			return err
 		}
 	}
 	return nil
