@@ -5,13 +5,30 @@ package procfs
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 )
 
-// PIDs returns every process but process 1.
-func PIDs() []int {
+// PIDs returns every process of this PID namespace but process 1.
+func PIDs() []int { return Own(Visible()) }
+
+// Own filters out the processes of nested PID namespaces, which are forks' sandboxes.
+func Own(pids []int) []int {
+	return slices.DeleteFunc(pids, func(pid int) bool {
+		ns, _ := os.Readlink(file(pid, "ns/pid"))
+		return ns != ownNamespace()
+	})
+}
+
+var ownNamespace = sync.OnceValue(func() string {
+	ns, _ := os.Readlink("/proc/self/ns/pid")
+	return ns
+})
+
+// Visible returns every process but process 1, those of nested namespaces too.
+func Visible() []int {
 	var pids []int
 	for _, name := range names("/proc") {
 		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
@@ -84,6 +101,29 @@ func Share(pid int) int64 {
 	return (number(field(data, "Pss_Anon")) + number(field(data, "Pss_Shmem")) + number(field(data, "SwapPss"))) << 10
 }
 
+// Descriptors returns how many a process has open.
+func Descriptors(pid int) int { return len(names(file(pid, "fd"))) }
+
+// Anonymous returns, in bytes, all the memory of a process that is no file's cache, shared or not.
+func Anonymous(pid int) int64 {
+	data, _ := os.ReadFile(file(pid, "status"))
+	return (number(field(data, "RssAnon")) + number(field(data, "RssShmem")) + number(field(data, "VmSwap"))) << 10
+}
+
+// Waits returns what each thread of a process waits for, if all wait for a futex
+// with no timeout, and "" otherwise. It changes whenever one of them has run.
+func Waits(pid int, futex int) (waits string) {
+	for _, tid := range names(file(pid, "task")) {
+		call, _ := os.ReadFile(file(pid, "task/"+tid+"/syscall"))
+		if args := strings.Fields(string(call)); len(args) < 5 || args[0] != strconv.Itoa(futex) || args[4] != "0x0" {
+			return ""
+		}
+		status, _ := os.ReadFile(file(pid, "task/"+tid+"/status"))
+		waits += string(call) + field(status, "voluntary_ctxt_switches")
+	}
+	return waits
+}
+
 // InNamespace reports whether a process is in the UTS namespace ns.
 func InNamespace(pid int, ns os.FileInfo) bool {
 	if info, err := os.Stat(file(pid, "ns/uts")); err == nil {
@@ -115,7 +155,7 @@ func LastPID() int {
 // HoldsSocket reports whether any process but process 1 has the socket open.
 func HoldsSocket(inode uint32) bool {
 	want := fmt.Sprintf("socket:[%d]", inode)
-	for _, pid := range PIDs() {
+	for _, pid := range Visible() {
 		for _, fd := range names(file(pid, "fd")) {
 			if target, _ := os.Readlink(file(pid, "fd/"+fd)); target == want {
 				return true

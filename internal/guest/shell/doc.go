@@ -8,5 +8,6 @@
 //	defer p.Close()
 //	<-p.Done()
 //
+// It sees only processes of its own PID namespace: those of nested ones are forks'.
 // The process that calls New must be process 1, and leave all reaping to it.
 package shell

@@ -48,10 +48,13 @@ func (w *limitWatch) start() {
 		interval = memoryInterval
 	}
 	go func() {
-		for watching := true; watching; {
-			time.Sleep(interval)
+		for watching, took := true, time.Duration(0); watching; {
+			// Many large processes that share their memory are slow to measure.
+			time.Sleep(max(interval, min(4*took, 10*interval)))
 			w.mu.Lock()
+			started := time.Now()
 			w.checkMemory()
+			took = time.Since(started)
 			w.checkPids(true)
 			w.watching = !sandboxIsEmpty()
 			watching = w.watching
@@ -85,7 +88,7 @@ func (w *limitWatch) heaviest(weights map[int]int) (heaviest *Process) {
 	return heaviest
 }
 
-// checkMemory kills the largest process, as the kernel would.
+// checkMemory kills what is expendable, or else the largest process, as the kernel would.
 func (w *limitWatch) checkMemory() {
 	if w.Memory == 0 {
 		return
@@ -99,11 +102,18 @@ func (w *limitWatch) checkMemory() {
 	if resident <= int64(w.Memory) {
 		return
 	}
+	shares := map[int]int64{}
 	for i := range all {
 		all[i].Resident = procfs.Share(all[i].PID)
+		shares[all[i].PID] = all[i].Resident
 		used += all[i].Resident
 	}
-	if used > int64(w.Memory) {
+	if excess := used - int64(w.Memory); excess > 0 && !w.shell.shed(excess, shares) {
+		for i := range all {
+			if len(w.shell.withoutHeld([]int{all[i].PID}, true)) == 0 {
+				all[i].Resident = 0 // what is asleep did not cause this
+			}
+		}
 		largest := slices.MaxFunc(all, func(a, b procfs.Stat) int { return cmp.Compare(a.Resident, b.Resident) })
 		if owner := w.heaviest(map[int]int{largest.PID: 1}); owner != nil {
 			owner.outOfMemory.Store(true)

@@ -1,9 +1,13 @@
 package shell
 
 import (
+	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -61,9 +65,39 @@ func (g *Gate) close() (open func()) {
 }
 
 func poll(patience time.Duration, done func() bool) {
-	for deadline := time.Now().Add(patience); !done() && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
+	// Not time.Sleep, which in an idle program takes a millisecond at the least.
+	nap := 50 * time.Microsecond
+	for deadline := time.Now().Add(patience); !done() && time.Now().Before(deadline); nap = min(2*nap, time.Millisecond) {
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(nap))), nil)
 	}
+}
+
+// Excuse lets the first process run in spite of a pause. The function that it
+// returns stops it again, if that pause still lasts.
+func (p *Process) Excuse() (recall func()) {
+	p.shell.mu.Lock()
+	all := p.shell.paused
+	p.shell.mu.Unlock()
+	signal := func(sig unix.Signal) bool {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		return slices.Contains(all.suspended, p.PID()) && unix.Kill(p.PID(), sig) == nil
+	}
+	if all == nil || !signal(unix.SIGCONT) {
+		return func() {}
+	}
+	return func() { poll(stopPatience, func() bool { return !signal(unix.SIGSTOP) || isStill(p.PID()) }) }
+}
+
+func isStill(pid int) bool {
+	stats := procfs.Stats([]int{pid})
+	return len(stats) == 0 || stats[0].Dead() || stats[0].State == 'T' || stats[0].State == 't'
+}
+
+func (s *Shell) setPaused(all *tree) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paused = all
 }
 
 // Pause implements wire.Pause.
@@ -74,12 +108,17 @@ func (s *Shell) Pause(_ struct{}, stream *wire.Stream) (none struct{}, err error
 	all := &tree{shell: s}
 	defer all.resume()
 	poll(stopPatience, func() bool { return all.suspend() == 0 })
+	for _, h := range s.allHeld() {
+		h.stopIfAsleep() // a command may have continued it
+	}
+	s.setPaused(all)
+	defer s.setPaused(nil)
 	if err = stream.Send(wire.Started, nil); err == nil {
 		_, _, err = stream.Receive()
 	}
 	// A restore may have replaced a covered file, and must not leave it open for an instant.
 	if err := s.box.Cover(); err != nil {
-		all.kill()
+		s.KillAll()
 		return none, err
 	}
 	return none, err

@@ -44,6 +44,12 @@ type Process struct {
 	outOfMemory, outOfPids, nearPids atomic.Bool
 }
 
+func (s *Shell) newProcess(line *Line) *Process {
+	p := &Process{shell: s, reaped: make(chan struct{})}
+	p.tree.shell, p.tree.root, p.tree.line, p.done = s, p, line, p.reaped
+	return p
+}
+
 // Start starts a process, which the caller must Close.
 func (s *Shell) Start(spec Spec) (*Process, error) {
 	if len(spec.Argv) == 0 {
@@ -56,8 +62,7 @@ func (s *Shell) Start(spec Spec) (*Process, error) {
 	if len(spec.Env) == 0 {
 		spec.Env = settings.Env
 	}
-	p := &Process{shell: s, reaped: make(chan struct{})}
-	p.tree.shell, p.tree.root, p.done = s, p, p.reaped
+	p := s.newProcess(new(Line))
 	if err := s.launch(p, confine.Command{
 		Argv: spec.Argv, Env: spec.Env, Dir: cmp.Or(spec.Dir, string(settings.Workspace)),
 		Stdio: spec.Stdio, Extra: spec.Extra, Terminal: spec.terminal,

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -26,6 +27,8 @@ type Shell struct {
 	open     map[*Process]bool // from Start to Close
 	byPID    map[int]*Process
 	attached map[int64]*command
+	held     map[int]*Held
+	paused   *tree // nil but during a pause
 	started  int
 	orphaned chan struct{} // closed and replaced when an orphan is reaped
 }
@@ -34,7 +37,7 @@ type Shell struct {
 func New(box *confine.Sandbox) *Shell {
 	s := &Shell{
 		box: box, spawned: make(chan struct{}, 1), orphaned: make(chan struct{}),
-		open: map[*Process]bool{}, byPID: map[int]*Process{}, attached: map[int64]*command{},
+		open: map[*Process]bool{}, byPID: map[int]*Process{}, attached: map[int64]*command{}, held: map[int]*Held{},
 	}
 	s.limits = &limitWatch{Limits: box.Unenforced, shell: s}
 	go s.reap()
@@ -91,11 +94,34 @@ func (s *Shell) spawn(p *Process, cmd confine.Command) (err error) {
 		s.open[p], s.byPID[p.child.PID] = true, p
 		s.started++
 	}
+	s.expectChild() // one that failed needs reaping too
+	return err
+}
+
+func (s *Shell) expectChild() {
 	select {
-	case s.spawned <- struct{}{}: // a child that failed needs reaping too
+	case s.spawned <- struct{}{}:
 	default:
 	}
-	return err
+}
+
+// Running returns the sandbox's processes, but for those that are held asleep.
+func (s *Shell) Running() []int {
+	if sandboxIsEmpty() {
+		return nil
+	}
+	return (&tree{shell: s}).among(procfs.Visible())
+}
+
+// KillAll ends every process of this sandbox, and none of its forks'. It returns
+// when none can write a file any more.
+func (s *Shell) KillAll() {
+	for range 2 { // one that is held may be forking
+		for _, h := range s.allHeld() {
+			h.Kill()
+		}
+		(&tree{shell: s}).kill()
+	}
 }
 
 // alone reports whether every process is, and will be, the one command's of a

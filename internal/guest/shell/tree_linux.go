@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +17,14 @@ import (
 const killPatience = 5 * time.Second
 
 // tree is all that a process started. Neither setsid nor a double fork leaves it,
-// since it is told by a namespace, which no command can change.
+// since it is told by a namespace, which no command can change. A Held process
+// has left it, and those of the sandbox's forks were never in it.
 type tree struct {
 	shell *Shell
 	root  *Process // nil for the whole sandbox
+	line  *Line
+	// disowned is set once the namespace marks another tree.
+	disowned atomic.Bool
 
 	mu        sync.Mutex
 	suspended []int // in the order in which they were stopped
@@ -29,21 +34,31 @@ func (t *tree) isAll() bool { return t.root == nil || t.shell.alone() }
 
 // among returns those of some processes that are in the tree.
 func (t *tree) among(pids []int) []int {
-	if t.isAll() || len(pids) == 0 {
-		return pids
+	if pids = t.shell.withoutHeld(pids, t.root == nil); len(pids) == 0 || t.disowned.Load() {
+		return nil
+	} else if t.isAll() {
+		return procfs.Own(pids)
 	}
 	tag, err := t.root.child.Tag.Stat()
-	return slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return err != nil || !procfs.InNamespace(pid, tag) })
+	return slices.DeleteFunc(pids, func(pid int) bool { return err != nil || !procfs.InNamespace(pid, tag) })
 }
 
 // sandboxIsEmpty is the usual case after a command, and takes one system call.
 func sandboxIsEmpty() bool { return errors.Is(unix.Kill(-1, 0), unix.ESRCH) }
 
-func (t *tree) isEmpty() bool { return sandboxIsEmpty() || len(t.members()) == 0 }
+// isEmpty is for a tree whose root has exited. If no process was started after
+// that one, it does not matter how many others there are.
+func (t *tree) isEmpty() bool {
+	return sandboxIsEmpty() || procfs.LastPID() == t.root.PID() || len(t.members()) == 0
+}
 
 // members returns the living processes, parents before their children.
 func (t *tree) members() []procfs.Stat {
-	members := slices.DeleteFunc(procfs.Stats(t.among(procfs.PIDs())), procfs.Stat.Dead)
+	if t.line != nil {
+		t.line.births.Lock()
+		defer t.line.births.Unlock()
+	}
+	members := slices.DeleteFunc(procfs.Stats(t.among(procfs.Visible())), procfs.Stat.Dead)
 	parents, depths := map[int]int{}, map[int]int{}
 	for _, p := range members {
 		parents[p.PID] = p.Parent
@@ -58,7 +73,7 @@ func (t *tree) members() []procfs.Stat {
 }
 
 func (t *tree) signal(sig unix.Signal) {
-	if t.isAll() {
+	if t.shell.alone() {
 		_ = unix.Kill(-1, sig) // in one step, which no fork can outrun
 		return
 	}
@@ -70,7 +85,7 @@ func (t *tree) signal(sig unix.Signal) {
 // kill ends the tree, and returns when none of it can write a file any more.
 func (t *tree) kill() {
 	for deadline := time.Now().Add(killPatience); !sandboxIsEmpty() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if !t.isAll() {
+		if !t.shell.alone() {
 			t.suspend() // or a fork bomb would fill each place that comes free
 		}
 		if t.signal(unix.SIGKILL); len(t.members()) == 0 {
