@@ -30,4 +30,8 @@ func (g *guest) serveSessions() {
 	wire.InterruptSession.Handle(g.table, g.sessions.Interrupt)
 	wire.ResetSession.Handle(g.table, g.sessions.Reset)
 	wire.CloseSession.Handle(g.table, g.sessions.Close)
+	wire.Park.Handle(g.table, g.sessions.Park)
+	wire.Resume.Handle(g.table, g.sessions.Resume)
+	wire.DropStates.Handle(g.table, g.sessions.Drop)
+	wire.ListParked.Handle(g.table, g.sessions.ListParked)
 }

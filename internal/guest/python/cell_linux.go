@@ -68,6 +68,8 @@ func (t *turn) run(p wire.CellParams, cell *wire.Cell) {
 	ctx, cancel := within(t.ctx, p.Timeout())
 	defer cancel()
 	k, channel := t.kernel, t.kernel.channel()
+	ctx, stop := k.guard(ctx)
+	defer stop()
 	watch := k.watch(ctx)
 	err := channel.Send(kindCell, append(binary.BigEndian.AppendUint32(nil, uint32(cell.Cell)), p.Code...))
 	if err == nil {
@@ -82,7 +84,7 @@ func (t *turn) run(p wire.CellParams, cell *wire.Cell) {
 		k.output.detach()
 		if len(watch.children()) > 0 {
 			// So that what they write from now on is not taken for a later cell's.
-			err = k.renewOutput(channel)
+			err = k.renewOutput()
 		}
 	}
 	if err != nil || killed {
@@ -104,14 +106,18 @@ func stopped(cell *wire.Cell, cause error) string {
 	if cell.TimedOut = errors.Is(cause, errTimedOut); cell.TimedOut {
 		return "the cell timed out"
 	}
-	cell.Interrupted = true
+	if cell.Interrupted = true; errors.Is(cause, errStuck) {
+		return errStuck.Error()
+	}
 	return "the cell was interrupted"
 }
 
 // death buries the kernel after a call that failed with err, and explains.
 func (t *turn) death(err error, killed bool, report *wire.Report) string {
 	how := t.bury(report)
-	if killed {
+	if errors.Is(context.Cause(t.ctx), errReplaced) {
+		return "the interpreter was replaced by a restore"
+	} else if killed {
 		how = fmt.Sprintf("was killed, as it had not stopped after %v", interruptions*interruptGrace)
 	} else if errors.Is(err, errGarbled) {
 		how = fmt.Sprintf("was ended, as %v", err)

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 )
 
@@ -32,6 +33,43 @@ func (k *kernel) watch(ctx context.Context) *watch {
 	w := &watch{kernel: k, mark: procfs.LastPID(), answered: make(chan struct{}), done: make(chan struct{})}
 	w.spare = context.AfterFunc(ctx, w.escalate)
 	return w
+}
+
+// stuckAfter is how long all of an interpreter's threads must wait for each other.
+const stuckAfter = time.Second
+
+var errStuck error = &fault.Error{
+	Code:    fault.Unsupported,
+	Message: "the call was waiting for a thread that did not come along from the checkpoint",
+	Hint:    "save what you need to files, and reset the session",
+}
+
+// guard returns a context that also ends if the kernel waits for a thread that it no longer has.
+func (k *kernel) guard(ctx context.Context) (context.Context, func()) {
+	if !k.bereft {
+		return ctx, func() {}
+	}
+	// Another process could end the wait, by way of shared memory.
+	return untilStuck(ctx, k.PID(), func() bool { return len(k.Members()) <= 1 })
+}
+
+func untilStuck(ctx context.Context, pid int, alone func() bool) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for before := ""; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(stuckAfter):
+			}
+			now := procfs.Waits(pid, unix.SYS_FUTEX)
+			if now != "" && now == before && alone() {
+				cancel(errStuck)
+			}
+			before = now
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // finish says what it took to stop the call. No signal is sent after it returns.

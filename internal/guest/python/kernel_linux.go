@@ -1,12 +1,9 @@
 package python
 
 import (
-	"bufio"
 	"context"
 	"embed"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -55,10 +52,14 @@ var sources = sync.OnceValue(func() []byte {
 // kernel is one interpreter, and the guest's ends of its socket and pipes.
 type kernel struct {
 	*shell.Process
-	socket  *os.File
-	reader  *bufio.Reader
+	link
 	output  *output
 	version string
+	// bereft says that it was resumed without some threads, for which it may wait for ever.
+	bereft bool
+
+	childMu sync.Mutex
+	child   *parked // one that it has yet to be rid of
 
 	// awaitingHost is set while a call waits for the host, which is no fault of the kernel's.
 	awaitingHost atomic.Bool
@@ -103,16 +104,12 @@ func spawn(jobs *shell.Shell, settings wire.Settings, background *backlog) (*ker
 		return nil, err
 	}
 	defer closeAll(theirs[:])
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	link, socket, err := newLink()
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(pair[1])
-	for _, fd := range pair {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // only for speed
-	}
-	k := &kernel{socket: pollable(pair[0], "kernel"), output: output}
-	k.reader = bufio.NewReader(k.socket)
+	defer unix.Close(socket)
+	k := &kernel{link: link, output: output}
 
 	// Since 3.13, -c imports linecache before boot can take the workspace off
 	// the path. The kernel unsets this variable again, if it is told to.
@@ -123,40 +120,23 @@ func spawn(jobs *shell.Shell, settings wire.Settings, background *backlog) (*ker
 	// With -u, C's stdio is unbuffered too, so its output cannot linger until a later cell.
 	k.Process, err = jobs.Start(shell.Spec{
 		Argv: []string{string(settings.Python), "-u", "-c", fmt.Sprintf(boot, len(sources()), unset)},
-		Env:  env, Stdio: [3]int{nothing, theirs[0], theirs[1]}, Extra: pair[1],
+		Env:  env, Stdio: [3]int{nothing, theirs[0], theirs[1]}, Extra: socket,
 	})
 	if err != nil {
 		_ = k.socket.Close()
 		return nil, err
 	}
-	go func() {
-		<-k.Done()
-		k.hangUp() // a child of it may hold the socket open
-	}()
+	go k.hangUpAtExit()
 	return k, nil
 }
 
-// channel returns a stream for one call, so that the buffer of a large frame does not outlast it.
-func (k *kernel) channel() *wire.Stream {
-	return wire.NewStream(struct {
-		io.Reader
-		io.Writer
-	}{k.reader, k.socket})
+// hangUpAtExit is needed since a child of the kernel may hold the socket open.
+func (k *kernel) hangUpAtExit() {
+	<-k.Done()
+	k.hangUp()
 }
 
-// hangUp ends any read or write, and asks an idle kernel to exit.
-func (k *kernel) hangUp() {
-	withFD(k.socket, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_RDWR) })
-}
-
-func (k *kernel) dead() bool {
-	select {
-	case <-k.Done():
-		return true
-	default:
-		return false
-	}
-}
+func (k *kernel) dead() bool { return closed(k.Done()) }
 
 // end disposes of the kernel and all that it started, and says how it ended.
 func (k *kernel) end(report *wire.Report) (how string) {
@@ -183,40 +163,20 @@ func (k *kernel) end(report *wire.Report) (how string) {
 	}
 }
 
+// dispose is end for a kernel that nobody will ask about. It takes no other call's report.
+func (k *kernel) dispose() {
+	k.Kill()
+	k.Close()
+	_ = k.socket.Close()
+}
+
 // renewOutput leaves the old pipes to the processes that hold them.
-func (k *kernel) renewOutput(channel *wire.Stream) error {
+func (k *kernel) renewOutput() error {
 	output, theirs, err := newOutput(k.output.background)
 	if err != nil {
 		return nil //nolint:nilerr // out of descriptors: shared pipes are better than a lost session
 	}
 	defer closeAll(theirs[:])
 	k.output = output
-	if err := channel.Send(kindPipes, nil); err != nil {
-		return err
-	}
-	withFD(k.socket, func(fd int) {
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			err = unix.Sendmsg(fd, []byte{0}, unix.UnixRights(theirs[:]...), nil, unix.MSG_NOSIGNAL)
-		}
-	})
-	return err
-}
-
-// pollable wraps a descriptor so that to wait for it takes no thread.
-func pollable(fd int, name string) *os.File {
-	_ = unix.SetNonblock(fd, true) // cannot fail on a new descriptor
-	return os.NewFile(uintptr(fd), name)
-}
-
-// withFD does nothing if the file is closed.
-func withFD(f *os.File, use func(fd int)) {
-	if conn, err := f.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { use(int(fd)) })
-	}
-}
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
+	return k.pass(kindPipes, nil, theirs[:]...)
 }

@@ -1,6 +1,7 @@
 package python
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -58,6 +59,16 @@ func newOutput(background *backlog) (o *output, theirs [2]int, err error) {
 		go o.pipes[i].pump()
 	}
 	return o, theirs, nil
+}
+
+// inodes lets a kernel tell these pipes from others, whatever their descriptors have become.
+func (o *output) inodes() (list []byte) {
+	for _, p := range o.pipes {
+		var stat unix.Stat_t
+		withFD(p.file, func(fd int) { _ = unix.Fstat(fd, &stat) })
+		list = binary.BigEndian.AppendUint64(list, stat.Ino)
+	}
+	return list
 }
 
 // attach gives a cell what is written from now on.

@@ -21,6 +21,14 @@ const (
 	kindImage                         // JSON: a wire.Image
 	kindTable                         // JSON: a wire.Table
 	kindDisplay                       // JSON: text by MIME type
+
+	kindPark // the inodes of its stdout and stderr, and then a socket for a parked copy
+	kindReap // nothing: it waits for its parked child to end
+
+	// These are for a parked process, as is a Request.
+	kindFork // a socket for a copy
+	kindMove // nothing: it forks and exits, and the copy takes its place
+	kindWake // a stdout and a stderr: it becomes a session's interpreter
 )
 
 // What the guest takes from a kernel. An honest one keeps within these: see kernel/show.py.

@@ -21,7 +21,8 @@ const (
 
 // Sessions is one sandbox's interpreters.
 type Sessions struct {
-	jobs *shell.Shell
+	jobs   *shell.Shell
+	states states
 
 	mu     sync.Mutex // guards byName, and the fields of each session that say so
 	byName map[string]*session
@@ -35,7 +36,7 @@ type session struct {
 	turn       chan struct{} // full while a call runs; its waiters are served in order
 	background backlog
 
-	// These belong to the call whose turn it is.
+	// These belong to the call whose turn it is. It changes kernel under Sessions.mu, for Resume to read.
 	kernel *kernel
 	lost   bool // an interpreter died, and no cell has said so yet
 
@@ -45,6 +46,8 @@ type session struct {
 	interrupt context.CancelCauseFunc // not nil while a call runs
 	ending    int                     // how many resets and closes wait for the turn
 }
+
+func newSession(name string) *session { return &session{name: name, turn: make(chan struct{}, 1)} }
 
 // turn is one call's hold on a session.
 type turn struct {
@@ -66,7 +69,7 @@ func (s *Sessions) find(name string, create bool) (*session, error) {
 		if len(s.byName) >= maxSessions {
 			return nil, fault.New(fault.TooLarge, "this sandbox has %d sessions, which is the limit", maxSessions).WithHint("close one")
 		}
-		s.byName[name] = &session{name: name, turn: make(chan struct{}, 1)}
+		s.byName[name] = newSession(name)
 	}
 	return s.byName[name], nil
 }
@@ -75,6 +78,9 @@ func (s *Sessions) find(name string, create bool) (*session, error) {
 // living interpreter. The caller must release it.
 func (s *Sessions) take(ctx, patience context.Context, name string) (*turn, error) {
 	for {
+		// Or a session would count as busy although its call came after the checkpoint.
+		s.jobs.Gate.Enter()
+		s.jobs.Gate.Leave()
 		found, err := s.find(name, true)
 		if err != nil {
 			return nil, err
@@ -114,17 +120,21 @@ func (t *turn) begin(ctx context.Context) bool {
 	return true
 }
 
-func (t *turn) revive() (err error) {
+func (t *turn) revive() error {
 	if t.kernel != nil && t.kernel.dead() {
 		t.bury(&wire.Report{})
+	}
+	if t.kernel != nil {
+		t.kernel.settle(&t.all.jobs.Gate)
 	}
 	if t.kernel != nil || t.ctx.Err() != nil {
 		return nil
 	}
-	if t.kernel, err = startKernel(t.ctx, t.all.jobs, &t.background); err == nil {
+	k, err := startKernel(t.ctx, t.all.jobs, &t.background)
+	if err == nil {
 		t.all.mu.Lock()
 		defer t.all.mu.Unlock()
-		t.version = t.kernel.version
+		t.kernel, t.version = k, k.version
 	}
 	return err
 }
@@ -132,15 +142,20 @@ func (t *turn) revive() (err error) {
 // bury disposes of an interpreter that died or can no longer be talked to.
 func (t *turn) bury(report *wire.Report) (how string) {
 	how = t.kernel.end(report)
+	t.all.mu.Lock()
+	defer t.all.mu.Unlock()
 	t.kernel, t.lost = nil, true
 	return how
 }
 
 func (t *turn) release() {
+	t.all.states.weighSoon(t.all)
 	t.all.mu.Lock()
 	defer t.all.mu.Unlock()
 	t.interrupt(nil)
-	if t.interrupt = nil; t.version == "" { // it never started
+	if t.interrupt = nil; t.all.byName[t.name] != t.session {
+		go t.all.dispose(t.session) // it may have started an interpreter since it was replaced
+	} else if t.version == "" { // it never started
 		delete(t.all.byName, t.name)
 	}
 	<-t.turn
@@ -197,7 +212,6 @@ func (s *Sessions) end(ctx context.Context, name string, forget bool) error {
 		if found.kernel != nil {
 			found.kernel.end(&wire.Report{})
 		}
-		found.kernel, found.lost = nil, false
 		found.background.take()
 	case <-ctx.Done():
 		err = context.Cause(ctx)
@@ -208,6 +222,7 @@ func (s *Sessions) end(ctx context.Context, name string, forget bool) error {
 	if found.ending--; err != nil {
 		return err
 	}
+	found.kernel, found.lost = nil, false
 	if found.cells = 0; forget && s.byName[found.name] == found {
 		delete(s.byName, found.name)
 	}

@@ -50,7 +50,9 @@ func (s *Sessions) call(name string, stream *wire.Stream, c call) error {
 	}
 	defer t.release()
 	x := &exchange{call: c, ctx: t.ctx, kernel: t.kernel, channel: t.kernel.channel(), host: stream}
-	watch := t.kernel.watch(t.ctx)
+	ctx, stop := t.kernel.guard(t.ctx)
+	defer stop()
+	watch := t.kernel.watch(ctx)
 	refusal, err := x.run()
 	interrupted, killed := watch.finish()
 	switch {
@@ -61,7 +63,7 @@ func (s *Sessions) call(name string, stream *wire.Stream, c call) error {
 	case refusal == nil:
 		return nil
 	case interrupted:
-		return context.Cause(t.ctx)
+		return context.Cause(ctx)
 	case t.lost && refusal.Code == fault.NotFound:
 		refusal.Hint = "the interpreter died since the last cell, and its variables were lost"
 	}

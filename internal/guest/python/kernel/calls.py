@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _socket
 import itertools
 import json
 import keyword
@@ -29,8 +28,6 @@ class RefusalError(Exception):
 
 
 def serve(kind: int, request: bytes) -> None:
-    if kind == core.PIPES:
-        return renew_output()
     call = json.loads(request)
     params = call["params"]
     result: dict[str, object] = {}
@@ -57,20 +54,6 @@ def failure(error: BaseException) -> dict[str, str]:
         return {"code": "too_large", "message": "the value does not fit in the sandbox's memory"}
     code = "cancelled" if isinstance(error, KeyboardInterrupt) else "invalid"
     return {"code": code, "message": summary(error)}
-
-
-def renew_output() -> None:
-    channel = _socket.socket(fileno=core.CHANNEL)
-    try:
-        channel.setblocking(True)  # whatever default timeout a cell has set
-        messages = channel.recvmsg(1, _socket.CMSG_SPACE(8))[1]
-    finally:
-        channel.detach()
-    for _, _, data in messages:
-        for target, pipe in enumerate(memoryview(data).cast("i"), 1):
-            if pipe != target:
-                os.dup2(pipe, target)
-                os.close(pipe)
 
 
 def joined(views: list[memoryview]) -> Iterator[bytes | memoryview]:

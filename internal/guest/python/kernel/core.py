@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The kinds of frame, as in the guest.
 REQUEST, RESULT, FAILURE, END, DATA = 1, 2, 3, 4, 14
 CELL, PIPES, HELLO, VALUE, ERROR, IMAGE, TABLE, DISPLAY = range(32, 40)
+PARK, REAP, FORK, MOVE, WAKE = range(40, 45)
 
 CHANNEL = 255  # out of the way of code that writes to a low descriptor by number
 CO_COROUTINE = 0x80
@@ -231,10 +232,10 @@ def load(part: str) -> Any:
 
 def refuse(kind: int, request: bytes) -> None:
     """Keeps in step with the guest when a request cannot be served."""
-    if kind == PIPES:
-        take(1)
+    if kind != REQUEST:
+        take(kind != REAP)  # the byte that carries descriptors
         return
-    while request.startswith(b'{"method":"set"') and kind != END:
+    while request.startswith((b'{"method":"set"', b'{"method":"load"')) and kind != END:
         kind, size = header()
         take(size)
     send(frame(FAILURE, UNSERVED))
@@ -320,7 +321,7 @@ def main(sources: dict[bytes, bytes], unset_safe_path: int) -> None:
         Importer.stale = True
         if kind == CELL:
             run_cell(request)
-        elif calls := load("calls"):
-            calls.serve(kind, request)
+        elif server := load({REQUEST: "calls", PIPES: "channel"}.get(kind, "parking")):
+            server.serve(kind, request)
         else:
             refuse(kind, request)

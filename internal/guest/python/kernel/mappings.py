@@ -1,0 +1,107 @@
+"""Lets go of a process's shared mappings, and later maps them afresh at the same addresses."""
+
+from __future__ import annotations
+
+import os
+
+from .descriptors import Copy, Descriptors, identity, is_deleted, slurp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Linux's values, on amd64 and arm64 alike.
+READ, WRITE, EXECUTE = 1, 2, 4
+SHARED, PRIVATE, FIXED, ANONYMOUS, NO_RESERVE = 1, 2, 0x10, 0x20, 0x4000
+
+libc: Any = None
+
+
+class Mapping:
+    """One line of /proc/self/maps."""
+
+    def __init__(self, line: bytes) -> None:
+        span, rights, offset, _, inode, path = line.split(None, 5)
+        self.start, end = (int(address, 16) for address in span.split(b"-"))
+        self.size, self.offset, self.inode = end - self.start, int(offset, 16), int(inode)
+        self.path = os.fsdecode(path.replace(b"\\012", b"\n"))
+        self.rights = sum(bit for bit, c in zip((READ, WRITE, EXECUTE), rights) if c != ord("-"))
+        self.device = False
+        self.copy: Copy | None = None
+        self.held: tuple[int, int] | None = None  # the file that is still mapped there, if any
+
+    def map(self, rights: int, flags: int, fd: int = -1, offset: int = 0) -> None:
+        global libc
+        import ctypes
+
+        if libc is None:
+            libc = ctypes.CDLL(None, use_errno=True)
+            libc.mmap.restype = ctypes.c_size_t
+            libc.mmap.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_long]
+        if libc.mmap(self.start, self.size, rights, flags | FIXED, fd, offset) != self.start:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+class Mappings:
+    """All of this process's that are shared."""
+
+    def __init__(self, descriptors: Descriptors) -> None:
+        self.all = [Mapping(line) for line in shared_lines()]
+        whole = set(descriptors.copies)
+        locked = {one.path for one in descriptors.all if one.locks}  # a mapping keeps an flock
+        for one in self.all:
+            if is_deleted(one.path):
+                one.copy = descriptors.copies.setdefault((one.path, one.inode), Copy(0))
+                if (one.path, one.inode) not in whole:
+                    copy_memory(one, one.copy, descriptors)
+            elif not os.path.isfile(one.path):
+                one.device = True
+                descriptors.left_behind.append(f"the mapping of {one.path}")
+            elif not one.rights & WRITE and one.path not in locked:
+                # Nearly every process has one, of the C library's. To leave it spares ctypes.
+                one.held = identity(os.stat(one.path))
+                continue
+            one.map(one.rights, PRIVATE | ANONYMOUS | NO_RESERVE)
+
+    def reopen(self, shared: bool) -> list[str]:
+        """Returns what could not be mapped. Unless shared, no write will reach a file."""
+        notes = []
+        for one in self.all:
+            try:
+                if one.held and one.held == identity(os.stat(one.path)):
+                    continue
+                if one.device:
+                    continue
+                mode = os.O_RDWR if shared and one.rights & WRITE else os.O_RDONLY
+                fd = os.open(one.copy.path() if one.copy else one.path, mode | os.O_NONBLOCK)
+                try:
+                    one.map(one.rights, SHARED if shared else PRIVATE, fd, one.offset)
+                finally:
+                    os.close(fd)
+            except OSError as error:
+                notes.append(f"the mapping of {one.path}: {error.strerror}")
+                if not one.held:  # a crash is better than to read zeros
+                    one.map(0, PRIVATE | ANONYMOUS | NO_RESERVE)
+        return notes
+
+
+def shared_lines() -> list[bytes]:
+    """Looks at no other line, of which there may be thousands."""
+    maps = slurp("/proc/self/maps")
+    lines, at = [], maps.find(b"s ")
+    while at >= 0:
+        start, end = maps.rfind(b"\n", 0, at) + 1, maps.index(b"\n", at)
+        if at == maps.index(b" ", start) + 4:
+            lines.append(maps[start:end])
+        at = maps.find(b"s ", end)
+    return lines
+
+
+def copy_memory(one: Mapping, copy: Copy, descriptors: Descriptors) -> None:
+    descriptors.reserve(one.size)
+    copy.size = max(copy.size, one.offset + one.size)
+    memory = os.open("/proc/self/mem", os.O_RDONLY)
+    try:
+        copy.read(memory, one.start, one.size, one.offset)
+    finally:
+        os.close(memory)

@@ -1,0 +1,123 @@
+"""Sees that no library waits for workers that a fork left behind."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from .descriptors import slurp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+GONE = "its workers did not come along from the checkpoint"
+
+openmp: dict[str, Callable[[int], int]] = {}
+modules_seen = 0
+
+
+def rest_openmp() -> None:
+    """Ends GNU OpenMP's threads, for which a fork would wait for ever. It starts them when needed."""
+    global modules_seen
+    if modules_seen != len(sys.modules):
+        maps = slurp("/proc/self/maps")
+        for line in maps.split(b"\n") if b"/libgomp" in maps else ():
+            if b"/libgomp" in line and (path := os.fsdecode(line.split(None, 5)[5])) not in openmp:
+                try:
+                    import ctypes
+
+                    openmp[path] = ctypes.CDLL(path, os.RTLD_NOLOAD).omp_pause_resource_all
+                except (ImportError, OSError, AttributeError):  # it came with GCC 9
+                    pass
+        modules_seen = len(sys.modules)
+    for pause in openmp.values():
+        pause(1)  # omp_pause_soft
+
+
+def repair(workers: bool, native: list[str]) -> None:
+    if any(name.startswith(("polars", "rayon")) for name in native):
+        disable_polars()
+    if not workers:
+        return
+    kinds = {}
+    for module, name, mend in (
+        ("concurrent.futures.thread", "ThreadPoolExecutor", renew_threads),
+        ("concurrent.futures.process", "ProcessPoolExecutor", break_processes),
+        ("concurrent.futures._base", "Future", fail_running),
+        ("joblib.externals.loky.process_executor", "ProcessPoolExecutor", break_loky),
+        ("multiprocessing.pool", "Pool", end_pool),
+        ("subprocess", "Popen", end_process),
+    ):
+        family = [kind] if (kind := getattr(sys.modules.get(module), name, None)) else []
+        for kind in family:
+            kinds[kind] = mend
+            family += kind.__subclasses__()
+    # An instance refers to its class. Unlike a list of all objects, this writes to no page.
+    for found in gc.get_referrers(*kinds) if kinds else ():
+        if type(found) in kinds:
+            try:  # noqa: SIM105
+                kinds[type(found)](found)
+            except Exception:  # it was half made, or its insides have changed
+                pass
+
+
+def fail(future: Any) -> None:
+    future._condition._at_fork_reinit()
+    if not future.done():
+        future.set_exception(RuntimeError(f"the task cannot finish: {GONE}"))
+
+
+def fail_running(future: Any) -> None:
+    if future._state == "RUNNING":
+        fail(future)
+
+
+def renew_threads(executor: Any) -> None:
+    waiting, executor._work_queue = executor._work_queue, type(executor._work_queue)()
+    executor._threads = set()
+    executor._idle_semaphore = type(executor._idle_semaphore)(0)
+    while not waiting.empty():
+        if item := waiting.get_nowait():
+            fail(item.future)
+
+
+def break_processes(executor: Any) -> None:
+    executor._broken = GONE
+    for item in list(executor._pending_work_items.values()):
+        fail(item.future)
+
+
+def break_loky(executor: Any) -> None:
+    """joblib then makes another."""
+    module = sys.modules.get("joblib.externals.loky.reusable_executor")
+    if getattr(module, "_executor", None) is executor:
+        vars(module)["_executor"] = None
+    executor._flags.broken = RuntimeError(GONE)
+
+
+def end_pool(pool: Any) -> None:
+    pool._state = "TERMINATE"
+
+
+def end_process(process: Any) -> None:
+    """Or it would pass for one that succeeded."""
+    if process.returncode is None:
+        process.returncode = -9
+
+
+def disable_polars() -> None:
+    """Its pool of threads is made once in a process, and nearly every call waits for it."""
+
+    def refuse(*args: object, **options: object) -> NoReturn:
+        raise RuntimeError(
+            f"Polars cannot run in this session: {GONE}. Reset the session to use it again"
+        )
+
+    for name in "polars._plr", "polars.polars":
+        module = sys.modules.get(name)
+        for kind in ("PyLazyFrame", "PyDataFrame", "PySeries") if module else ():
+            for method in [m for m in vars(getattr(module, kind)) if not m.startswith("__")]:
+                setattr(getattr(module, kind), method, refuse)

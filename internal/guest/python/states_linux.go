@@ -1,0 +1,229 @@
+package python
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Bounds on what is parked. The newest state stays, whatever it takes.
+const (
+	maxStates     = 64
+	maxParked     = 256 // processes, and no more than a quarter of the sandbox's limit
+	memoryDivisor = 4   // they take at most this part of the machine's memory
+	sparedAuto    = 4   // the newest automatic states are as dear as any
+	maxEvicted    = 1024
+	weighDelay    = time.Second
+)
+
+// state is some sessions at one instant. It does not change.
+type state struct {
+	wire.ParkParams
+	images []*image
+}
+
+func (s *state) processes() (all []*parked) {
+	for _, one := range s.images {
+		if one.process != nil {
+			all = append(all, one.process)
+		}
+	}
+	return all
+}
+
+func (s *state) end() {
+	for _, p := range s.processes() {
+		p.end()
+	}
+}
+
+// states is a sandbox's states. The zero value has none.
+type states struct {
+	mu       sync.Mutex
+	all      []*state // oldest first
+	made     int64
+	evicted  []wire.Loss
+	untold   int // how many of the last evicted no Park has reported
+	weighing bool
+}
+
+// add returns the states that went unasked since it last did.
+func (t *states) add(made *state, processLimit int) []wire.Loss {
+	t.drop(made.ID)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sweep()
+	t.all = append(t.all, made)
+	if t.made++; !made.Pinned {
+		for _, p := range made.processes() {
+			p.expend(t.made)
+		}
+		most := maxParked
+		if processLimit > 0 {
+			most = min(most, processLimit/4)
+		}
+		for t.count(func(s *state) int { return min(1, len(s.processes())) }) > maxStates && t.evictOne(fmt.Sprintf("only %d checkpoints keep theirs", maxStates)) {
+		}
+		for t.count(func(s *state) int { return len(s.processes()) }) > most && t.evictOne(fmt.Sprintf("at most %d processes are parked", most)) {
+		}
+		// States without a process cost next to nothing, but not nothing.
+		if len(t.all) > maxEvicted {
+			t.evict(t.all[0], fmt.Sprintf("only the last %d checkpoints are remembered", maxEvicted))
+		}
+	}
+	untold := slices.Clone(t.evicted[len(t.evicted)-t.untold:])
+	t.untold = 0
+	return untold
+}
+
+func (t *states) count(weight func(*state) int) (sum int) {
+	for _, s := range t.all {
+		if !s.Pinned {
+			sum += weight(s)
+		}
+	}
+	return sum
+}
+
+// sweep evicts the states all of whose processes were killed.
+func (t *states) sweep() {
+	for _, s := range slices.Clone(t.all) {
+		if all := s.processes(); len(all) > 0 && !slices.ContainsFunc(all, func(p *parked) bool { return !p.gone() }) {
+			t.evict(s, errGone.Error())
+		}
+	}
+}
+
+func (t *states) evictOne(why string) (found bool) {
+	candidates := slices.DeleteFunc(slices.Clone(t.all), func(s *state) bool { return s.Pinned || len(s.processes()) == 0 })
+	if len(candidates) < 2 {
+		return false
+	}
+	if auto := slices.DeleteFunc(slices.Clone(candidates), func(s *state) bool { return !s.Auto }); len(auto) > sparedAuto {
+		candidates = auto
+	}
+	t.evict(candidates[0], "it was evicted, as "+why)
+	return true
+}
+
+func (t *states) evict(gone *state, why string) {
+	gone.end()
+	t.all = slices.DeleteFunc(t.all, func(s *state) bool { return s == gone })
+	t.evicted = append(t.evicted[max(0, len(t.evicted)+1-maxEvicted):], wire.Loss{Name: gone.ID, Why: why})
+	t.untold = min(t.untold+1, len(t.evicted))
+}
+
+func (t *states) find(id string) (*state, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sweep()
+	if i := slices.IndexFunc(t.all, func(s *state) bool { return s.ID == id }); i >= 0 {
+		return t.all[i], nil
+	}
+	why := "it is not in this sandbox's memory"
+	if i := slices.IndexFunc(t.evicted, func(loss wire.Loss) bool { return loss.Name == id }); i >= 0 {
+		why = t.evicted[i].Why
+	}
+	return nil, fault.New(fault.NotFound, "%s", why).WithHint("a durable checkpoint keeps variables in the store as well")
+}
+
+func (t *states) drop(ids ...string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.all = slices.DeleteFunc(t.all, func(s *state) bool {
+		dropped := slices.Contains(ids, s.ID)
+		if dropped {
+			s.end()
+		}
+		return dropped
+	})
+}
+
+// weighSoon is called after whatever may have made the parked processes heavier:
+// a page that a session changes is from then on theirs alone.
+func (t *states) weighSoon(s *Sessions) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.weighing || len(t.all) < 2 {
+		return
+	}
+	t.weighing = true
+	time.AfterFunc(weighDelay, func() {
+		var machine unix.Sysinfo_t
+		_ = unix.Sysinfo(&machine)
+		t.trim(int64(machine.Totalram)*int64(machine.Unit)/memoryDivisor, s.livePIDs)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.weighing = false
+	})
+}
+
+// trim evicts states until they add no more than budget to the memory of the live interpreters.
+func (t *states) trim(budget int64, live func() []int) {
+	for {
+		var pids []int
+		t.mu.Lock()
+		for _, s := range t.all {
+			for _, p := range s.processes() {
+				pids = append(pids, p.process().PID())
+			}
+		}
+		t.mu.Unlock()
+		// The quick sum counts shared pages many times over, so it can only acquit.
+		if sum(pids, procfs.Anonymous) <= budget {
+			return
+		}
+		others := live()
+		if sum(append(pids, others...), procfs.Share)-sum(others, procfs.Anonymous) <= budget {
+			return
+		}
+		t.mu.Lock()
+		found := t.evictOne(fmt.Sprintf("checkpoints may take %d MiB of memory", budget>>20))
+		t.mu.Unlock()
+		if !found {
+			return
+		}
+	}
+}
+
+func sum(pids []int, weight func(pid int) int64) (total int64) {
+	for _, pid := range pids {
+		total += weight(pid)
+	}
+	return total
+}
+
+func (s *Sessions) livePIDs() (pids []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, one := range s.byName {
+		if one.kernel != nil {
+			pids = append(pids, one.kernel.PID())
+		}
+	}
+	return pids
+}
+
+// Drop implements wire.DropStates.
+func (s *Sessions) Drop(p wire.DropParams, _ *wire.Stream) (none struct{}, err error) {
+	s.states.drop(p.IDs...)
+	return none, nil
+}
+
+// ListParked implements wire.ListParked.
+func (s *Sessions) ListParked(struct{}, *wire.Stream) (list wire.ParkedList, err error) {
+	s.states.mu.Lock()
+	defer s.states.mu.Unlock()
+	s.states.sweep()
+	for _, one := range s.states.all {
+		list.IDs = append(list.IDs, one.ID)
+	}
+	return list, nil
+}
