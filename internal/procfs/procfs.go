@@ -101,6 +101,12 @@ func Share(pid int) int64 {
 	return (number(field(data, "Pss_Anon")) + number(field(data, "Pss_Shmem")) + number(field(data, "SwapPss"))) << 10
 }
 
+// Name returns a process's short name.
+func Name(pid int) string {
+	data, _ := os.ReadFile(file(pid, "comm"))
+	return strings.TrimSpace(string(data))
+}
+
 // Descriptors returns how many a process has open.
 func Descriptors(pid int) int { return len(names(file(pid, "fd"))) }
 

@@ -53,7 +53,7 @@ type DropParams struct {
 
 // ParkedList is the result of ListParked.
 type ParkedList struct {
-	IDs []string `json:"ids"` // oldest first
+	IDs []string `json:"ids"`
 }
 
 // Parked describes a new state.

@@ -1,12 +1,15 @@
 package python
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -21,6 +24,7 @@ type image struct {
 	cells   int
 	version string
 	lost    bool
+	bereft  bool
 }
 
 // Park implements wire.Park.
@@ -29,7 +33,7 @@ func (s *Sessions) Park(p wire.ParkParams, stream *wire.Stream) (result wire.Par
 		return result, fault.New(fault.Invalid, "a state needs an id")
 	}
 	made := &state{ParkParams: p}
-	made.images = s.capture(p.Sessions, func() { err = stream.Send(wire.Started, nil) })
+	made.images = s.capture(made.covers, func() { err = stream.Send(wire.Started, nil) })
 	if err != nil {
 		made.end()
 		return result, err
@@ -42,14 +46,14 @@ func (s *Sessions) Park(p wire.ParkParams, stream *wire.Stream) (result wire.Par
 	return result, nil
 }
 
-// capture parks the named sessions, or all, side by side. It calls still once none of them
+// capture parks some sessions, side by side. It calls still once none of them
 // runs any more of the user's code. The caller is inside the Gate, or serves the pause.
-func (s *Sessions) capture(names []string, still func()) []*image {
+func (s *Sessions) capture(chosen func(name string) bool, still func()) []*image {
 	var images []*image
 	var stilled, done sync.WaitGroup
 	s.mu.Lock()
 	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
-		if len(names) > 0 && !slices.Contains(names, name) {
+		if !chosen(name) {
 			continue
 		}
 		found := s.byName[name]
@@ -93,6 +97,12 @@ func (k *kernel) park(jobs *shell.Shell, into *image, quiet func()) (err error) 
 		return err
 	}
 	into.process.held.Sleep()
+	into.bereft = k.bereft || slices.ContainsFunc(into.LeftBehind, func(note string) bool { return strings.HasPrefix(note, "thread") })
+	for _, p := range k.Members() {
+		if p.PID != k.PID() && len(into.LeftBehind) < 2*maxNotes {
+			into.LeftBehind = append(into.LeftBehind, fmt.Sprintf("child process %d (%s)", p.PID, procfs.Name(p.PID)))
+		}
+	}
 	k.child = into.process
 	go k.settle(&jobs.Gate)
 	return nil

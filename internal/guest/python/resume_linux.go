@@ -3,7 +3,6 @@ package python
 import (
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -36,9 +35,7 @@ func (s *Sessions) Resume(p wire.StateParams, stream *wire.Stream) (result wire.
 		next.end()
 		return result, err
 	}
-	if len(from.Sessions) == 0 {
-		result.Closed = s.closeAllBut(next.images)
-	}
+	result.Closed = s.closeNewer(from)
 	// All go before any comes, which may need another's lock.
 	for _, one := range next.images {
 		if one.Missed == "" {
@@ -72,12 +69,12 @@ func (i image) clone() *image {
 	return &i
 }
 
-func (s *Sessions) closeAllBut(images []*image) (closed []string) {
+func (s *Sessions) closeNewer(than *state) (closed []string) {
 	s.mu.Lock()
 	names := slices.Sorted(maps.Keys(s.byName))
 	s.mu.Unlock()
 	for _, name := range names {
-		if !slices.ContainsFunc(images, func(one *image) bool { return one.Session == name }) {
+		if than.covers(name) && !slices.ContainsFunc(than.images, func(one *image) bool { return one.Session == name }) {
 			s.replace(name, nil)
 			closed = append(closed, name)
 		}
@@ -99,8 +96,7 @@ func (s *Sessions) install(one *image) wire.SessionMemory {
 			fresh.lost, report.Missed = true, "it could not be woken, and has lost its variables: "+err.Error()
 		} else {
 			report.LeftBehind = slices.Concat(report.LeftBehind, notes)
-			k.version = one.version
-			k.bereft = slices.ContainsFunc(report.LeftBehind, func(note string) bool { return strings.HasPrefix(note, "thread") })
+			k.version, k.bereft = one.version, one.bereft
 			fresh.kernel = k
 		}
 	}

@@ -29,6 +29,10 @@ type state struct {
 	images []*image
 }
 
+func (s *state) covers(session string) bool {
+	return len(s.Sessions) == 0 || slices.Contains(s.Sessions, session)
+}
+
 func (s *state) processes() (all []*parked) {
 	for _, one := range s.images {
 		if one.process != nil {
@@ -47,7 +51,7 @@ func (s *state) end() {
 // states is a sandbox's states. The zero value has none.
 type states struct {
 	mu       sync.Mutex
-	all      []*state // oldest first
+	all      []*state // the one that was used longest ago first
 	made     int64
 	evicted  []wire.Loss
 	untold   int // how many of the last evicted no Park has reported
@@ -120,12 +124,15 @@ func (t *states) evict(gone *state, why string) {
 	t.untold = min(t.untold+1, len(t.evicted))
 }
 
+// find counts as a use.
 func (t *states) find(id string) (*state, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sweep()
 	if i := slices.IndexFunc(t.all, func(s *state) bool { return s.ID == id }); i >= 0 {
-		return t.all[i], nil
+		found := t.all[i]
+		t.all = append(slices.Delete(t.all, i, i+1), found)
+		return found, nil
 	}
 	why := "it is not in this sandbox's memory"
 	if i := slices.IndexFunc(t.evicted, func(loss wire.Loss) bool { return loss.Name == id }); i >= 0 {

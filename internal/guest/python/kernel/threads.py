@@ -27,7 +27,11 @@ class Census:
         running = threading.enumerate() if _thread._count() and threading else ()
         self.named = {t.native_id: t.name for t in running if t.ident != _thread.get_ident()}
         self.native: list[str] = []
-        self.has_children = False
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            self.has_children = True
+        except ChildProcessError:
+            self.has_children = False
         if len(tasks(os.getpid())) > 1 + len(self.named):
             from .pools import rest_openmp
 
@@ -36,19 +40,12 @@ class Census:
     def left_behind(self, parent: int) -> list[str]:
         """Runs in the fork, by when the libraries that expect one have ended their threads."""
         notes = [f"thread {name!r}" for name in self.named.values()]
-        children: list[bytes] = []
         for tid in tasks(parent):
-            children += slurp(f"/proc/{parent}/task/{tid}/children").split()
             name = slurp(f"/proc/{parent}/task/{tid}/comm").strip()
             if tid != parent and tid not in self.named and name and name not in HARMLESS:
                 self.native.append(name.decode("utf-8", "replace").rstrip("0123456789-_."))
         for kind in sorted(set(self.native)):
             notes.append(f"threads of compiled code: {self.native.count(kind)} named {kind!r}")
-        for pid in map(int, children):
-            command = slurp(f"/proc/{pid}/cmdline").split(b"\0")[0].rpartition(b"/")[2]
-            if pid != os.getpid():
-                self.has_children = True
-                notes.append(f"child process {pid} ({os.fsdecode(command) or 'ended'})")
         return notes
 
     def mourn(self) -> None:
