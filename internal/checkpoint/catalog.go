@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -21,7 +23,11 @@ const (
 	EventDamaged   = "store.damaged" // Verify met damage
 )
 
-const idBytes = 6
+func newID() string {
+	var id [6]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}
 
 // MinPrefix is the fewest digits of an id that Find takes as its start.
 const MinPrefix = 4
@@ -35,9 +41,10 @@ type Checkpoint struct {
 	Auto      bool        `json:"auto"` // made by Redoubt, and so subject to retention
 	Root      tree.Digest `json:"root"`
 
-	Files int64 `json:"files"` // Files and Bytes are as the guest reported them
-	Bytes int64 `json:"bytes"`
-	Added int64 `json:"added"` // bytes that it added to the store
+	Files   int64 `json:"files"` // Files, Folders and Bytes are as the guest reported them
+	Folders int64 `json:"-"`
+	Bytes   int64 `json:"bytes"`
+	Added   int64 `json:"added"` // bytes that it added to the store
 
 	// The scope that it was scanned with.
 	Hidden  wire.Texts `json:"hidden,omitempty"`
@@ -67,6 +74,7 @@ type Cost struct {
 // Checkpoint, so that one list serves for writing and for reading.
 type detail struct {
 	Files        *int64          `json:"files"`
+	Folders      *int64          `json:"folders"`
 	Bytes        *int64          `json:"bytes"`
 	Added        *int64          `json:"added"`
 	Hidden       *wire.Texts     `json:"hidden"`
@@ -78,7 +86,7 @@ type detail struct {
 }
 
 func (c *Checkpoint) detail() *detail {
-	return &detail{&c.Files, &c.Bytes, &c.Added, &c.Hidden, &c.Exclude, &c.Only, &c.Skipped, &c.SkippedTotal, &c.Beside}
+	return &detail{&c.Files, &c.Folders, &c.Bytes, &c.Added, &c.Hidden, &c.Exclude, &c.Only, &c.Skipped, &c.SkippedTotal, &c.Beside}
 }
 
 // insert records a checkpoint that was found complete in that generation.
@@ -92,8 +100,8 @@ func (c *Checkpoint) insert(tx *eventlog.Tx, generation int64) error {
 		trusted = nil // part of a workspace is a poor base for the next save
 	}
 	err = tx.Exec(`INSERT INTO checkpoints (id, workspace, time, label, auto, root, generation, damaged, detail)
-		VALUES (?, ?, ?, ?, ?, ?, ?, FALSE, ?)`,
-		c.ID, c.Workspace, c.Time.UnixNano(), c.Label, c.Auto, c.Root[:], trusted, string(encoded))
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		c.ID, c.Workspace, c.Time.UnixNano(), c.Label, c.Auto, c.Root[:], trusted, c.Damaged, string(encoded))
 	if err != nil {
 		return err
 	}

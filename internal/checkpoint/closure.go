@@ -17,21 +17,24 @@ var errIncomplete = errors.New("the scan is incomplete")
 // trust is what a save takes for granted about the store as it began.
 type trust struct {
 	generation int64
-	size       int64
+	size       int64           // of the packs that are files
 	base       tree.Digest     // the root of a complete checkpoint, or zero
+	baseID     string          // and its id
 	absent     map[packID]bool // packs that the database names and the disk lacks
 	// wary is for a second try. It uses no stat cache and no base, and reads an
 	// object back before relying on it, so it repairs whatever the first try met.
 	wary bool
 }
 
-func (s *Store) newTrust(workspace string, wary bool) (*trust, error) {
+// newTrust takes as its base the checkpoint with one of the ids, if it can, and
+// else the workspace's newest.
+func (s *Store) newTrust(workspace string, wary bool, ids ...string) (*trust, error) {
 	t := &trust{wary: wary, absent: map[packID]bool{}}
 	err := s.db.Read(func(tx *eventlog.Tx) (err error) {
 		if t.generation, err = currentGeneration(tx); err != nil {
 			return err
 		}
-		sizes, err := packSizes(tx)
+		sizes, err := packSizes(tx, 1)
 		if err != nil {
 			return err
 		}
@@ -39,11 +42,17 @@ func (s *Store) newTrust(workspace string, wary bool) (*trust, error) {
 			t.size += size
 			t.absent[id] = true
 		}
-		return tx.Query(`SELECT root FROM checkpoints WHERE workspace = ? AND generation = ? ORDER BY seq DESC LIMIT 1`,
-			func(r eventlog.Row) error {
-				t.base = scanDigest(r, 0)
-				return nil
-			}, workspace, t.generation)
+		take := func(r eventlog.Row) error {
+			t.base, t.baseID = scanDigest(r, 0), r.Text(1)
+			return nil
+		}
+		for _, id := range ids {
+			err := tx.Query(`SELECT root, id FROM checkpoints WHERE id = ? AND generation = ?`, take, id, t.generation)
+			if err != nil || t.baseID != "" {
+				return err
+			}
+		}
+		return tx.Query(`SELECT root, id FROM checkpoints WHERE workspace = ? AND generation = ? ORDER BY seq DESC LIMIT 1`, take, workspace, t.generation)
 	})
 	if err != nil {
 		return nil, err
@@ -57,7 +66,7 @@ func (s *Store) newTrust(workspace string, wary bool) (*trust, error) {
 		}
 	}
 	if wary || len(t.absent) > 0 {
-		t.base = tree.Digest{}
+		t.base, t.baseID = tree.Digest{}, ""
 	}
 	return t, err
 }

@@ -212,6 +212,10 @@ func (c *collection) sweep() (map[packID][]object, error) {
 }
 
 func (c *collection) removePack(id packID) error {
+	if id.inline() { // it goes with its row
+		c.BytesFreed += c.packs[id]
+		return nil
+	}
 	path := c.store.packPath(id)
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -9,8 +9,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
-// Every save adds a pack and looks over all the others, so small packs are
-// merged once there are many.
+// Every save adds a pack, and looks over those that are files; the others swell
+// the database. So small packs are merged once there are many.
 const (
 	smallPack     = 256 << 10
 	maxSmallPacks = 64

@@ -17,7 +17,7 @@ var errHungUp = errors.New("the call has ended")
 // guest is no longer at work when converse returns.
 func converse[In, Out any](
 	ctx context.Context, conn *wire.Conn, p wire.Primitive[In, Out], in In,
-	send func(*wire.Stream) error, receive func(wire.Kind, []byte) error,
+	send func(*wire.Stream) error, receive func(*wire.Stream, wire.Kind, []byte) error,
 ) (out Out, err error) {
 	if ctx.Err() != nil {
 		return out, context.Cause(ctx)
@@ -32,7 +32,12 @@ func converse[In, Out any](
 		_ = call.Send(wire.End, nil)
 		sent <- err
 	}()
-	out, err = call.Wait(receive)
+	out, err = call.Wait(func(kind wire.Kind, data []byte) error {
+		if receive == nil {
+			return wire.Unexpected(kind)
+		}
+		return receive(call.Stream, kind, data)
+	})
 	call.Close()
 	if sendErr := <-sent; sendErr != nil && (err == nil || !errors.Is(sendErr, errHungUp)) {
 		err = sendErr

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -86,13 +87,13 @@ func deleteObjects(tx *eventlog.Tx, objects []object) error {
 	return nil
 }
 
-// packSizes returns every pack that the database names.
-func packSizes(tx *eventlog.Tx) (map[packID]int64, error) {
+// packSizes returns the packs that the database names, from an id on.
+func packSizes(tx *eventlog.Tx, least packID) (map[packID]int64, error) {
 	sizes := map[packID]int64{}
-	err := tx.Query(`SELECT id, size FROM packs`, func(r eventlog.Row) error {
+	err := tx.Query(`SELECT id, size FROM packs WHERE id >= ?`, func(r eventlog.Row) error {
 		sizes[packID(r.Int(0))] = r.Int(1)
 		return nil
-	})
+	}, int64(least))
 	return sizes, err
 }
 
@@ -111,11 +112,11 @@ func currentGeneration(tx *eventlog.Tx) (int64, error) {
 	return queryInt(tx, `SELECT generation FROM store`)
 }
 
-func queryInt(tx *eventlog.Tx, sql string) (n int64, err error) {
+func queryInt(tx *eventlog.Tx, sql string, args ...any) (n int64, err error) {
 	err = tx.Query(sql, func(r eventlog.Row) error {
 		n = r.Int(0)
 		return nil
-	})
+	}, args...)
 	return n, err
 }
 
@@ -132,7 +133,7 @@ func (s *Store) takeInventory() (*inventory, error) {
 		if inv.checkpoints, err = allCheckpoints(tx); err != nil {
 			return err
 		}
-		if inv.packs, err = packSizes(tx); err != nil {
+		if inv.packs, err = packSizes(tx, math.MinInt64); err != nil {
 			return err
 		}
 		return tx.Query(`SELECT pack, start, stored, size, digest FROM objects ORDER BY digest`, func(r eventlog.Row) error {

@@ -92,7 +92,7 @@ func (in *intake) added() []object {
 
 func (in *intake) work() error {
 	w := packer{intake: in, reader: in.store.newReader()}
-	defer w.reader.close()
+	defer w.close()
 	for b := range in.full {
 		if in.ctx.Err() != nil {
 			return context.Cause(in.ctx)
@@ -132,6 +132,13 @@ type packer struct {
 	encoder    *zstd.Encoder // made on first use: many saves add nothing
 	compressed []byte
 	out        records
+}
+
+func (w *packer) close() {
+	w.reader.close()
+	if w.encoder != nil {
+		w.store.encoders.Put(w.encoder)
+	}
 }
 
 func (w *packer) pack(b *batch) error {
@@ -182,6 +189,9 @@ func (w *packer) has(o object) (bool, error) {
 }
 
 func (w *packer) compress(d tree.Digest, data []byte) (err error) {
+	if w.encoder == nil {
+		w.encoder, _ = w.store.encoders.Get().(*zstd.Encoder)
+	}
 	if w.encoder == nil {
 		if w.encoder, err = newEncoder(); err != nil {
 			return err

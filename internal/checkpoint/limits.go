@@ -66,7 +66,7 @@ func (a *allowance) spend(n int) error {
 // allowances bound the memory, disk and time that a guest can make one scan cost
 // the host. The guest enforces the scan's limits exactly; these are several
 // times wider, and only stop a guest that does not.
-type allowances struct{ objects, bytes, cache, entries allowance }
+type allowances struct{ objects, bytes, cache, entries, asked allowance }
 
 func newAllowances(scan wire.ScanParams) allowances {
 	files, size := int64(1<<26), int64(1<<44) // for a scan without limits
@@ -82,5 +82,6 @@ func newAllowances(scan wire.ScanParams) allowances {
 		bytes:   allowance{2*tree.MaxListing + 2*size + files*tree.MaxPath, "data"},
 		cache:   allowance{min(16<<20+128*objects, 1<<30), "stat cache"},
 		entries: allowance{2 * objects, "names and chunks"},
+		asked:   allowance{16 * objects, "questions"},
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
@@ -28,10 +29,19 @@ const (
 	// defaultPackSize is where a pack ends and the next begins. It is also about
 	// the most free space that Collect needs.
 	defaultPackSize = 32 << 20
+
+	// maxInline is the largest pack that may lie in its row of the database. It is
+	// then durable with its transaction, for one fsync in place of three.
+	maxInline = 64 << 10
 )
 
-// packID is random and positive, so that processes need not agree on the next one.
+// packID is random, so that processes need not agree on the next one. It is
+// positive for a file, and negative for a pack in the database.
 type packID int64
+
+func newPackID() packID { return packID(rand.Int64N(math.MaxInt64) + 1) }
+
+func (id packID) inline() bool { return id < 0 }
 
 func (id packID) String() string { return fmt.Sprintf("%016x", int64(id)) }
 
@@ -68,6 +78,19 @@ func (r *records) add(o object, stored []byte) {
 	r.objects = append(r.objects, o)
 }
 
+// place completes the objects' locations.
+func (r *records) place(id packID, start int64) {
+	for i := range r.objects {
+		r.objects[i].pack = id
+		r.objects[i].start += start
+	}
+}
+
+type inlinePack struct {
+	id   packID
+	data []byte
+}
+
 // packWriter writes new packs, which join the store together or not at all.
 // Defer discard; call write from any number of goroutines, and then commit.
 type packWriter struct {
@@ -75,15 +98,27 @@ type packWriter struct {
 	allow   func(total, more int64) error // may be nil
 	syncing errgroup.Group                // full packs go to disk while the next is written
 
+	mayInline  bool
+	durability eventlog.Durability
+	waited     time.Duration // by commit, for the disk
+
 	mu      sync.Mutex // guards the rest
 	file    *os.File   // the pack being filled, if any
 	current packID
 	sizes   map[packID]int64
 	total   int64
+	inlined inlinePack
 }
 
 func (s *Store) newPackWriter(allow func(total, more int64) error) *packWriter {
-	return &packWriter{store: s, allow: allow, sizes: map[packID]int64{}}
+	return &packWriter{store: s, allow: allow, durability: eventlog.Durable, sizes: map[packID]int64{}}
+}
+
+// newReader returns a reader that also sees all that has been written so far.
+func (w *packWriter) newReader() *reader {
+	r := w.store.newReader()
+	r.inline = w.inlined
+	return r
 }
 
 // write appends the records to a pack, and completes their locations.
@@ -98,15 +133,19 @@ func (w *packWriter) write(r *records) error {
 			return err
 		}
 	}
+	if w.mayInline && w.total == 0 && len(r.data) <= maxInline {
+		w.inlined = inlinePack{-newPackID(), append([]byte(packMagic), r.data...)}
+		w.total = int64(len(w.inlined.data))
+		w.sizes[w.inlined.id] = w.total
+		r.place(w.inlined.id, int64(len(packMagic)))
+		return nil
+	}
 	if w.file == nil {
 		if err := w.begin(); err != nil {
 			return err
 		}
 	}
-	for i := range r.objects {
-		r.objects[i].pack = w.current
-		r.objects[i].start += w.sizes[w.current]
-	}
+	r.place(w.current, w.sizes[w.current])
 	if err := w.append(r.data); err != nil {
 		return err
 	}
@@ -117,7 +156,7 @@ func (w *packWriter) write(r *records) error {
 }
 
 func (w *packWriter) begin() error {
-	id := packID(rand.Int64N(math.MaxInt64) + 1)
+	id := newPackID()
 	f, err := os.OpenFile(w.store.packPath(id), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return classify(err)
@@ -141,19 +180,25 @@ func (w *packWriter) seal() {
 }
 
 // commit puts the packs on disk, and only then names them and their objects in
-// one durable transaction, which also runs fn.
+// one transaction, which also runs fn.
 func (w *packWriter) commit(objects []object, fn func(*eventlog.Tx) error) error {
-	if len(w.sizes) > 0 {
+	start := time.Now()
+	if w.current != 0 {
 		w.seal()
 		dirErr := syncDir(w.store.path(packsDir))
 		if err := errors.Join(w.syncing.Wait(), dirErr); err != nil {
 			return classify(err)
 		}
+		w.waited = time.Since(start)
 	}
 	committing := false
-	err := w.store.db.Write(eventlog.Durable, func(tx *eventlog.Tx) error {
+	err := w.store.db.Write(w.durability, func(tx *eventlog.Tx) error {
 		for id, size := range w.sizes {
-			if err := tx.Exec(`INSERT INTO packs (id, size) VALUES (?, ?)`, int64(id), size); err != nil {
+			var data any
+			if id.inline() {
+				data = w.inlined.data
+			}
+			if err := tx.Exec(`INSERT INTO packs (id, size, data) VALUES (?, ?, ?)`, int64(id), size, data); err != nil {
 				return err
 			}
 		}
@@ -161,9 +206,12 @@ func (w *packWriter) commit(objects []object, fn func(*eventlog.Tx) error) error
 			return err
 		}
 		err := fn(tx)
-		committing = err == nil
+		committing, start = err == nil, time.Now()
 		return err
 	})
+	if w.durability == eventlog.Durable {
+		w.waited += time.Since(start)
+	}
 	// A commit that reports an I/O error may have reached the disk all the same,
 	// so its packs must stay. If it did not, they are leftovers for Collect.
 	if committing && !fault.Is(err, fault.NoSpace) {
@@ -179,6 +227,8 @@ func (w *packWriter) discard() {
 	}
 	_ = w.syncing.Wait()
 	for id := range w.sizes {
-		_ = os.Remove(w.store.packPath(id)) // or else Collect will
+		if !id.inline() {
+			_ = os.Remove(w.store.packPath(id)) // or else Collect will
+		}
 	}
 }

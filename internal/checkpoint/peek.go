@@ -12,7 +12,7 @@ import (
 // tells whether files are as they were saved without storing a byte of them.
 func Peek(ctx context.Context, conn *wire.Conn, scan wire.ScanParams) (tree.Loader, *tree.Entry, error) {
 	listings, allowed := map[tree.Digest][]tree.Entry{}, newAllowances(scan)
-	result, err := converse(ctx, conn, wire.Scan, scan, func(*wire.Stream) error { return nil }, func(kind wire.Kind, data []byte) error {
+	result, err := converse(ctx, conn, wire.Scan, scan, func(*wire.Stream) error { return nil }, func(_ *wire.Stream, kind wire.Kind, data []byte) error {
 		if kind != wire.Object {
 			return nil
 		}

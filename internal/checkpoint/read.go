@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
@@ -38,8 +41,9 @@ func damaged(d tree.Digest, what string) error {
 
 // reader reads objects for one goroutine, which holds the store and closes the reader.
 type reader struct {
-	store *Store
-	packs map[packID]*os.File
+	store  *Store
+	packs  map[packID]*os.File
+	inline inlinePack // the last one read
 
 	// The object last read, as its pack has it and decompressed.
 	stored, plain []byte
@@ -92,6 +96,10 @@ func (r *reader) read(o object) ([]byte, error) {
 }
 
 func (r *reader) fetch(l location) (err error) {
+	r.stored = slices.Grow(r.stored[:0], int(l.stored))[:l.stored]
+	if l.pack.inline() {
+		return r.fetchInline(l)
+	}
 	f := r.packs[l.pack]
 	if f == nil {
 		if len(r.packs) == maxOpenPacks {
@@ -102,8 +110,26 @@ func (r *reader) fetch(l location) (err error) {
 		}
 		r.packs[l.pack] = f
 	}
-	r.stored = slices.Grow(r.stored[:0], int(l.stored))[:l.stored]
 	_, err = f.ReadAt(r.stored, l.start)
+	return err
+}
+
+func (r *reader) fetchInline(l location) error {
+	if r.inline.id != l.pack {
+		err := r.store.db.Read(func(tx *eventlog.Tx) error {
+			return tx.Query(`SELECT data FROM packs WHERE id = ?`, func(row eventlog.Row) error {
+				r.inline = inlinePack{l.pack, bytes.Clone(row.Blob(0))}
+				return nil
+			}, int64(l.pack))
+		})
+		if err != nil || r.inline.id != l.pack {
+			return cmp.Or(err, fs.ErrNotExist)
+		}
+	}
+	_, err := bytes.NewReader(r.inline.data).ReadAt(r.stored, l.start)
+	if len(r.stored) == 0 {
+		return nil // an empty object may be the last
+	}
 	return err
 }
 

@@ -3,8 +3,6 @@ package checkpoint
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -76,10 +74,17 @@ type save struct {
 	packs   *packWriter
 	intake  *intake
 	cache   cacheWriter
+
+	request   wire.ScanParams
+	sentCache bool // at the guest's request
 }
 
 func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wary bool) (*Checkpoint, error) {
-	t, err := s.newTrust(o.Workspace, wary)
+	var base []string
+	if o.Base != nil {
+		base = append(base, o.Base.ID)
+	}
+	t, err := s.newTrust(o.Workspace, wary, base...)
 	if err != nil {
 		return nil, err
 	}
@@ -90,12 +95,22 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 	defer v.cache.discard()
 	v.packs = s.newPackWriter(v.checkSpace)
 	defer v.packs.discard()
+	v.request = v.params()
+	if v.packs.mayInline = v.request.Base != nil; o.Unsynced {
+		v.packs.durability = eventlog.Logged
+	}
 
 	result, err := v.scan(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	r := s.newReader()
+	if o.SkipUnchanged && v.unchanged(result) {
+		v.cache.install(o.Workspace)
+		c := *o.Base
+		c.Cost = Cost{Full: v.whyFull(result)}
+		return &c, nil
+	}
+	r := v.packs.newReader()
 	defer r.close()
 	walk := closure{store: s, trust: t, received: v.intake.seen, reader: r, entries: &v.allowed.entries}
 	if err := cmp.Or(walk.check(ctx, result.Root), context.Cause(ctx)); err != nil {
@@ -106,6 +121,7 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 		return nil, err
 	}
 	v.cache.install(o.Workspace)
+	c.Cost = Cost{v.whyFull(result), v.packs.waited}
 	return c, nil
 }
 
@@ -115,7 +131,7 @@ func (v *save) scan(ctx context.Context, conn *wire.Conn) (wire.ScanResult, erro
 	defer cancel(nil)
 	v.intake = v.store.newIntake(ctx, v.packs, v.trust)
 	// The intake's context also ends the call as soon as a worker fails.
-	result, err := converse(v.intake.ctx, conn, wire.Scan, v.Scan, v.send, v.receive)
+	result, err := converse(v.intake.ctx, conn, wire.Scan, v.request, v.send, v.receive)
 	if err != nil {
 		cancel(err)
 	}
@@ -123,14 +139,16 @@ func (v *save) scan(ctx context.Context, conn *wire.Conn) (wire.ScanResult, erro
 }
 
 func (v *save) send(stream *wire.Stream) error {
-	if !v.trust.wary && len(v.Scan.Only) == 0 {
+	if !v.trust.wary && len(v.Scan.Only) == 0 && v.request.Base == nil {
 		v.store.sendCache(stream, v.Workspace)
 	}
 	return nil
 }
 
-func (v *save) receive(kind wire.Kind, data []byte) error {
+func (v *save) receive(stream *wire.Stream, kind wire.Kind, data []byte) error {
 	switch kind {
+	case wire.Ask:
+		return v.answer(stream, data)
 	case wire.Object:
 		if err := cmp.Or(v.allowed.objects.spend(1), v.allowed.bytes.spend(len(data))); err != nil {
 			return err
@@ -165,18 +183,18 @@ func (v *save) checkSpace(total, more int64) error {
 	return cmp.Or(v.checkQuota(v.trust.size, total), v.store.checkFloor(v.MinFree, more))
 }
 
+// Bounds on a guest's texts. A path may be skipped for being too long.
+const maxPath, maxWhy = 2 * tree.MaxPath, 200
+
 // describe makes the checkpoint's record, with what the guest said cut to size.
 func (v *save) describe(result wire.ScanResult) *Checkpoint {
-	var id [idBytes]byte
-	_, _ = rand.Read(id[:]) // never fails
 	c := &Checkpoint{
-		ID: hex.EncodeToString(id[:]), Workspace: v.Workspace, Label: v.Label, Auto: v.Auto,
+		ID: newID(), Workspace: v.Workspace, Label: v.Label, Auto: v.Auto,
 		Time: time.Now().Round(0), Root: result.Root,
-		Files: max(result.Files, 0), Bytes: max(result.Bytes, 0), Added: v.packs.total,
+		Files: max(result.Files, 0), Folders: max(result.Folders, 0), Bytes: max(result.Bytes, 0), Added: v.packs.total,
 		Hidden: v.Scan.Hidden, Exclude: v.Scan.Exclude, Only: v.Scan.Only,
 		SkippedTotal: max(result.SkippedTotal, len(result.Skipped)),
 	}
-	const maxPath, maxWhy = 2 * tree.MaxPath, 200 // a path may be skipped for being too long
 	for _, s := range result.Skipped[:min(len(result.Skipped), wire.MaxSkipped)] {
 		c.Skipped = append(c.Skipped, wire.Skipped{Path: s.Path[:min(len(s.Path), maxPath)], Why: s.Why[:min(len(s.Why), maxWhy)]})
 	}
@@ -192,12 +210,11 @@ func (v *save) record(tx *eventlog.Tx, c *Checkpoint) error {
 	if generation != v.trust.generation {
 		return errNewGeneration
 	}
-	size, err := storeSize(tx)
-	if err != nil {
-		return err
-	}
-	if err := v.checkQuota(size-c.Added, c.Added); err != nil {
-		return err
+	if c.Added > smallSave { // adding up takes a look at every pack
+		size, err := storeSize(tx)
+		if err = cmp.Or(err, v.checkQuota(size-c.Added, c.Added)); err != nil {
+			return err
+		}
 	}
 	if err := c.insert(tx, generation); err != nil || v.Also == nil {
 		return err

@@ -7,7 +7,8 @@
 //
 // Objects (chunks of files, and listings of folders) lie in pack files that never
 // change once written. The database has a row for each checkpoint, pack and
-// object. Three rules keep the two in step through any crash:
+// object, and the small pack of an incremental save lies in its row. Three rules
+// keep files and rows in step through any crash:
 //
 //  1. A pack is on disk before a transaction names it. A pack that the database
 //     does not name is therefore a leftover.
@@ -61,12 +62,13 @@ const (
 )
 
 // Store is the checkpoint store. It is safe for concurrent use, also by several
-// processes. Apart from Drop, its methods start transactions of their own, so
+// processes. Apart from Drop and Adopt, its methods start transactions of their own, so
 // they must not be called from inside one.
 type Store struct {
 	dir      string
 	db       *eventlog.DB
 	decoder  func() (*zstd.Decoder, error)
+	encoders sync.Pool // making one costs more than a small save's compression
 	listings listingCache
 
 	// Tests replace these two.

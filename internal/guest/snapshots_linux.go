@@ -8,7 +8,11 @@ import (
 
 func (g *guest) serveSnapshots() {
 	g.workspace = snapshot.New(g.setup.Plan.Workspace)
+	g.workspace.Processes = g.jobs.Running
 	wire.Scan.Handle(g.table, covered(g.box, g.workspace.Scan))
 	wire.Apply.Handle(g.table, covered(g.box, g.workspace.Apply))
+	wire.Changed.Handle(g.table, g.workspace.Changed)
+	wire.Settle.Handle(g.table, g.workspace.Settle)
+	g.table.HandleIfSaved(g.workspace.Differs)
 	wire.Inspect.Handle(g.table, covered(g.box, inspect.Inspect))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 func TestEverythingComesBack(t *testing.T) {
@@ -261,7 +262,7 @@ func TestALinkAcrossMountsBecomesACopy(t *testing.T) {
 	check(t, err)
 	defer release(dir)
 
-	a := &applier{Workspace: h.guest, root: root, disk: newFlusher(1)}
+	a := &applier{Workspace: h.guest, root: root, disk: newFlusher(wire.ApplyParams{Steps: 1})}
 	check(t, a.link(dir, "copy", step))
 	if other.read("copy") != h.read("source") {
 		t.Error("the copy differs from its source")
