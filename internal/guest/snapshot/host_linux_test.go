@@ -23,6 +23,8 @@ type host struct {
 	params  wire.ScanParams
 	objects map[tree.Digest][]byte
 	cache   []byte
+	base    *saved // the last scan that kept the journal
+	asked   int    // for this many listings
 }
 
 func newHost(t testing.TB) *host { return newHostAt(t, t.TempDir()) }
@@ -32,6 +34,9 @@ func newHostAt(t testing.TB, dir string) *host {
 	handlers := wire.Handlers{}
 	wire.Scan.Handle(handlers, h.guest.Scan)
 	wire.Apply.Handle(handlers, h.guest.Apply)
+	wire.Settle.Handle(handlers, h.guest.Settle)
+	handlers.HandleIfSaved(h.guest.Differs)
+	t.Cleanup(h.guest.Close)
 	h.conn = connect(t, handlers)
 	return h
 }
@@ -63,6 +68,7 @@ func check(t testing.TB, err error) {
 // saved is the outcome of one scan.
 type saved struct {
 	wire.ScanResult
+	params   wire.ScanParams
 	root     *tree.Entry
 	sent     map[tree.Digest]int // the size of each object
 	newCache []byte
@@ -75,13 +81,15 @@ func (s *saved) sentBytes() (total int) {
 	return total
 }
 
-func (h *host) tryScan(cache []byte) (*saved, error) {
-	call, err := wire.Scan.Start(h.t.Context(), h.conn, h.params)
+func (h *host) tryScan(cache []byte) (*saved, error) { return h.tryScanWith(h.params, cache) }
+
+func (h *host) tryScanWith(p wire.ScanParams, cache []byte) (*saved, error) {
+	call, err := wire.Scan.Start(h.t.Context(), h.conn, p)
 	check(h.t, err)
 	defer call.Close()
 	check(h.t, call.SendPieces(wire.Cache, cache))
 	check(h.t, call.Send(wire.End, nil))
-	s := &saved{sent: map[tree.Digest]int{}}
+	s := &saved{params: p, sent: map[tree.Digest]int{}}
 	s.ScanResult, err = call.Wait(func(kind wire.Kind, data []byte) error {
 		switch kind {
 		case wire.Object:
@@ -92,6 +100,8 @@ func (h *host) tryScan(cache []byte) (*saved, error) {
 			s.sent[digest], h.objects[digest] = len(data), bytes.Clone(data)
 		case wire.Cache:
 			s.newCache = append(s.newCache, data...)
+		case wire.Ask:
+			return h.answer(call.Stream, data)
 		case wire.Progress:
 		default:
 			return wire.Unexpected(kind)

@@ -19,6 +19,7 @@ import (
 type editor struct {
 	*files
 	*rand.Rand
+	unlinked bool // it makes no hard links
 }
 
 func pick[T any](e *editor, choices ...T) T { return choices[e.IntN(len(choices))] }
@@ -71,7 +72,11 @@ func (e *editor) create(path string, regular []string) {
 	case 8, 9, 10:
 		if len(regular) > 0 {
 			// The source may have gone with what was at path, or be in a read-only folder.
-			_ = pick(e, os.Link, os.Link, os.Link, os.Rename)(e.abs(pick(e, regular...)), e.abs(path))
+			put := pick(e, os.Link, os.Link, os.Link, os.Rename)
+			if e.unlinked {
+				put = os.Rename
+			}
+			_ = put(e.abs(pick(e, regular...)), e.abs(path))
 		}
 	}
 }
@@ -95,7 +100,7 @@ func eachSeed(t *testing.T, seeds uint64, test func(h *host, e *editor)) {
 			if seed%4 == 3 {
 				h.guest.openUnnamed = withoutTmpfile
 			}
-			test(h, &editor{h.files, rand.New(rand.NewPCG(seed, 0))})
+			test(h, &editor{files: h.files, Rand: rand.New(rand.NewPCG(seed, 0))})
 		})
 	}
 }

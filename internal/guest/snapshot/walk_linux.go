@@ -114,7 +114,7 @@ func (w *walker) visit(f *folder) error {
 	var charged usage
 	for i := range before {
 		old := &before[i]
-		it, size, err := w.examine(f.path, fd, old, sameNames)
+		it, size, err := w.examine(f, fd, old, sameNames)
 		if err != nil {
 			return err
 		}
@@ -197,9 +197,14 @@ func (w *walker) list(f *folder, fd int) (items []item, sameNames bool, err erro
 }
 
 // examine returns what a name in the open folder is now, and the space it takes.
-func (w *walker) examine(dir string, fd int, old *item, sameNames bool) (item, int64, error) {
-	name := old.Name
+func (w *walker) examine(f *folder, fd int, old *item, sameNames bool) (item, int64, error) {
+	dir, name := f.path, old.Name
 	if why := w.filter.whyOmit(dir, name); why != "" {
+		if f.marked != nil { // a mark, unlike a listing, does not say that the name exists
+			if _, err := statAt(fd, name); isGone(err) {
+				return item{}, 0, nil
+			}
+		}
 		return omitted(name, why), 0, nil
 	}
 	if sameNames && old.Kind == tree.Dir { // its own visit will describe it
