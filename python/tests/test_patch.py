@@ -39,7 +39,7 @@ def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(make_sandb
     diff = sandbox.diff(before)
     assert {f.path for f in diff.files} >= {*everything, ".git/index"}
     assert applied(diff, copies[0]) == shown
-    assert applied(sandbox.diff(before, all=True), copies[1]) == everything
+    assert applied(sandbox.diff(before, ignored=True), copies[1]) == everything
 
 
 @pytest.mark.once
