@@ -34,4 +34,7 @@ func (g *guest) serveSessions() {
 	wire.Resume.Handle(g.table, g.sessions.Resume)
 	wire.DropStates.Handle(g.table, g.sessions.Drop)
 	wire.ListParked.Handle(g.table, g.sessions.ListParked)
+	wire.SaveVariables.Handle(g.table, covered(g.box, g.sessions.SaveVariables))
+	wire.LoadVariables.Handle(g.table, covered(g.box, g.sessions.LoadVariables))
+	wire.DescribeState.Handle(g.table, covered(g.box, g.sessions.Describe))
 }

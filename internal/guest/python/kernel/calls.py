@@ -1,4 +1,4 @@
-"""The requests other than cells: variables, set and get."""
+"""The requests other than cells: variables, set and get, and those on all of a session."""
 
 from __future__ import annotations
 
@@ -36,15 +36,27 @@ def serve(kind: int, request: bytes) -> None:
         error = core.attempt(lambda: result.update(variables=variables()))
     elif call["method"] == "get":
         error = core.attempt(lambda: output.extend(get(params)))
+    elif call["method"] == "save":
+        error = core.attempt(lambda: result.update(core.load("saving").save(params)))
+    elif call["method"] == "describe":
+        error = core.attempt(lambda: core.load("fingerprints").describe())
+    elif call["method"] == "load":
+        from .loading import load_all
+
+        error = load_all(result)
     else:
         parts = receive(params.get("sizes"))
         error = core.attempt(lambda: assign(params, parts))
     if error is not None:
         return core.send(core.frame(core.FAILURE, json.dumps(failure(error)).encode()))
+    emit(output)
+    core.send(core.frame(core.RESULT, json.dumps(result).encode()))
+
+
+def emit(output: list[memoryview]) -> None:
     for piece in joined(output):
         core.send(bytes((core.DATA,)) + len(piece).to_bytes(4, "big"))
         core.send(piece)
-    core.send(core.frame(core.RESULT, json.dumps(result).encode()))
 
 
 def failure(error: BaseException) -> dict[str, str]:

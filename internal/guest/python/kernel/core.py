@@ -40,6 +40,7 @@ UNSERVED = b'{"message": "' + NO_IMPORTS + b'"}'
 user = type(sys)("__main__")
 shown: list[bytes] = []  # the frames that the running cell will answer with
 lines: dict[str, tuple[int, None, list[str], str]] = {}  # cells' sources, as linecache holds them
+first_path: list[str] = []  # sys.path before any cell
 owner = getpid()
 armed = False  # whether SIGINT may raise: never while a frame is half read or half written
 flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -305,6 +306,7 @@ def main(sources: dict[bytes, bytes], unset_safe_path: int) -> None:
     standard = os.path.dirname(os.__file__)
     last = [i for i, at in enumerate(sys.path) if at == standard or at.endswith("lib-dynload")]
     sys.path.insert(last[-1] + 1 if last else len(sys.path), "")
+    first_path[:] = sys.path
     sys.argv = [""]
     package = type(sys)("_redoubt")
     vars(package).update(__path__=[], core=sys.modules["__main__"].core)
