@@ -57,11 +57,12 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 		return nil, err
 	}
 	var encoded []byte
+	ctx, began := s.begins(ctx, n, p)
 	result, err := p.handle(s, ctx, decoded, streams)
 	if s.dismiss(n); err == nil {
 		encoded, err = json.Marshal(result)
 	}
-	finished := CallFinished{Sandbox: s.record.id, Call: n, Method: method, Duration: time.Since(started)}
+	finished := CallFinished{Sandbox: s.record.id, Call: n, Method: method, Duration: time.Since(started), Checkpoint: began.checkpoint}
 	if err == nil {
 		finished.Result = abridge(encoded, maxLoggedOutput, redactor)
 	} else {

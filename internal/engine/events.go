@@ -143,4 +143,6 @@ type CallFinished struct {
 	Duration time.Duration   `json:"duration_ns"`
 	Result   json.RawMessage `json:"result,omitempty"`
 	Error    *fault.Error    `json:"error,omitempty"`
+	// Checkpoint has the workspace as it was when the call began, if that can write.
+	Checkpoint string `json:"checkpoint,omitempty"`
 }

@@ -39,6 +39,7 @@ func (s *Sandbox) mergeFiles(ctx context.Context, base, target *checkpoint.Check
 
 func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome *Outcome, err error) {
 	r.box, r.own, r.change.workspace = s.box, s.record.change, s.box.workspace
+	r.fleeting, r.giveUp = s.fleeting(), s.box.forked() // nothing would finish a fork's later
 	// Both saves are made durable by later transactions: the first by the one that opens
 	// the change, and should power fail before the second is, the change is finished again.
 	r.saveResult = func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error) {
@@ -55,6 +56,10 @@ func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome
 			return err
 		}
 		defer release()
+		// It may have been dropped since it was found; from here on the lock keeps it.
+		if _, err := s.engine.store.Find(r.target.Workspace, r.target.ID); err != nil {
+			return err
+		}
 		if r.present, err = s.save(ctx, o.present); err != nil {
 			return fmt.Errorf("save the present first: %w", err)
 		}

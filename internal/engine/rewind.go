@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
-	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -146,14 +145,7 @@ func (r *rewinder) run(ctx context.Context, subject *change, o RewindOptions, ve
 	if err := e.store.Verify(ctx, plan.Steps); err != nil {
 		return nil, err
 	}
-	// Durable, so that a workspace that power loss leaves half restored is known to be.
-	if err := e.db.Write(eventlog.Durable, func(tx *eventlog.Tx) error {
-		if err := c.insert(tx); err != nil {
-			return err
-		}
-		_, err := tx.Append(c.workspace, EventRewindStarted, r.event(nil))
-		return err
-	}); err != nil {
+	if err := r.open(); err != nil {
 		return nil, err
 	}
 	if err := r.apply(ctx, plan); err != nil {

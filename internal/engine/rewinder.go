@@ -28,6 +28,8 @@ type rewinder struct {
 	saveResult func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error)
 	// own is the lasting sandbox whose guest does the work, if it is one.
 	own *change
+	// fleeting is set if the workspace would not outlast a loss of power.
+	fleeting bool
 	// giveUp closes the change even if the workspace has no room for the rest of it.
 	giveUp bool
 }
@@ -82,6 +84,30 @@ func (r *rewinder) event(failure error) Rewinding {
 		event.Error = failure.Error()
 	}
 	return event
+}
+
+// open records the change, durably, so that a workspace that power loss leaves half restored is known to be.
+func (r *rewinder) open() error {
+	c, e, durability := r.change, r.box.engine, eventlog.Durable
+	if r.fleeting {
+		durability = eventlog.Logged
+	}
+	// To finish it again needs its checkpoints, and a fork's go with the fork.
+	keep := func(tx *eventlog.Tx, cp *checkpoint.Checkpoint, id *string) (err error) {
+		if cp != nil && cp.Workspace != c.workspace && !r.box.forked() {
+			if cp, err = e.store.Adopt(tx, cp, c.workspace, "a copy of "+cp.ID, true); err == nil {
+				*id = cp.ID
+			}
+		}
+		return err
+	}
+	return e.db.Write(durability, func(tx *eventlog.Tx) error {
+		if err := cmp.Or(keep(tx, r.base, &c.Base), keep(tx, r.target, &c.Target), c.insert(tx)); err != nil {
+			return err
+		}
+		_, err := tx.Append(c.workspace, EventRewindStarted, r.event(nil))
+		return err
+	})
 }
 
 // passing reports whether trying again later could work.

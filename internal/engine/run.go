@@ -58,7 +58,9 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 		return nil, err
 	}
 
+	unfollow := r.follow(ctx, before)
 	result, execErr := r.execute(ctx, cmd)
+	unfollow()
 	if errors.Is(execErr, wire.ErrLost) || ctx.Err() != nil {
 		// Its row stays open, and the next use of the workspace saves what it left.
 		return nil, cmp.Or(execErr, context.Cause(ctx), r.record(result))
@@ -251,7 +253,7 @@ func (s *sandbox) conclude(ctx context.Context, run *change, before *checkpoint.
 	// First what needs no checkpoint: a command could make that fail on purpose.
 	reported, reviewErr := s.review(ctx, run.id, appeared)
 	reported = append(reported, run.Reported...)
-	after, err := s.save(ctx, label, nil)
+	after, err := s.save(ctx, label, run.reach)
 	if err != nil {
 		return nil, err
 	}
