@@ -86,7 +86,8 @@ func TestTheProgramStaysLight(t *testing.T) {
 	for _, line := range goList(t, "-deps", "-f", "{{.ImportPath}} {{.Standard}} {{len .CgoFiles}}", module+"cmd/redoubt") {
 		pkg, rest, _ := strings.Cut(line, " ")
 		known := slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(pkg, prefix) })
-		if !strings.HasPrefix(rest, "true") && !known || pkg == "net/http" || pkg == "crypto/tls" {
+		// Secrets cannot do without crypto/tls. net/http would cost nearly as much again, so egress/http1 stands in for it.
+		if !strings.HasPrefix(rest, "true") && !known || pkg == "net/http" {
 			t.Errorf("cmd/redoubt must not import %s: every sandbox start would pay for it twice", pkg)
 		}
 		if strings.HasPrefix(rest, "false") && rest != "false 0" {

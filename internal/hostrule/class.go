@@ -89,3 +89,10 @@ func (r Rule) deliberate() bool {
 		return b.Bits() <= r.prefix.Bits() && b.Contains(r.prefix.Addr())
 	})
 }
+
+// IsLocal reports whether an address may lead to this machine, whose own addresses are own.
+func IsLocal(addr netip.Addr, own []netip.Addr) bool {
+	return slices.ContainsFunc(spellings(addr), func(a netip.Addr) bool {
+		return a.IsLoopback() || a.IsUnspecified() || slices.Contains(own, a)
+	})
+}

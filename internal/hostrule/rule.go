@@ -137,12 +137,8 @@ func (r Rule) matchesHost(h Host) bool {
 	return r.name == h.name
 }
 
-// Overlaps reports whether some target matches both rules.
-func (r Rule) Overlaps(other Rule) bool {
-	if r.high < other.low || other.high < r.low {
-		return false
-	}
-	mine, _ := r.Host()
-	theirs, _ := other.Host()
-	return r.matchesHost(theirs) || other.matchesHost(mine)
+// Covers reports whether every target that matches other matches r too.
+func (r Rule) Covers(other Rule) bool {
+	host, _ := other.Host()
+	return r.low <= other.low && other.high <= r.high && r.matchesHost(host) && r.prefix.Bits() <= other.prefix.Bits()
 }

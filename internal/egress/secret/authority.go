@@ -9,7 +9,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
@@ -20,7 +19,6 @@ import (
 type authority struct {
 	bundle []byte
 	leaves map[hostrule.Host]*tls.Config
-	roots  func() *x509.CertPool // the host's, without this one
 }
 
 func newAuthority(hosts []hostrule.Host, hostRoots []byte) (*authority, error) {
@@ -52,11 +50,6 @@ func newAuthority(hosts []hostrule.Host, hostRoots []byte) (*authority, error) {
 	a := &authority{
 		bundle: append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}), hostRoots...),
 		leaves: map[hostrule.Host]*tls.Config{},
-		roots: sync.OnceValue(func() *x509.CertPool {
-			pool := x509.NewCertPool()
-			pool.AppendCertsFromPEM(hostRoots)
-			return pool
-		}),
 	}
 	for _, host := range hosts {
 		template := &x509.Certificate{
@@ -95,8 +88,5 @@ func issue(template *x509.Certificate, signer *tls.Certificate) (none tls.Certif
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
 }
 
-// TLS returns, for a host that the vault guards, how to face the sandbox and how to
-// face the real server. Both speak HTTP/1.1 only, which is what can be scrubbed.
-func (v *Vault) TLS(host hostrule.Host) (inward, outward *tls.Config) {
-	return v.authority.leaves[host], &tls.Config{ServerName: host.String(), RootCAs: v.authority.roots(), NextProtos: []string{"http/1.1"}}
-}
+// TLS returns how to face the sandbox for a host that the vault guards: in HTTP/1.1, which can be scrubbed.
+func (v *Vault) TLS(host hostrule.Host) *tls.Config { return v.authority.leaves[host] }

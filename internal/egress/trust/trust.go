@@ -5,6 +5,7 @@ package trust
 import (
 	"bytes"
 	"cmp"
+	"crypto/x509"
 	"encoding/pem"
 	"os"
 	"path/filepath"
@@ -72,4 +73,11 @@ func Bundle(environ []string) []byte {
 		add(Getenv(environ, name))
 	}
 	return bundle.Bytes()
+}
+
+// Pool parses the Bundle. That takes many milliseconds, so it is best left until a server must be verified.
+func Pool(environ []string) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(Bundle(environ))
+	return pool
 }
