@@ -109,7 +109,7 @@ def essence(value: Any) -> object:
     if is_a(value, "sqlite3", "Connection"):
         with contextlib.suppress(Exception):  # it is closed, or in a file
             return value.total_changes, [digest(line) for line in value.iterdump()]
-    elif kind.__module__.startswith(("numpy", "pandas", "polars")):
+    elif kind.__module__.startswith(("numpy", "pandas")):
         from .frames import contents
 
         return contents(value)

@@ -1,4 +1,4 @@
-"""Reads arrays and data frames in a copy of the interpreter, for `fingerprints` and `saving`."""
+"""Reads arrays and data frames, for `fingerprints`."""
 
 from __future__ import annotations
 
@@ -21,8 +21,6 @@ def contents(value: Any) -> object:
         return value.name, value.index, column(value)
     if is_a(value, "pandas", "Index") and not is_a(value, "pandas", "MultiIndex", "RangeIndex"):
         return value.name, column(value)
-    if is_a(value, "polars", "DataFrame", "Series"):
-        return reduce_polars(value)[1]
     return None
 
 
@@ -42,7 +40,3 @@ def column(series: Any) -> object:
         return repr(series.dtype), sys.modules["pandas"].util.hash_array(series.array, categorize=False)
     except Exception:
         return series.array
-
-
-def reduce_polars(value: Any) -> Any:
-    return value.__reduce_ex__(5)

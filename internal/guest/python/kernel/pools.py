@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 GONE = "its workers did not come along from the checkpoint"
+POLARS_CALLS = {
+    "": ("collect_all", "concat_df"),
+    "PyLazyFrame": ("collect", "profile"),
+    "PyDataFrame": ("to_arrow", "to_pandas", "hash_rows", "read_", "sort", "transpose"),
+}
 
 openmp: dict[str, Callable[[int], int]] = {}
 modules_seen = 0
@@ -109,15 +114,17 @@ def end_process(process: Any) -> None:
 
 
 def disable_polars() -> None:
-    """Its pool of threads is made once in a process, and nearly every call waits for it."""
+    """Its pool of threads is made once in a process. The guest ends any other call that needs it."""
 
     def refuse(*args: object, **options: object) -> NoReturn:
         raise RuntimeError(
-            f"Polars cannot run in this session: {GONE}. Reset the session to use it again"
+            f"Polars cannot compute in this session: {GONE}. "
+            "Pickle its frames to a file, reset the session, and load them"
         )
 
-    for name in "polars._plr", "polars.polars":
-        module = sys.modules.get(name)
-        for kind in ("PyLazyFrame", "PyDataFrame", "PySeries") if module else ():
-            for method in [m for m in vars(getattr(module, kind)) if not m.startswith("__")]:
-                setattr(getattr(module, kind), method, refuse)
+    module = sys.modules.get("polars._plr") or sys.modules.get("polars.polars")
+    for name, starts in POLARS_CALLS.items():
+        owner = getattr(module, name, None) if name else module
+        for call in dir(owner):
+            if call.startswith(starts) and not call.endswith("schema"):
+                setattr(owner, call, refuse)

@@ -124,10 +124,6 @@ class Pickled:
             raise TypeError("an open file cannot be saved")  # cloudpickle would save its text
         elif kind is CACHED and is_ours(value):
             return cached, (value.__wrapped__, value.cache_parameters())
-        elif is_a(value, "polars", "DataFrame", "Series"):
-            from .frames import reduce_polars
-
-            return reduce_polars(value)
         if by_value is None:
             if kind is types.ModuleType:
                 return importlib.import_module, (value.__name__,)
