@@ -2,6 +2,7 @@ package redoubt
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -10,38 +11,86 @@ import (
 // Latest names the newest checkpoint that somebody asked for. An id or a label names any other.
 const Latest = wire.Latest
 
-// Checkpoint is the workspace's files at one instant.
+// Checkpoint is the workspace's files, the sessions' memory and the installed packages, at one instant.
 type Checkpoint struct {
 	ID           string
 	Label        string
 	Time         time.Time
 	Auto         bool // Redoubt made it by itself
+	Durable      bool
 	Files, Bytes int64
 	Skipped      []Skipped
+	Sessions     []CapturedSession
+	Packages     []Package
 }
+
+// CapturedSession says what a checkpoint took of a session.
+type CapturedSession struct {
+	Name     string
+	Captured bool
+	Why      string // if it was not
+	// LeftBehind names the threads, processes and sockets that no restore brings back.
+	LeftBehind []string
+	// Saved says that its variables are in the store, but for those in Unsaved.
+	Saved   bool
+	Unsaved []Loss
+}
+
+// Loss is a variable or a session that was left out, and the reason.
+type Loss struct{ Name, Why string }
+
+func newLoss(l wire.Loss) Loss { return Loss(l) }
 
 func newCheckpoint(c wire.Checkpoint) Checkpoint {
-	return Checkpoint{c.ID, c.Label, c.Timestamp, c.Auto, c.Files, c.Bytes, convert(c.Skipped, newSkipped)}
+	sessions := convert(c.Sessions, func(s wire.CapturedSession) CapturedSession {
+		return CapturedSession{s.Name, s.Captured, s.Why, s.LeftBehind, s.Saved, convert(s.Unsaved, newLoss)}
+	})
+	return Checkpoint{c.ID, c.Label, c.Timestamp, c.Auto, c.Durable, c.Files, c.Bytes, convert(c.Skipped, newSkipped), sessions, convert(c.Packages, newPackage)}
 }
 
-// Checkpoint saves the workspace. It pauses running work briefly, and does not wait for it to end.
+// Checkpoint makes one. It pauses running work briefly, and does not wait for it
+// to end: a session in the middle of a cell is not captured.
 func (sb *Sandbox) Checkpoint(ctx context.Context, label string) (Checkpoint, error) {
+	return sb.CheckpointWith(ctx, CheckpointOptions{Label: label})
+}
+
+// CheckpointOptions describes a checkpoint to be made.
+type CheckpointOptions struct {
+	Label string
+	// Durable also saves the variables to disk, so that they outlive the sandbox. The
+	// functions and classes of cells are among them only if it has cloudpickle.
+	Durable bool
+	// Full looks at every file, to catch a change that the kernel does not report.
+	Full bool
+}
+
+// CheckpointWith is Checkpoint with more options.
+func (sb *Sandbox) CheckpointWith(ctx context.Context, o CheckpointOptions) (Checkpoint, error) {
 	var out wire.Checkpoint
-	err := sb.do(ctx, call{Method: wire.SaveState.Name, Params: wire.CheckpointParams{Label: label}}, &out)
+	err := sb.do(ctx, call{Method: wire.SaveState.Name, Params: wire.CheckpointParams{Label: o.Label, Durable: o.Durable, Full: o.Full}}, &out)
 	return newCheckpoint(out), err
 }
 
-// Checkpoints lists the workspace's checkpoints, newest first.
+// Checkpoints lists the workspace's checkpoints that somebody asked for, newest first.
 func (sb *Sandbox) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
+	return sb.checkpoints(ctx, false)
+}
+
+// AllCheckpoints lists the automatic ones too.
+func (sb *Sandbox) AllCheckpoints(ctx context.Context) ([]Checkpoint, error) {
+	return sb.checkpoints(ctx, true)
+}
+
+func (sb *Sandbox) checkpoints(ctx context.Context, auto bool) ([]Checkpoint, error) {
 	var out wire.CheckpointList
-	err := sb.do(ctx, call{Method: wire.ListStates.Name}, &out)
+	err := sb.do(ctx, call{Method: wire.ListStates.Name, Params: wire.ListStatesParams{Auto: auto}}, &out)
 	return convert(out.Checkpoints, newCheckpoint), err
 }
 
 // RestoreOptions narrows or forces a restore.
 type RestoreOptions struct {
-	Paths  []string // restore only these
-	DryRun bool     // only say what would change
+	Paths  []string // restore only these, and leave memory and packages alone
+	DryRun bool     // only say which files would change
 	Force  bool     // go ahead although another call is running
 }
 
@@ -52,30 +101,58 @@ type Restored struct {
 	Saved        string
 	FilesChanged int
 	Files        []string
+	Sessions     []RestoredSession
 	Warnings     []string
 }
 
-// Restore puts the workspace back as it was at a checkpoint. o may be nil.
+// Where a session's memory came from in a restore.
+const (
+	MemoryLive  = wire.MemoryLive  // the parked interpreter
+	MemorySaved = wire.MemorySaved // a new interpreter, with a durable checkpoint's variables
+	MemoryEnded = wire.MemoryEnded // nowhere: the session is closed
+	MemoryNone  = wire.MemoryNone  // nowhere: the session is as it was before the restore
+)
+
+// RestoredSession says what a restore did to a session.
+type RestoredSession struct {
+	Name       string
+	Source     string
+	Why        string // if that is not MemoryLive
+	LeftBehind []string
+	Missing    []Loss // the variables that could not be saved, or loaded
+}
+
+// Restore goes to a checkpoint: its files, memory and packages. o may be nil.
 func (sb *Sandbox) Restore(ctx context.Context, checkpoint string, o *RestoreOptions) (Restored, error) {
 	o = orZero(o)
 	var out wire.Restored
 	in := wire.RestoreParams{CheckpointID: checkpoint, Paths: o.Paths, DryRun: o.DryRun, Force: o.Force}
 	err := sb.do(ctx, call{Method: wire.RestoreState.Name, Params: in}, &out)
-	return Restored{out.RestoredTo, out.Saved, out.FilesChanged, out.RestoredFiles, out.Warnings}, err
+	sessions := convert(out.Sessions, func(s wire.RestoredSession) RestoredSession {
+		return RestoredSession{s.Name, s.Source, s.Why, s.LeftBehind, convert(s.Missing, newLoss)}
+	})
+	return Restored{out.RestoredTo, out.Saved, out.FilesChanged, out.RestoredFiles, sessions, out.Warnings}, err
 }
 
 // DiffOptions says what to compare.
 type DiffOptions struct {
 	From string // by default the last checkpoint
 	To   string // by default the present
-	Path string // by default everything
+	Path string // by default everything; with one, variables are not compared
+	// Ignored puts in the patch what git ignores.
+	Ignored bool
+	// FilesOnly does not compare variables, which reads all of their memory.
+	FilesOnly bool
 }
 
-// Diff is what differs between two states of the workspace.
+// Diff is what differs between two states of a sandbox.
 type Diff struct {
-	Patch     string // a unified diff
-	Truncated bool
+	Patch     string // whole, for git apply
+	Truncated bool   // Files stops short
 	Files     []Change
+	Variables []VariableChange
+	// Uncompared are the sessions of whose variables nothing can be said.
+	Uncompared []Loss
 }
 
 // Change is what happened to one path.
@@ -86,12 +163,41 @@ type Change struct {
 	Note                     string // why the patch does not show it, if so
 }
 
+// VariableChange is what happened to one variable.
+type VariableChange struct {
+	Session, Name string
+	Status        string // "added", "removed", "changed" or, if its contents cannot be compared, "unknown"
+	Before, After *Described
+}
+
+// Described is a variable at one end of a diff.
+type Described struct {
+	Variable
+	Columns []string // the first of a DataFrame's
+	Value   string   // the repr of a number or a short text
+}
+
+func newDescribed(f *wire.Fingerprinted) *Described {
+	if f == nil {
+		return nil
+	}
+	return &Described{Variable(f.Variable), f.Columns, f.Repr}
+}
+
 // Diff compares two checkpoints, or one with the present. o may be nil.
 func (sb *Sandbox) Diff(ctx context.Context, o *DiffOptions) (Diff, error) {
 	o = orZero(o)
 	var out wire.Diff
-	err := sb.do(ctx, call{Method: wire.DiffFiles.Name, Params: wire.DiffParams{From: o.From, To: o.To, Path: wire.Text(o.Path)}}, &out)
-	return Diff{string(out.Diff), out.Truncated, convert(out.Files, func(c wire.DiffFile) Change {
-		return Change{string(c.Path), c.Status, c.Added, c.Removed, c.Note}
-	})}, err
+	var patch strings.Builder
+	in := wire.DiffParams{From: o.From, To: o.To, Path: wire.Text(o.Path), All: o.Ignored, Variables: o.Path == "" && !o.FilesOnly, Stream: true}
+	if err := sb.do(ctx, call{Method: wire.DiffFiles.Name, Params: in, output: &patch}, &out); err != nil {
+		return Diff{}, err
+	}
+	return Diff{
+		Patch: patch.String(), Truncated: out.Truncated, Uncompared: convert(out.Uncompared, newLoss),
+		Files: convert(out.Files, func(c wire.DiffFile) Change { return Change{string(c.Path), c.Status, c.Added, c.Removed, c.Note} }),
+		Variables: convert(out.Variables, func(v wire.DiffVariable) VariableChange {
+			return VariableChange{v.Session, v.Name, v.Status, newDescribed(v.Before), newDescribed(v.After)}
+		}),
+	}, nil
 }

@@ -36,6 +36,9 @@ type Cell struct {
 	Displays []map[string]string
 	// StateLost is set if the interpreter has died since the last cell, and its variables with it.
 	StateLost bool
+	// RolledBack is set if it was atomic, failed, and was taken back. If it was not, NotRolledBack says why.
+	RolledBack    bool
+	NotRolledBack string
 }
 
 // Exception is a Python exception.
@@ -66,9 +69,17 @@ func (s *Session) call(method string) call {
 // Run runs code as one cell. If ctx ends first, the cell is interrupted, and what
 // it has done so far comes back beside [ErrCancelled]. o may be nil.
 func (s *Session) Run(ctx context.Context, code string, o *RunOptions) (*Cell, error) {
-	o = orZero(o)
+	return s.run(ctx, code, orZero(o), false)
+}
+
+// RunAtomic is Run for a cell that is taken back, variables and files, if it fails in any way.
+func (s *Session) RunAtomic(ctx context.Context, code string, o *RunOptions) (*Cell, error) {
+	return s.run(ctx, code, orZero(o), true)
+}
+
+func (s *Session) run(ctx context.Context, code string, o *RunOptions, atomic bool) (*Cell, error) {
 	var out wire.Cell
-	in := wire.CellParams{Session: s.Name, Code: code, Bounds: o.bounds()}
+	in := wire.CellParams{Session: s.Name, Code: code, Atomic: atomic, Bounds: o.bounds()}
 	err := s.sb.do(ctx, call{Method: wire.RunCell.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
 	if err != nil && !out.Interrupted {
 		return nil, err
@@ -76,6 +87,7 @@ func (s *Session) Run(ctx context.Context, code string, o *RunOptions) (*Cell, e
 	return &Cell{
 		Report: newReport(out.Report), Number: out.Cell, Background: string(out.Background), Value: *orZero(out.Value),
 		Exception: (*Exception)(out.Error), Displays: out.Displays, StateLost: out.StateLost,
+		RolledBack: out.RolledBack, NotRolledBack: out.NotRolledBack,
 		Images: convert(out.Images, func(i wire.Image) Image { return Image(i) }),
 		Tables: convert(out.Tables, func(t wire.Table) Table { return Table(t) }),
 	}, err
@@ -177,6 +189,8 @@ type Installed struct {
 // Package is an installed Python distribution.
 type Package struct{ Name, Version string }
 
+func newPackage(p wire.Package) Package { return Package(p) }
+
 // Install adds Python packages to the sandbox's own environment, from the index
 // that the user's pip is configured with. The sandbox needs no network for it.
 // The timeout is ten minutes by default, and MaxOutput does not apply. o may be nil.
@@ -185,5 +199,5 @@ func (sb *Sandbox) Install(ctx context.Context, requirements []string, o *RunOpt
 	var out wire.InstallResult
 	in := wire.InstallParams{Requirements: requirements, Timeout: seconds(o.Timeout), Stream: o.bounds().Stream}
 	err := sb.do(ctx, call{Method: wire.Install.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
-	return Installed{convert(out.Installed, func(p wire.Package) Package { return Package(p) }), out.Installer, out.Output}, err
+	return Installed{convert(out.Installed, newPackage), out.Installer, out.Output}, err
 }

@@ -4,6 +4,7 @@ package redoubt_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
@@ -65,5 +66,31 @@ func TestAnInterruptedCellKeepsItsVariables(t *testing.T) {
 	cell, err = py.Run(t.Context(), code, &redoubt.RunOptions{Stdout: writerFunc(func([]byte) error { return py.Interrupt(t.Context()) })})
 	if check(t, err); !cell.Interrupted {
 		t.Errorf("%+v", cell)
+	}
+}
+
+func TestMemoryIsRewoundWithFiles(t *testing.T) {
+	sb, ctx := openWithPython(t), t.Context()
+	py := sb.Python("")
+	check(t, py.Set(ctx, map[string]any{"x": 1}))
+	before, err := sb.CheckpointWith(ctx, redoubt.CheckpointOptions{Durable: true})
+	if check(t, err); !before.Durable || len(before.Sessions) != 1 || !before.Sessions[0].Saved {
+		t.Fatalf("%+v", before)
+	}
+	cell, err := py.RunAtomic(ctx, "y = 1; open('undone', 'w').close(); 1 / 0", nil)
+	if check(t, err); !cell.RolledBack {
+		t.Errorf("%+v", cell)
+	}
+	_, err = py.Run(ctx, "x = 2; open('f', 'w').write('new\\n')", nil)
+	check(t, err)
+	d, err := sb.Diff(ctx, nil)
+	if check(t, err); len(d.Files) != 1 || !strings.Contains(d.Patch, "+new\n") || len(d.Variables) != 1 || d.Variables[0].After.Value != "2" {
+		t.Errorf("%+v", d)
+	}
+	restored, err := sb.Restore(ctx, before.ID, nil)
+	check(t, err)
+	var x int
+	if check(t, py.Get(ctx, "x", &x)); x != 1 || restored.Sessions[0].Source != redoubt.MemoryLive || restored.FilesChanged != 1 {
+		t.Errorf("x is %d after %+v", x, restored)
 	}
 }

@@ -36,7 +36,7 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		hosted(wire.ListStates, (*Sandbox).checkpoints).idle(),
 		hosted(wire.RestoreState, (*Sandbox).restore).idle(),
 
-		running(wire.RunCell, nil),
+		hosted(wire.RunCell, (*Sandbox).runCell),
 		relayed(wire.ListVariables),
 		fed(wire.SetVariables),
 		relayed(wire.GetVariable),
@@ -72,6 +72,12 @@ func hosted[In, Out any](p wire.Primitive[In, Out], handler func(*Sandbox, conte
 		Name: p.Name, Effect: p.Effect, Params: reflect.TypeFor[In](), Result: reflect.TypeFor[Out](),
 		decode: func(params json.RawMessage) (any, error) { return p.Decode(params) },
 		handle: func(s *Sandbox, ctx context.Context, params any, streams Streams) (any, error) {
+			if call := passageOf(p.Name, p.Effect, params); call != nil {
+				if err := s.junction.enter(ctx, call, 0); err != nil {
+					return nil, err
+				}
+				defer s.junction.leave(call)
+			}
 			return handler(s, ctx, params.(In), streams)
 		},
 	}
@@ -92,10 +98,9 @@ func fed[In, Out any](p wire.Primitive[In, Out]) Primitive {
 	})
 }
 
-// running is relayed for a command or a cell: see runBounded. If it can take
-// input, takesInput says whether a call does; otherwise that is nil.
+// running is relayed for a command: see runBounded. takesInput says whether a call does.
 func running[In, Out any, PIn bounded[In], POut ran[Out]](p wire.Primitive[In, Out], takesInput func(PIn) bool) Primitive {
 	return hosted(p, func(s *Sandbox, ctx context.Context, in In, streams Streams) (Out, error) {
-		return runBounded[In, Out, PIn, POut](ctx, s, p, in, streams.withInput(takesInput != nil && takesInput(&in)))
+		return runBounded[In, Out, PIn, POut](ctx, s, p, in, streams.withInput(takesInput(&in)))
 	})
 }

@@ -17,7 +17,7 @@ func TestThinningIsDenseOfLateAndSparseOfOld(t *testing.T) {
 		r, now := retention{count: 200}, time.Unix(0, 0)
 		var all, kept []checkpoint.Checkpoint
 		for i := range 6000 {
-			now = now.Add(time.Duration(1+g.Int64N([]int64{1e6, 1e9, 3e11}[g.IntN(3)])))
+			now = now.Add(time.Duration(1 + g.Int64N([]int64{1e6, 1e9, 3e11}[g.IntN(3)])))
 			all = append(all, checkpoint.Checkpoint{ID: fmt.Sprint(i), Time: now})
 			if kept = append(kept, all[i]); i%20 == 19 {
 				for _, old := range r.thin(kept, now) {

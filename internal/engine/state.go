@@ -3,9 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -13,13 +13,12 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// memory is what a sandbox knows of its sessions' past.
-type memory struct{}
-
 func describeCheckpoint(cp *checkpoint.Checkpoint) wire.Checkpoint {
+	beside := cmp.Or(cp.Beside, &checkpoint.Beside{})
 	return wire.Checkpoint{
 		CheckpointID: cp.ID, ID: cp.ID, Timestamp: cp.Time, Label: cp.Label, Auto: cp.Auto,
 		Files: cp.Files, Bytes: cp.Bytes, Skipped: cp.Skipped,
+		Durable: beside.Durable, Sessions: beside.Sessions, Packages: beside.Packages.Packages,
 	}
 }
 
@@ -34,38 +33,63 @@ func (s *Sandbox) checkpoint(ctx context.Context, p wire.CheckpointParams, _ Str
 	if err != nil {
 		return none, err
 	}
-	defer release()
-	cp, err := s.snapshot(ctx, p.Label, false)
+	cp, err := s.capture(ctx, saving{label: p.Label, full: p.Full})
+	// Variables are saved without the turn, which cells need for their own checkpoints.
+	if release(); err == nil && p.Durable {
+		err = s.makeDurable(ctx, cp, p.Cloudpickle)
+	}
 	if err != nil {
 		return none, err
 	}
 	return describeCheckpoint(cp), nil
 }
 
-func (s *Sandbox) checkpoints(context.Context, struct{}, Streams) (wire.CheckpointList, error) {
-	all, err := s.engine.Saved(s.box.policy)
+// capture is savePresent for files, memory and packages together. The caller has the turn.
+func (s *Sandbox) capture(ctx context.Context, o saving) (cp *checkpoint.Checkpoint, err error) {
+	defer s.dropOrphans()
+	err = s.still(ctx, syscall.LOCK_SH, entry{}, func() (err error) {
+		p := s.park(wire.ParkParams{Auto: o.auto})
+		defer p.discard()
+		if err = p.started(); err == nil {
+			cp, err = s.save(ctx, o)
+		}
+		if err != nil {
+			return err
+		}
+		cp = new(*cp) // a copy, as calls read the last one saved without the turn
+		return p.keepFor(cp)
+	})
+	return cp, err
+}
+
+func (s *Sandbox) checkpoints(_ context.Context, p wire.ListStatesParams, _ Streams) (wire.CheckpointList, error) {
 	list := wire.CheckpointList{Checkpoints: []wire.Checkpoint{}}
+	if err := s.engine.openStore(); err != nil {
+		return list, err
+	}
+	all, err := s.engine.store.List(s.box.workspace)
 	for _, cp := range slices.Backward(all) {
-		list.Checkpoints = append(list.Checkpoints, describeCheckpoint(&cp))
+		if p.Auto || !cp.Auto {
+			list.Checkpoints = append(list.Checkpoints, describeCheckpoint(&cp))
+		}
 	}
 	return list, err
 }
 
-// resolve replaces wire.Latest with an id.
-func (s *Sandbox) resolve(ref string) (string, error) {
-	if ref != wire.Latest {
-		return ref, nil
+// resolve is find. A scratch workspace has nothing of the user's to overwrite,
+// so it also takes any other workspace's durable checkpoint, by its whole id.
+func (s *Sandbox) resolve(ref string) (*checkpoint.Checkpoint, error) {
+	cp, err := s.find(ref)
+	if s.scratch == nil || !fault.Is(err, fault.NotFound) {
+		return cp, err
 	}
-	all, err := s.engine.store.List(s.box.workspace)
-	for _, cp := range slices.Backward(all) {
-		if !cp.Auto && len(cp.Only) == 0 {
-			return cp.ID, nil
-		}
+	if cp, findErr := s.engine.store.FindDurable(ref); cp != nil || findErr != nil {
+		return cp, findErr
 	}
-	return "", cmp.Or[error](err, fault.New(fault.NotFound, "this workspace has no checkpoint yet").WithHint("make one first"))
+	return nil, fault.From(err).WithHint("a scratch sandbox knows its own checkpoints and, by their whole ids, durable ones")
 }
 
-// exclude holds up new calls, and refuses if others are running, unless it is forced.
+// exclude holds up new calls, and refuses if others are running, unless it is forced. The caller has the turn.
 func (s *Sandbox) exclude(force bool) (release func(), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,7 +101,7 @@ func (s *Sandbox) exclude(force bool) (release func(), err error) {
 	}
 	if len(others) > 0 && !force {
 		return nil, fault.New(fault.Conflict, "nothing was restored, because %s is still running", strings.Join(union(others, nil), " and ")).
-			WithHint("wait for it or cancel it, or restore with force, which only pauses it")
+			WithHint("wait for it or cancel it, or restore with force, which pauses a command and ends a cell")
 	}
 	restored := make(chan struct{})
 	s.restoring = restored
@@ -89,53 +113,41 @@ func (s *Sandbox) exclude(force bool) (release func(), err error) {
 	}, nil
 }
 
-func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) (none wire.Restored, err error) {
+func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) (r wire.Restored, err error) {
 	if p.CheckpointID == "" {
-		return none, fault.New(fault.Invalid, "no checkpoint is named").WithHint("give an id, a label, or %q", wire.Latest)
+		return r, fault.New(fault.Invalid, "no checkpoint is named").WithHint("give an id, a label, or %q", wire.Latest)
 	}
-	paths, err := options.InWorkspace("path", p.Paths, s.box.workspace, s.box.workspace)
+	workspace := s.box.View().Workspace
+	paths, err := options.InWorkspace("path", p.Paths, workspace, workspace)
 	if err != nil {
-		return none, err
+		return r, err
 	}
 	release, err := s.takeTurn(ctx)
 	if err != nil {
-		return none, err
+		return r, err
 	}
 	defer release()
-	ref, err := s.resolve(p.CheckpointID)
+	target, err := s.resolve(p.CheckpointID)
 	if err != nil {
-		return none, err
+		return r, err
 	}
 	admit, err := s.exclude(p.Force || p.DryRun)
 	if err != nil {
-		return none, err
+		return r, err
 	}
 	defer admit()
-	resume, err := s.pause(ctx)
+	var o *Outcome
+	if p.DryRun || len(paths) > 0 {
+		o, err = s.restoreFiles(ctx, target, restoring{RewindOptions: RewindOptions{DryRun: p.DryRun, Paths: paths}})
+	} else {
+		o, r.Sessions, err = s.restoreAll(ctx, target)
+	}
 	if err != nil {
-		return none, err
+		return r, err
 	}
-	// It is another sandbox that restores, as this one's protected files are read-only.
-	// And it is never cut short: this one would go on in half a workspace.
-	outcome, err := s.engine.Restore(context.WithoutCancel(ctx), s.ownPolicy(), ref, RewindOptions{DryRun: p.DryRun, Paths: paths})
-	if err = cmp.Or(err, resume()); err != nil {
-		return none, err
-	}
-	if err := s.tidy(ctx); err != nil && ctx.Err() == nil {
-		s.engine.notify("could not thin out old checkpoints: %v", err)
-	}
-	return s.describeRestore(outcome), nil
-}
-
-func (s *Sandbox) describeRestore(o *Outcome) wire.Restored {
-	r := wire.Restored{RestoredTo: o.Target, Saved: o.Saved, FilesChanged: len(o.Files)}
+	r.RestoredTo, r.Saved, r.FilesChanged, r.Warnings = o.Target, o.Saved, len(o.Files), o.Warnings
 	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
 		r.RestoredFiles = append(r.RestoredFiles, string(f.Path))
 	}
-	self := s.record.String()
-	r.Warnings = slices.DeleteFunc(o.Warnings, func(warning string) bool { return strings.HasPrefix(warning, self) })
-	if elsewhere := s.record.Writable; len(elsewhere) > 0 {
-		r.Warnings = union(r.Warnings, []string{fmt.Sprintf("no checkpoint covers what was written in %s", strings.Join(first(elsewhere, 5), ", "))})
-	}
-	return r
+	return r, nil
 }

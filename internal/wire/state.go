@@ -7,7 +7,7 @@ var (
 	// SaveState makes a checkpoint, with all running work paused.
 	SaveState = Primitive[CheckpointParams, Checkpoint]{"state.checkpoint", Reads}
 	// ListStates lists the checkpoints, newest first.
-	ListStates = Primitive[struct{}, CheckpointList]{"state.list", Reads}
+	ListStates = Primitive[ListStatesParams, CheckpointList]{"state.list", Reads}
 	// RestoreState makes the workspace what it was at a checkpoint.
 	RestoreState = Primitive[RestoreParams, Restored]{"state.restore", Writes}
 	// DiffFiles compares a checkpoint with another, or with the present.
@@ -63,6 +63,11 @@ type PackageSet struct {
 	FromURL  []string  `json:"from_url,omitempty"` // the names of those that no index gave
 }
 
+// ListStatesParams says which checkpoints to list beside those that somebody asked for.
+type ListStatesParams struct {
+	Auto bool `json:"auto,omitempty"`
+}
+
 // CheckpointList is the result of ListStates.
 type CheckpointList struct {
 	Checkpoints []Checkpoint `json:"checkpoints"`
@@ -98,7 +103,7 @@ type Restored struct {
 const (
 	MemoryLive  = "live"  // the parked interpreter
 	MemorySaved = "saved" // a new interpreter, with the variables in the store
-	MemoryEnded = "ended" // nowhere: the session began after the checkpoint, and is closed
+	MemoryEnded = "ended" // nowhere: the session is closed, as it began later or its variables did not load
 	MemoryNone  = "none"  // nowhere: the session is as it was before the restore
 )
 
@@ -116,7 +121,7 @@ type DiffParams struct {
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
 	Path Text   `json:"path,omitempty"`
-	// All takes in what git ignores, and .git itself.
+	// All puts in the patch what git ignores.
 	All bool `json:"all,omitempty"`
 	// Variables compares those too.
 	Variables bool `json:"variables,omitempty"`

@@ -33,17 +33,23 @@ from ._errors import (
     UnsupportedError,
 )
 from ._files import AsyncFiles, Files
-from ._jobs import AsyncJob, Job
-from ._reports import (
+from ._history import (
+    CapturedSession,
     Checkpoint,
     Diff,
     FileChange,
+    Loss,
+    Restore,
+    RestoredSession,
+    VariableChange,
+)
+from ._jobs import AsyncJob, Job
+from ._reports import (
     FileInfo,
     Installation,
     JobInfo,
     JobOutput,
     Package,
-    Restore,
     SessionInfo,
     Skipped,
     Transfer,
@@ -61,6 +67,7 @@ __all__ = [
     "AsyncSandbox",
     "AsyncSession",
     "CancelledError",
+    "CapturedSession",
     "CellError",
     "CellFailedError",
     "CellResult",
@@ -83,6 +90,7 @@ __all__ = [
     "Job",
     "JobInfo",
     "JobOutput",
+    "Loss",
     "NoCommandError",
     "NoSpaceError",
     "NotFoundError",
@@ -90,6 +98,7 @@ __all__ = [
     "Package",
     "RedoubtError",
     "Restore",
+    "RestoredSession",
     "Sandbox",
     "SandboxWarning",
     "Session",
@@ -102,6 +111,7 @@ __all__ = [
     "UnreachableError",
     "UnsupportedError",
     "Variable",
+    "VariableChange",
 ]
 
 # So that tracebacks, help() and pickles use the public names.

@@ -6,16 +6,21 @@ import base64
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from ._history import Diff
 from ._printable import printable
 from ._record import Record
 from ._results import CellResult, CommandResult, Image, Table
 
 # A browser runs no script and fetches nothing for the source of an img, not even for SVG.
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+_FLAGS = ("truncated", "timed_out", "interrupted", "out_of_memory", "state_lost", "rolled_back")
+# A notebook keeps what it shows in its file.
+_SHOWN_PATCH = 100_000
+_TINTS = {"+": "rgba(0,200,0,.15)", "-": "rgba(255,0,0,.15)", "@": "rgba(0,100,255,.1)"}
 
 
 def html(result: Record) -> str:
-    """Returns the markup for a result, an image or a table."""
+    """Returns the markup for a result, an image, a table or a diff."""
     # Without these classes a notebook would typeset whatever lies between dollars, links included.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(_parts(result))}</div>'
 
@@ -25,6 +30,8 @@ def _parts(result: Record) -> Iterator[str]:
         yield _image(result)
     elif isinstance(result, Table):
         yield _table(result)
+    elif isinstance(result, Diff):
+        yield from _diff(result)
     elif isinstance(result, (CellResult, CommandResult)):
         if isinstance(result, CellResult):
             yield _text(result.background)
@@ -34,7 +41,7 @@ def _parts(result: Record) -> Iterator[str]:
             yield from _cell(result)
         elif not result.ok:
             yield _text(f"exit code {result.exit_code}", alert=True)
-        for flag in ("truncated", "timed_out", "interrupted", "out_of_memory", "state_lost"):
+        for flag in _FLAGS:
             if getattr(result, flag, False):
                 yield _text(f"[{flag.replace('_', ' ')}]", alert=True)
         for denial in result.denials:
@@ -53,6 +60,22 @@ def _cell(cell: CellResult) -> Iterator[str]:
         yield _text(cell.value)
     if cell.error:
         yield _text(str(cell.error), alert=True)
+    if cell.not_rolled_back:
+        yield _text(f"[not rolled back: {cell.not_rolled_back}]", alert=True)
+
+
+def _diff(diff: Diff) -> Iterator[str]:
+    yield _text(repr(diff))
+    if diff.patch:
+        lines = "".join(map(_patch_line, diff.patch[:_SHOWN_PATCH].split("\n")))
+        rest = "… the rest is in .patch" if len(diff.patch) > _SHOWN_PATCH else ""
+        yield f"<details><summary>patch</summary><pre>{lines}{rest}</pre></details>"
+
+
+def _patch_line(line: str) -> str:
+    tint = _TINTS.get(line[:1])
+    shown = _safe(line + "\n")
+    return f'<span style="background:{tint}">{shown}</span>' if tint else shown
 
 
 def _safe(value: object) -> str:

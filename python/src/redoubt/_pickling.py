@@ -65,7 +65,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 @functools.cache
-def _cloudpickle_source() -> str:
+def cloudpickle_source() -> str:
     import inspect
 
     return inspect.getsource(sys.modules[cloudpickle.Pickler.__module__])
@@ -93,5 +93,5 @@ def dump(
     if pickler.has_bytecode:
         params["python"] = "{}.{}".format(*sys.version_info)
     if pickler.needs_cloudpickle:
-        params["cloudpickle"] = _cloudpickle_source()
+        params["cloudpickle"] = cloudpickle_source()
     return params, pieces.stream + pieces.buffers

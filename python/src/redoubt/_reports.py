@@ -74,57 +74,6 @@ class Transfer(Record):
     skipped = Field(each(Skipped))
 
 
-class Checkpoint(Record):
-    """The workspace's files at one instant."""
-
-    id = Field(text, "checkpoint_id")
-    label = Field(text)
-    timestamp = Field(moment)
-    auto = Field(bool)
-    """Whether Redoubt made it by itself."""
-    files = Field(integer)
-    bytes = Field(integer)
-    skipped = Field(each(Skipped))
-
-
-class FileChange(Record):
-    """One file of a diff."""
-
-    path = Field(file_name)
-    status = Field(text)
-    lines_added = Field(integer)
-    lines_removed = Field(integer)
-    note = Field(text)
-
-
-class Diff(Record):
-    """What differs between two states. It is false if nothing does."""
-
-    _quiet = ("patch", "patch_bytes")
-    _always = ("files",)
-
-    files = Field(each(FileChange))
-    patch = Field(text, "diff")
-    patch_bytes = Field(unspell, "diff")
-    truncated = Field(bool)
-
-    def __bool__(self) -> bool:
-        return bool(self._raw.get("has_changes"))
-
-
-class Restore(Record):
-    """What a restore did, or would do."""
-
-    _always = ("files_changed",)
-
-    restored_to = Field(text)
-    saved = Field(text)
-    """The checkpoint of how things were just before. Restore it to take this restore back."""
-    files_changed = Field(integer)
-    files = Field(each(file_name), "restored_files")
-    warnings = Field(each(text))
-
-
 class Variable(Record):
     """A name in a session."""
 
@@ -133,6 +82,10 @@ class Variable(Record):
     size = Field(integer)
     """In bytes."""
     shape = Field(optional(lambda lengths: tuple(map(int, lengths))))
+    columns = Field(each(text))
+    """The first of a DataFrame's, in a diff."""
+    value = Field(optional(text), "repr")
+    """The repr of a number or a short text, in a diff."""
 
 
 class SessionInfo(Record):

@@ -159,6 +159,10 @@ class CellResult(_Outcome):
     """What earlier cells left running has written since the last cell."""
     state_lost = Field(bool)
     """Whether the interpreter died, in this cell or since the last, and its variables with it."""
+    rolled_back = Field(bool)
+    """Whether it was atomic and failed, and its variables and files are as before it."""
+    not_rolled_back = Field(text)
+    """Why they are not, if it was atomic and failed."""
     cell = Field(integer)
 
     @property
@@ -173,6 +177,9 @@ class CellResult(_Outcome):
         message = f"the cell {self._stopped_by() or 'failed'}\n{self.error or ''}"
         if self.ok:
             message = "the cell ran without the earlier variables: their interpreter had died"
+        elif self.rolled_back or self.not_rolled_back:
+            why = f"not rolled back: {printable(self.not_rolled_back)}"
+            message = f"{message.rstrip()}\nit was {'rolled back' if self.rolled_back else why}"
         error = CellFailedError(message.rstrip(), self._remedies())
         error.result = self
         raise error

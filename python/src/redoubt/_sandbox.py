@@ -17,9 +17,10 @@ from ._jobs import AsyncJob, Job
 from ._link import Link
 from ._operation import Awaiting, Blocking, finish, operation
 from ._record import each, file_name
-from ._reports import Checkpoint, Diff, Installation, JobInfo, Restore, SessionInfo
+from ._reports import Installation, JobInfo, SessionInfo
 from ._results import CommandResult
 from ._session import AsyncSession, Session
+from ._state import State
 from ._streams import Input, OnText
 
 if TYPE_CHECKING:
@@ -32,11 +33,7 @@ JobT = TypeVar("JobT", Job, AsyncJob)
 SessionT = TypeVar("SessionT", Session, AsyncSession)
 
 
-def _checkpoint_id(checkpoint: Checkpoint | str | None) -> str | None:
-    return checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
-
-
-class _Sandbox(Generic[FilesT, JobT, SessionT]):
+class _Sandbox(State, Generic[FilesT, JobT, SessionT]):
     _driver: Driver
     _files: type[FilesT]
     _job: type[JobT]
@@ -65,6 +62,7 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         gpu: bool | None = None,
         install: Literal["none", "wheels", "any"] | None = None,
         python: AnyPath | None = None,
+        auto_checkpoint: bool | None = None,
     ) -> None:
         """The keywords are the flags of `redoubt run`, and are laid over the policy file.
 
@@ -95,6 +93,7 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
             "gpu": gpu,
             "install": install,
             "python": path(python),
+            "auto_checkpoint": auto_checkpoint,
             "caller_python": path(sys.executable or None),
         }
         if self._options["workspace"] == "":
@@ -238,49 +237,6 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         return Installation(
             await self._link.stream("python.install", dict(params), on_output, on_output)
         )
-
-    @operation
-    async def checkpoint(self, label: str | None = None) -> Checkpoint:
-        """Saves the workspace's files. Running work is paused meanwhile."""
-        return Checkpoint(await self._link.call("state.checkpoint", {"label": label}))
-
-    @operation
-    async def checkpoints(self) -> list[Checkpoint]:
-        """Lists the workspace's checkpoints, newest first."""
-        return each(Checkpoint)((await self._link.call("state.list", {})).get("checkpoints"))
-
-    @operation
-    async def diff(
-        self,
-        since: Checkpoint | str | None = None,
-        until: Checkpoint | str | None = None,
-        *,
-        path: AnyPath | None = None,
-    ) -> Diff:
-        """Returns what changed: by default, from the last checkpoint to the present."""
-        ends = {"from": _checkpoint_id(since), "to": _checkpoint_id(until)}
-        return Diff(await self._link.call("fs.diff", {**ends, "path": _arguments.path(path)}))
-
-    @operation
-    async def restore(
-        self,
-        checkpoint: Checkpoint | str,
-        *,
-        paths: Paths | None = None,
-        force: bool = False,
-        dry_run: bool = False,
-    ) -> Restore:
-        """Puts the files back as in a checkpoint, an id, a label or "latest".
-
-        The present is saved first. While another call runs it is refused, unless `force`.
-        """
-        if not checkpoint:
-            raise InvalidError("there is no checkpoint to restore", 'pass one, or "latest"')
-        chosen = _arguments.paths(paths)
-        if chosen == []:
-            raise InvalidError("there are no paths to restore", "pass None to restore everything")
-        params = {"checkpoint_id": _checkpoint_id(checkpoint), "force": force, "dry_run": dry_run}
-        return Restore(await self._link.call("state.restore", {**params, "paths": chosen}))
 
 
 class Sandbox(_Sandbox[Files, Job, Session], Blocking):

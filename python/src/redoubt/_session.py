@@ -32,11 +32,14 @@ class _Session:
         on_stdout: OnText | None = None,
         on_stderr: OnText | None = None,
         max_output: int | None = None,
+        atomic: bool = False,
         check: bool = False,
     ) -> CellResult:
         """Runs a cell. An exception in it is the result's `error`, and is raised only by `check`.
 
         A timeout interrupts the cell and keeps the variables, unless the cell will not stop.
+        An `atomic` cell that fails in any way is taken back, variables and files: the result has
+        `rolled_back`, or else says why in `not_rolled_back`.
         """
         if not isinstance(code, str):
             raise InvalidError(f"code must be text, not {type(code).__name__}")
@@ -45,6 +48,7 @@ class _Session:
             "code": code,
             "timeout_s": _arguments.timeout(timeout),
             "max_output": max_output,
+            "atomic": atomic or None,
         }
         result = CellResult(await self._link.stream("python.run", params, on_stdout, on_stderr))
         return result.check() if check else result

@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// A durable checkpoint has an attachment for each session's variables, which the
+// host only ever carries, and one that describes them all for a diff.
+const descriptionName = "description of the variables"
+
+func variablesName(session int) string { return fmt.Sprintf("variables of session %d", session+1) }
+
+// makeDurable copies the variables of a new checkpoint from its parked processes to the store.
+func (s *Sandbox) makeDurable(ctx context.Context, cp *checkpoint.Checkpoint, cloudpickle string) error {
+	limits := s.box.policy.Checkpoints
+	err := s.engine.store.Attach(ctx, cp, checkpoint.SaveOptions{Quota: limits.Quota, MinFree: limits.MinFree},
+		func(a *checkpoint.Attachments) (checkpoint.Beside, error) {
+			return s.attach(ctx, a, *cp.Beside, cloudpickle)
+		})
+	if err != nil && ctx.Err() == nil {
+		f := fault.From(err)
+		return fault.New(f.Code, "checkpoint %s was made, but is not durable: %w", cp.ID, err).WithHint("%s", f.Hint)
+	}
+	return err
+}
+
+func (s *Sandbox) attach(ctx context.Context, a *checkpoint.Attachments, beside checkpoint.Beside, cloudpickle string) (checkpoint.Beside, error) {
+	beside.Durable, beside.Sessions = true, slices.Clone(beside.Sessions)
+	for i := range beside.Sessions {
+		session := &beside.Sessions[i]
+		if !session.Captured {
+			continue
+		}
+		if err := a.Add(variablesName(i), func(w io.Writer) (err error) {
+			session.Unsaved, err = s.exportVariables(ctx, w, wire.SaveVariablesParams{ID: beside.State, Session: session.Name, Cloudpickle: cloudpickle})
+			return err
+		}); err != nil {
+			return beside, fmt.Errorf("save session %q: %w", session.Name, err)
+		}
+		session.Saved = true
+	}
+	described, err := wire.DescribeState.Do(ctx, s.box.Conn(), wire.StateParams{ID: beside.State})
+	if err != nil {
+		return beside, ctx.Err() // the variables are safe, and a diff will say what it lacks
+	}
+	return beside, a.Add(descriptionName, func(w io.Writer) error { return json.NewEncoder(w).Encode(described) })
+}
+
+// exportVariables writes those of a parked session, and returns the ones that it could not.
+func (s *Sandbox) exportVariables(ctx context.Context, w io.Writer, p wire.SaveVariablesParams) ([]wire.Loss, error) {
+	carried, err := relay(ctx, s, wire.SaveVariables, p, Streams{Output: func(_ wire.Kind, data []byte) error {
+		_, err := w.Write(data)
+		return err
+	}}, false)
+	return losses(carried.Lost), err
+}
+
+// importVariables gives a session a new interpreter, with the variables that export writes.
+func (s *Sandbox) importVariables(ctx context.Context, session string, export func(io.Writer) error) ([]wire.Loss, error) {
+	call, err := wire.LoadVariables.Start(ctx, s.box.Conn(), wire.SessionParams{Session: session})
+	if err != nil {
+		return nil, err
+	}
+	exported := make(chan error, 1)
+	go func() {
+		err := export(dataWriter{call.Stream})
+		if err == nil {
+			_ = call.Send(wire.End, nil) // Wait meets any error too
+		} else if errors.Is(err, errNotTaken) {
+			err = nil
+		} else {
+			call.Close() // half of them must not pass for all
+		}
+		exported <- err
+	}()
+	carried, err := call.Wait(nil)
+	call.Close()
+	return losses(carried.Lost), cmp.Or(<-exported, err)
+}
+
+// errNotTaken means that a call has ended, and says why itself.
+var errNotTaken = errors.New("the call takes no more input")
+
+type dataWriter struct{ stream *wire.Stream }
+
+func (w dataWriter) Write(data []byte) (int, error) {
+	if w.stream.SendPieces(wire.Data, data) != nil {
+		return 0, errNotTaken
+	}
+	return len(data), nil
+}
+
+// revive gives the checkpoint's ith session its variables, where it cannot have its
+// parked interpreter for the reason why. They come from the store, or else from
+// the ancestor that has it parked. The sandbox is not paused.
+func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, why string) wire.RestoredSession {
+	then, holder := cp.Beside.Sessions[i], s.elder.holder(cp.Beside.State)
+	t := wire.RestoredSession{Name: then.Name, Source: wire.MemoryNone, Why: why, Missing: then.Unsaved}
+	export := func(w io.Writer) error { return s.engine.store.ReadAttached(w, cp, variablesName(i)) }
+	switch {
+	case !then.Captured:
+		t.Why = "the checkpoint did not capture it: " + then.Why
+		return t
+	case ctx.Err() != nil:
+		t.Why = "the restore was cancelled"
+		return t
+	case then.Saved:
+	case holder != nil:
+		export = func(w io.Writer) (err error) {
+			t.Missing, err = holder.exportVariables(ctx, w, wire.SaveVariablesParams{ID: cp.Beside.State, Session: then.Name, Cloudpickle: s.cloudpickle})
+			return err
+		}
+	default:
+		t.Why += ", and the checkpoint is not durable"
+		return t
+	}
+	lost, err := s.importVariables(ctx, then.Name, export)
+	if err != nil {
+		s.closeSession(then.Name)
+		return wire.RestoredSession{Name: then.Name, Source: wire.MemoryEnded, Why: "its saved variables did not load: " + remark(err.Error())}
+	}
+	t.Source, t.LeftBehind = wire.MemorySaved, then.LeftBehind
+	t.Missing = slices.Concat(t.Missing, slices.DeleteFunc(lost, func(l wire.Loss) bool {
+		return slices.ContainsFunc(t.Missing, func(known wire.Loss) bool { return known.Name == l.Name })
+	}))
+	return t
+}
