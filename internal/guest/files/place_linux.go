@@ -144,8 +144,8 @@ func resolveLoosely(text string) string {
 	return resolved
 }
 
-// guard refuses the guest's own entries in /proc. The kernel hides them from
-// commands, and never from one of the guest's threads.
+// guard refuses the entries in /proc of the guest, and of all in its forks. The
+// kernel hides the guests' from commands, and never from one of this guest's threads.
 func guard(p place) error {
 	rest, ok := strings.CutPrefix(p.path, "/proc/")
 	if !ok {
@@ -156,7 +156,11 @@ func guard(p place) error {
 		return nil
 	}
 	// Each thread has a folder there too, though no listing shows it.
-	if err := unix.Access("/proc/self/task/"+id, unix.F_OK); errors.Is(err, unix.ENOENT) {
+	if err := unix.Access("/proc/self/task/"+id, unix.F_OK); !errors.Is(err, unix.ENOENT) {
+		return errGuest
+	}
+	ours, _ := readLink(unix.AT_FDCWD, "/proc/self/ns/pid")
+	if theirs, err := readLink(unix.AT_FDCWD, "/proc/"+id+"/ns/pid"); err == nil && theirs == ours || errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return errGuest
