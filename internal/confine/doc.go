@@ -10,7 +10,7 @@
 // Mounts enforce the file policy. Landlock keeps commands from mounting and from
 // tracing or signalling the guest. Seccomp narrows the kernel's surface. The
 // host's Unix sockets are guarded by Landlock where it can, and by trapping
-// connect where it cannot.
+// connect where it cannot. The same trap leads TCP connections to the guest's relay.
 //
 // Not covered: flaws in the kernel, and the instant between the host replacing
 // a covered file and the guest covering it again.
@@ -25,6 +25,9 @@ import (
 type Setup struct {
 	Plan    view.Plan
 	Network policy.Network
+	// HostPorts and LocalBinding are as in policy.Reach.
+	HostPorts    []int
+	LocalBinding bool
 	// FilesOnly means that no command will run.
 	FilesOnly bool
 	// Unenforced holds the limits that no cgroup enforces, for the guest to do its best.
@@ -40,5 +43,10 @@ const (
 	abiResolveUnix = 9
 )
 
-// TrapsConnect reports whether the guest must guard the host's Unix sockets itself.
-func (s Setup) TrapsConnect() bool { return s.LandlockABI < abiResolveUnix }
+// GuardsSockets reports whether the guest must guard the host's Unix sockets itself.
+func (s Setup) GuardsSockets() bool { return s.LandlockABI < abiResolveUnix }
+
+// relaysTCP reports whether the trap leads some connections to the guest's relay.
+func (s Setup) relaysTCP() bool { return s.Network.Proxied() || s.LocalBinding }
+
+func (s Setup) trapsConnect() bool { return s.GuardsSockets() || s.relaysTCP() }

@@ -4,6 +4,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 )
 
 // These are the bare system calls: go-landlock restricts every thread of a
@@ -21,7 +23,7 @@ func LandlockABI(limit int) int {
 
 // restrictLandlock puts the calling thread into a Landlock domain. A domain that
 // handles any right to files also forbids mounting, and tracing what is outside.
-func restrictLandlock(abi int) error {
+func restrictLandlock(abi int, sockets []view.Socket) error {
 	if abi == 0 {
 		return nil
 	}
@@ -30,7 +32,7 @@ func restrictLandlock(abi int) error {
 		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
 	if abi >= abiResolveUnix {
-		// Granted nowhere, which leaves only the sockets that were bound inside.
+		// Granted only for the guest's stand-ins, which leaves the sockets that commands have bound.
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
@@ -38,16 +40,30 @@ func restrictLandlock(abi int) error {
 		return errno
 	}
 	defer closeFD(int(ruleset))
-	root, err := openPath(unix.AT_FDCWD, "/")
+	if err := grantLandlock(ruleset, "/", unix.LANDLOCK_ACCESS_FS_REFER); err != nil {
+		return err
+	}
+	if abi >= abiResolveUnix {
+		for _, socket := range sockets {
+			if err := grantLandlock(ruleset, socket.Path, unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX); err != nil {
+				return err
+			}
+		}
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func grantLandlock(ruleset uintptr, name string, access uint64) error {
+	fd, err := openPath(unix.AT_FDCWD, name)
 	if err != nil {
 		return err
 	}
-	defer closeFD(root)
-	rule := unix.LandlockPathBeneathAttr{Allowed_access: unix.LANDLOCK_ACCESS_FS_REFER, Parent_fd: int32(root)}
+	defer closeFD(fd)
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
 	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-		return errno
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil

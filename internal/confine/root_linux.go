@@ -23,7 +23,7 @@ type rootBuilder struct {
 
 // buildRoot replaces the process's file system with the planned one. The
 // caller must then dropOldRoot.
-func buildRoot(setup Setup) (*covers, error) {
+func buildRoot(setup Setup, sockets []int) (*covers, error) {
 	// Private, so that what the host mounts later does not appear, writable, in a read-only grant.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fault.New(fault.Unsupported, "cannot mount in a user namespace: %w", err)
@@ -47,6 +47,9 @@ func buildRoot(setup Setup) (*covers, error) {
 		if err := b.furnish(); err != nil {
 			return nil, fmt.Errorf("make /dev: %w", err)
 		}
+	}
+	if err := b.writeOwn(sockets); err != nil {
+		return nil, fmt.Errorf("fill %s: %w", view.OwnDir, err)
 	}
 	for _, m := range setup.Plan.Mounts {
 		if err := b.mount(m); err != nil {
@@ -86,6 +89,8 @@ func (b *rootBuilder) mount(m view.Mount) error {
 	switch m.Kind {
 	case view.Mask, view.Protect:
 		return b.covers.add(m)
+	case view.Replace:
+		tree, err = clonePath(b.root, inside(m.Source), readOnly)
 	case view.Scratch:
 		options := []string{"mode=1777"}
 		if memory := b.Unenforced.Memory; memory > 0 {
@@ -223,7 +228,7 @@ func (b *rootBuilder) rootsProcFiles() ([]view.Mount, error) {
 	return mounts, nil
 }
 
-// furnish makes /dev, with terminals of its own, and git's configuration.
+// furnish makes /dev, with terminals of its own.
 func (b *rootBuilder) furnish() error {
 	for _, device := range view.Devices() {
 		if err := b.mount(view.Mount{Kind: view.Device, Path: device, Source: device, Make: true}); err != nil && !gone(err) {
@@ -241,11 +246,5 @@ func (b *rootBuilder) furnish() error {
 			return err
 		}
 	}
-	fd, err := unix.Openat(b.root, inside(view.GitConfig), unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
-	if err != nil {
-		return err
-	}
-	defer closeFD(fd)
-	_, err = unix.Write(fd, b.Plan.GitConfig)
-	return err
+	return nil
 }

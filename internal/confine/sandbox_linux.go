@@ -27,7 +27,8 @@ func Namespaces(network policy.Network) *syscall.SysProcAttr {
 		AmbientCaps: []uintptr{
 			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, // to build the sandbox
 			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, // to save and restore the user's locked files
-			unix.CAP_SYS_PTRACE, // to see processes that made themselves undumpable
+			unix.CAP_NET_BIND_SERVICE, // to listen on ports that no command can take
+			unix.CAP_SYS_PTRACE,       // to see processes that made themselves undumpable
 		},
 	}
 	if network != policy.NetHost {
@@ -40,6 +41,11 @@ func Namespaces(network policy.Network) *syscall.SysProcAttr {
 type Sandbox struct {
 	// Unenforced holds the limits that whoever runs commands must watch over.
 	Unenforced policy.Limits
+	// Sockets are the listening descriptors of the plan's Sockets, for the caller to serve and leave open.
+	Sockets []int
+	// Listened, if set before any command starts, is called when one has begun to
+	// listen on a TCP port under LocalBinding. The command waits for it to return.
+	Listened func()
 
 	covers  *covers
 	spawner *spawner
@@ -64,11 +70,14 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	if setup.FilesOnly {
 		restricted <- nil
 	} else {
-		box.spawner = newSpawner(setup, cgroups)
+		box.spawner = newSpawner(setup, box, cgroups)
 		go box.spawner.serve(rootReady, restricted)
 	}
 	var err error
-	if box.covers, err = buildRoot(setup); err != nil {
+	if box.Sockets, err = unixSockets(len(setup.Plan.Sockets)); err != nil {
+		return nil, err
+	}
+	if box.covers, err = buildRoot(setup, box.Sockets); err != nil {
 		return nil, err
 	}
 	close(rootReady)
@@ -116,20 +125,6 @@ func catchable(yield func(unix.Signal) bool) {
 			return
 		}
 	}
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer closeFD(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // closeFD closes a descriptor that has no unwritten data to lose.

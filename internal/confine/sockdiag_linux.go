@@ -3,12 +3,19 @@ package confine
 import (
 	"encoding/binary"
 	"errors"
+	"net/netip"
+	"runtime"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// listener is a listening Unix socket, as sock_diag(7) describes it.
+// These ask the kernel which sockets listen, by sock_diag(7).
+
+const tcpListen = 10 // the state of any listening socket
+
+// listener is a listening Unix socket.
 type listener struct {
 	socket        uint32 // its own inode
 	name          []byte
@@ -18,56 +25,94 @@ type listener struct {
 // CanListSockets returns an error if this kernel cannot say which Unix sockets
 // are the sandbox's own. The trap then refuses to connect to any by path.
 func CanListSockets() error {
-	_, err := listeners()
+	diag, err := openDiag()
+	if err != nil {
+		return err
+	}
+	defer closeFD(diag)
+	_, err = listeners(diag)
 	return err
 }
 
-// listeners returns those of the caller's network namespace.
-func listeners() ([]listener, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return nil, err
+func openDiag() (int, error) {
+	return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+}
+
+// openDiagBeside is openDiag in the network namespace of a socket, which may be a fork's.
+func openDiagBeside(socket int) (diag int, err error) {
+	ns, err := unix.IoctlRetInt(socket, unix.SIOCGSKNS)
+	if errors.Is(err, unix.EPERM) {
+		return openDiag() // only the host's is not ours to ask about, and then we share it
+	} else if err != nil {
+		return -1, err
 	}
-	defer closeFD(fd)
-	const tcpListen, showName, showVFS = 10, 1, 2
-	request := struct {
-		header           unix.NlMsghdr
-		family, protocol uint8
-		_                uint16
-		states, inode    uint32
-		show             uint32
-		cookie           [2]uint32
-	}{family: unix.AF_UNIX, states: 1 << tcpListen, show: showName | showVFS}
-	request.header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | unix.NLM_F_DUMP}
-	data, err := binary.Append(nil, binary.NativeEndian, request)
-	if err != nil {
-		return nil, err
+	defer closeFD(ns)
+	var its, ours unix.Stat_t
+	if err := errors.Join(unix.Fstat(ns, &its), unix.Stat("/proc/thread-self/ns/net", &ours)); err != nil {
+		return -1, err
+	} else if its.Ino == ours.Ino {
+		return openDiag()
 	}
-	if _, err := unix.Write(fd, data); err != nil {
-		return nil, err
-	}
-	var all []listener
-	for {
-		buffer := make([]byte, 32<<10) // listeners keep slices of it
-		n, err := unix.Read(fd, buffer)
-		if err != nil {
-			return nil, err
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		err := unix.Setns(ns, unix.CLONE_NEWNET)
+		if err == nil {
+			diag, err = openDiag()
 		}
-		messages, err := syscall.ParseNetlinkMessage(buffer[:n])
+		done <- err
+	}()
+	err = <-done
+	return diag, err
+}
+
+// dump sends a request, and passes each socket's description to each, which may keep it.
+func dump(diag int, request any, each func([]byte)) error {
+	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | unix.NLM_F_DUMP}
+	data, _ := binary.Append(nil, binary.NativeEndian, header)
+	data, err := binary.Append(data, binary.NativeEndian, request)
+	if err != nil {
+		return err
+	}
+	if _, err := unix.Write(diag, data); err != nil {
+		return err
+	}
+	buffer := make([]byte, 8<<10) // the kernel sends no more at a time to one who reads no more
+	for {
+		n, from, err := unix.Recvfrom(diag, buffer, 0)
 		if err != nil {
-			return nil, err
+			return err
+		}
+		if sender, ok := from.(*unix.SockaddrNetlink); !ok || sender.Pid != 0 {
+			continue // only the kernel's word counts
+		}
+		messages, err := syscall.ParseNetlinkMessage(slices.Clone(buffer[:n]))
+		if err != nil {
+			return err
 		}
 		for _, m := range messages {
 			switch {
 			case m.Header.Type == unix.SOCK_DIAG_BY_FAMILY:
-				all = append(all, parseListener(m.Data))
+				each(m.Data)
 			case m.Header.Type == unix.NLMSG_DONE && binary.NativeEndian.Uint32(m.Data) == 0:
-				return all, nil
+				return nil
 			default:
-				return nil, errors.New("the kernel has no unix_diag")
+				return errors.New("the kernel cannot list sockets: it has no unix_diag or tcp_diag")
 			}
 		}
 	}
+}
+
+func listeners(diag int) (all []listener, err error) {
+	const showName, showVFS = 1, 2
+	request := struct { // a struct unix_diag_req
+		family, protocol    uint8
+		_                   uint16
+		states, inode, show uint32
+		cookie              [2]uint32
+	}{family: unix.AF_UNIX, states: 1 << tcpListen, show: showName | showVFS}
+	err = dump(diag, request, func(data []byte) { all = append(all, parseListener(data)) })
+	return all, err
 }
 
 // parseListener reads a struct unix_diag_msg and its attributes.
@@ -86,4 +131,31 @@ func parseListener(data []byte) listener {
 		rest = rest[min(len(rest), (size+3)&^3):]
 	}
 	return l
+}
+
+// ListeningPorts returns, in order, the TCP ports that can be connected to at 127.0.0.1 or ::1.
+func ListeningPorts() (ports []uint16, err error) {
+	diag, err := openDiag()
+	if err != nil {
+		return nil, err
+	}
+	defer closeFD(diag)
+	for family, size := range map[uint8]int{unix.AF_INET: 4, unix.AF_INET6: 16} {
+		request := struct { // a struct inet_diag_req_v2
+			family, protocol uint8
+			_                uint16
+			states           uint32
+			_                [48]byte
+		}{family: family, protocol: unix.IPPROTO_TCP, states: 1 << tcpListen}
+		err := dump(diag, request, func(data []byte) { // a struct inet_diag_msg
+			if address, _ := netip.AddrFromSlice(data[8 : 8+size]); isLocalhost(address.Unmap()) {
+				ports = append(ports, binary.BigEndian.Uint16(data[4:]))
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports), nil
 }

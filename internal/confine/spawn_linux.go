@@ -69,13 +69,14 @@ func (s *Sandbox) Spawn(cmd Command) (*Process, error) {
 // so one listener serves them all.
 type spawner struct {
 	Setup
+	box       *Sandbox
 	cgroups   []int
 	openFiles unix.Rlimit
 	work      chan func()
 }
 
-func newSpawner(setup Setup, cgroups []int) *spawner {
-	return &spawner{Setup: setup, cgroups: cgroups, work: make(chan func())}
+func newSpawner(setup Setup, box *Sandbox, cgroups []int) *spawner {
+	return &spawner{Setup: setup, box: box, cgroups: cgroups, work: make(chan func())}
 }
 
 // serve restricts its thread, reports how that went, and then forks on request.
@@ -83,7 +84,7 @@ func (s *spawner) serve(rootReady <-chan struct{}, restricted chan<- error) {
 	runtime.LockOSThread() // never unlocked, so that nothing else runs here
 	err := s.restrict()
 	if <-rootReady; err == nil {
-		if err = restrictLandlock(s.LandlockABI); err != nil {
+		if err = restrictLandlock(s.LandlockABI, s.Plan.Sockets); err != nil {
 			err = fault.New(fault.Unsupported, "cannot apply Landlock: %w", err)
 		}
 	}
@@ -96,33 +97,42 @@ func (s *spawner) serve(rootReady <-chan struct{}, restricted chan<- error) {
 
 func (s *spawner) restrict() error {
 	if s.Network != policy.NetHost {
-		if err := raiseLoopback(); err != nil {
+		if err := raiseLoopback(s.Network.Proxied()); err != nil {
 			return fault.New(fault.Unsupported, "cannot set up the sandbox's loopback: %w", err)
 		}
 	}
 	if err := errors.Join(s.learnOpenFiles(), s.narrowCPUs(), dropPrivileges()); err != nil {
 		return fault.New(fault.Unsupported, "cannot give up privileges: %w", err)
 	}
-	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{TrapConnect: s.TrapsConnect(), FixCPUs: s.Unenforced.CPUs > 0})
+	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{
+		TrapConnect: s.trapsConnect(), TrapListen: s.LocalBinding, NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0,
+	})
 	if err != nil {
 		return fault.New(fault.Unsupported, "%w", err)
 	}
 	// Before Linux 5.16 a filter also turns on costly defences against speculation, unless told not to.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW)
-	if s.TrapsConnect() {
+	if s.trapsConnect() {
 		flags |= unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	}
+	if s.relaysTCP() && s.LandlockABI > 0 { // which shows that this is Linux 5.19 or later
+		// A signal must not send the caller off to use its socket while the trap still talks on it.
+		flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
 	fprog := unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}
 	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&fprog)))
 	switch {
+	case errno == unix.EBUSY && s.relaysTCP():
+		return fault.New(fault.Unsupported, "cannot relay the sandbox's connections: something around Redoubt already traps system calls").
+			WithHint("run Redoubt outside that container or sandbox")
 	case errno == unix.EBUSY:
 		return fault.New(fault.Unsupported, "cannot guard the host's Unix sockets: something around Redoubt already traps system calls").
 			WithHint("run Redoubt outside that container or sandbox, or on a kernel with Landlock %d", abiResolveUnix)
 	case errno != 0:
 		return fault.New(fault.Unsupported, "cannot apply the system call filter: %w", errno).
 			WithHint("use a kernel built with CONFIG_SECCOMP_FILTER")
-	case s.TrapsConnect():
-		go newTrap(int(listener), s.Network == policy.NetHost).serve()
+	case s.trapsConnect():
+		go newTrap(int(listener), s.Setup, s.box).serve()
 	}
 	return nil
 }

@@ -1,29 +1,33 @@
 package confine
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine/seccomp"
 	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 )
 
 // maxConnecting bounds the guest's threads that may wait in connect.
 const maxConnecting = 1024
 
-// trap makes commands' connections for them, so that it can refuse those to the
-// host's Unix sockets. It never lets the kernel go on with a call that it has
-// looked at: another thread could have changed the address or the descriptor.
+// trap sees commands' calls of connect. It leads TCP to the relay and, where
+// Landlock cannot, refuses the host's Unix sockets.
+//
+// Another thread can change the address or the descriptor once the trap has
+// looked. So it lets the kernel go on only if any connection would be safe: if
+// Landlock guards the sockets, as the network namespace guards the rest.
+// Otherwise it connects the caller's socket itself.
+//
+// It also serves the interpreters that have moved to a fork, so it assumes
+// nothing about a caller's namespaces.
 type trap struct {
+	Setup
+	box      *Sandbox
 	listener int
-	hostNet  bool // the host's sockets share our network namespace
 	slots    chan struct{}
 
 	mu sync.Mutex
@@ -54,8 +58,11 @@ type response struct {
 	flags uint32
 }
 
-func newTrap(listener int, hostNet bool) *trap {
-	return &trap{listener: listener, hostNet: hostNet, slots: make(chan struct{}, maxConnecting), unanswered: map[attempt]func() error{}}
+// errGoOn is the answer that lets the kernel make the call.
+var errGoOn = errors.New("let the kernel go on")
+
+func newTrap(listener int, setup Setup, box *Sandbox) *trap {
+	return &trap{Setup: setup, box: box, listener: listener, slots: make(chan struct{}, maxConnecting), unanswered: map[attempt]func() error{}}
 }
 
 func (t *trap) ioctl(request uintptr, arg unsafe.Pointer) error {
@@ -67,6 +74,8 @@ func (t *trap) ioctl(request uintptr, arg unsafe.Pointer) error {
 
 func (t *trap) serve() {
 	defer closeFD(t.listener) // from then on connect fails
+	// Only for speed, since Linux 6.6: the caller and the trap take turns on one CPU.
+	_ = unix.IoctlSetInt(t.listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
 		n := new(notification)
 		if err := t.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(n)); errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
@@ -74,19 +83,38 @@ func (t *trap) serve() {
 		} else if err != nil {
 			return
 		}
+		work, err := t.triage(n)
+		if err != nil {
+			t.answer(n, err)
+			continue
+		}
 		select {
 		case t.slots <- struct{}{}:
-			go func() { t.handle(n); <-t.slots }()
+			go func() { work(); <-t.slots }()
 		default:
 			t.answer(n, unix.EAGAIN)
 		}
 	}
 }
 
+// triage returns the answer to a call, or else the work that it takes.
+func (t *trap) triage(n *notification) (work func(), err error) {
+	if seccomp.IsListen(n.arch, n.call) {
+		return func() { t.answer(n, t.listen(n)) }, nil
+	}
+	address, err := readAddress(n)
+	if !t.GuardsSockets() && (err != nil || !t.mayRelay(parseInet(address))) {
+		return nil, errGoOn
+	}
+	return func() { t.handle(n, address) }, err
+}
+
 // answer reports whether the caller was still waiting.
 func (t *trap) answer(n *notification, err error) bool {
 	r := &response{id: n.id}
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
+	if errors.Is(err, errGoOn) {
+		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	} else if errno, ok := errors.AsType[unix.Errno](err); ok {
 		r.errno = -int32(errno)
 	} else if err != nil {
 		r.errno = -int32(unix.EACCES)
@@ -94,8 +122,8 @@ func (t *trap) answer(n *notification, err error) bool {
 	return t.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(r)) == nil
 }
 
-func (t *trap) handle(n *notification) {
-	socket, address, err := t.fetch(n)
+func (t *trap) handle(n *notification, address []byte) {
+	socket, err := t.fetchSocket(n)
 	if err != nil {
 		t.answer(n, err)
 		return
@@ -127,100 +155,56 @@ func (t *trap) handle(n *notification) {
 	}
 }
 
-// fetch copies the caller's socket and address.
-func (t *trap) fetch(n *notification) (socket int, address []byte, err error) {
+func readAddress(n *notification) ([]byte, error) {
 	size := int32(n.args[2])
 	if size < 2 || size > 128 {
-		return -1, nil, unix.EINVAL
+		return nil, unix.EINVAL
 	}
-	address = make([]byte, size)
+	address := make([]byte, size)
 	local := []unix.Iovec{{Base: &address[0], Len: uint64(size)}}
 	if got, err := unix.ProcessVMReadv(int(n.tid), local, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: int(size)}}, 0); err != nil || got != int(size) {
-		return -1, nil, unix.EFAULT
+		return nil, unix.EFAULT
 	}
-	pid, err := procfs.Leader(int(n.tid))
+	return address, nil
+}
+
+// fetchSocket copies the descriptor that is the call's first argument.
+func (t *trap) fetchSocket(n *notification) (int, error) {
+	const pidfdThread = unix.O_EXCL
+	caller, err := unix.PidfdOpen(int(n.tid), pidfdThread)
+	if errors.Is(err, unix.EINVAL) { // before Linux 6.9, only a process has a pidfd
+		var pid int
+		if pid, err = procfs.Leader(int(n.tid)); err == nil {
+			caller, err = unix.PidfdOpen(pid, 0)
+		}
+	}
 	if err != nil {
-		return -1, nil, err
+		return -1, err
 	}
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return -1, nil, err
-	}
-	defer closeFD(process)
+	defer closeFD(caller)
 	// If the call is still waiting, those ids were its caller's all along.
 	if err := t.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)); err != nil {
-		return -1, nil, err
+		return -1, err
 	}
-	socket, err = unix.PidfdGetfd(process, int(int32(n.args[0])), 0)
-	return socket, address, err
+	return unix.PidfdGetfd(caller, int(int32(n.args[0])), 0)
 }
 
 func (t *trap) connect(tid, socket int, address []byte) error {
-	if binary.NativeEndian.Uint16(address) != unix.AF_UNIX || len(address) == 2 {
-		return rawConnect(socket, address)
+	to := parseInet(address)
+	switch {
+	case t.mayRelay(to) && isTCP(socket):
+		return t.connectTCP(socket, address, to)
+	case !t.GuardsSockets():
+		return errGoOn
+	case to.IsValid():
+		return rawConnect(socket, address) // no capability makes a difference to such an address
 	}
-	name := address[2:]
-	if name[0] == 0 {
-		if t.hostNet {
-			if err := t.checkInside(func(l listener) bool { return bytes.Equal(l.name, name) }); err != nil {
-				return err
-			}
-		}
-		return rawConnect(socket, address)
-	}
-	name, _, _ = bytes.Cut(name, []byte{0})
-	file, err := openAs(tid, string(name))
-	if err != nil {
-		return err
-	}
-	defer closeFD(file)
-	device, inode, err := procfs.Inode(file)
-	if err != nil {
-		return err
-	}
-	if err := t.checkInside(func(l listener) bool { return l.device == device && l.inode == uint32(inode) }); err != nil {
-		return err
-	}
-	// By descriptor, so that it is the very file that was checked.
-	return unix.Connect(socket, &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(file)})
+	return t.connectLocal(tid, socket, address)
 }
 
 func rawConnect(socket int, address []byte) error {
 	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(socket), uintptr(unsafe.Pointer(&address[0])), uintptr(len(address))); errno != 0 {
 		return errno
-	}
-	return nil
-}
-
-// openAs opens a path as the thread tid would find it.
-func openAs(tid int, name string) (int, error) {
-	own := fmt.Sprintf("/proc/%d/", tid)
-	if rest, ok := strings.CutPrefix(name, "/proc/self/"); ok {
-		name = own + rest
-	} else if !strings.HasPrefix(name, "/") {
-		name = own + "cwd/" + name
-	}
-	return unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
-}
-
-// checkInside returns nil if some sockets listen on an address and all are the
-// sandbox's. A host's socket is refused as a dead one is: programs then clean up
-// and carry on as they should, and it cannot be told from one anyway.
-func (t *trap) checkInside(matches func(listener) bool) error {
-	all, err := listeners()
-	if err != nil {
-		return fmt.Errorf("list sockets: %v", err) //nolint:errorlint // its errno is not the caller's
-	}
-	found := false
-	for _, l := range all {
-		if matches(l) {
-			if found = true; t.hostNet && !procfs.HoldsSocket(l.socket) {
-				return unix.EACCES
-			}
-		}
-	}
-	if !found {
-		return unix.ECONNREFUSED
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/network"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/python"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
@@ -43,6 +44,10 @@ func serve() error {
 		return err
 	}
 	box, err := confine.Enter(setup, cgroups)
+	var net *network.Network
+	if err == nil {
+		net, err = network.Listen(setup, box)
+	}
 	if replyErr := wire.NewStream(conn).Reply(struct{}{}, err); err != nil || replyErr != nil {
 		return replyErr
 	}
@@ -51,7 +56,12 @@ func serve() error {
 	g.serveFiles()
 	g.serveSessions()
 	g.serveSnapshots()
-	return g.table.Serve(conn)
+	host, err := wire.Accept(conn)
+	if err != nil {
+		return err
+	}
+	net.Serve(host, g.table)
+	return host.Serve(g.table)
 }
 
 // guest is what the groups of primitives share.

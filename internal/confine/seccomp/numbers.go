@@ -1,5 +1,7 @@
 package seccomp
 
+import "runtime"
+
 // abi is one way of making system calls: a column of the table of numbers.
 type abi struct {
 	arch   uint32 // as in the kernel's audit.h
@@ -49,6 +51,7 @@ func numbers() map[string][4]int {
 		"kexec_file_load":   {320, none, 294, 401},
 		"kexec_load":        {246, 283, 104, 347},
 		"keyctl":            {250, 288, 219, 311},
+		"listen":            listenNumbers(),
 		"mount":             {165, 21, 40, 21},
 		"mount_setattr":     {442, 442, 442, 442},
 		"move_mount":        {429, 429, 429, 429},
@@ -75,3 +78,15 @@ func numbers() map[string][4]int {
 		"userfaultfd":       {323, 374, 282, 388},
 	}
 }
+
+// IsListen tells listen from the other call that can be trapped, which is connect.
+func IsListen(arch, call uint32) bool {
+	for _, abi := range abis(runtime.GOARCH) {
+		if abi.arch == arch {
+			return int(call) == listenNumbers()[abi.column]
+		}
+	}
+	return false
+}
+
+func listenNumbers() [4]int { return [4]int{50, 363, 201, 284} }

@@ -18,9 +18,10 @@ import (
 
 // Options are the rules that depend on the sandbox.
 type Options struct {
-	// TrapConnect hands each connect to a listener, and forbids Unix datagram
-	// sockets, which can reach a path without it.
-	TrapConnect bool
+	// TrapConnect and TrapListen hand those calls to a listener.
+	TrapConnect, TrapListen bool
+	// NoUnixDatagrams forbids the sockets that can reach a path without connect.
+	NoUnixDatagrams bool
 	// FixCPUs forbids changing which CPUs a process runs on.
 	FixCPUs bool
 }
@@ -38,7 +39,8 @@ const (
 	noProtocol     = errno | 93 // EPROTONOSUPPORT
 	noFamily       = errno | 97 // EAFNOSUPPORT
 
-	cloneNewUser                       = 0x10000000
+	cloneNewUser, cloneNewTime         = 0x10000000, 0x80
+	cloneNewOthers                     = 0x20000 | 0x2000000 | 0x8000000 | 0x20000000 | 0x40000000 // mounts, cgroup, IPC, PID, network
 	tiocSTI, tiocLinux                 = 0x5412, 0x541c
 	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16
 	sockStream, sockSeqPacket          = 1, 5
@@ -84,13 +86,15 @@ type rule struct {
 
 func rules(o Options) []rule {
 	unix := ret(allow)
-	if o.TrapConnect {
+	if o.NoUnixDatagrams {
 		unix = slices.Concat(arg(1), code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: sockTypeMask}},
 			oneOf(allow, sockStream, sockSeqPacket), ret(denied))
 	}
 	list := []rule{
-		// A new user namespace would bring capabilities back.
-		{"clone unshare", slices.Concat(arg(0), when(bpf.JumpBitsSet, cloneNewUser, ret(notPermitted)), ret(allow))},
+		// A new user namespace would bring capabilities back, and in the others a process
+		// that kept some could hide. The guest tags commands with UTS namespaces.
+		{"clone", slices.Concat(arg(0), when(bpf.JumpBitsSet, cloneNewUser|cloneNewOthers, ret(notPermitted)), ret(allow))},
+		{"unshare", slices.Concat(arg(0), when(bpf.JumpBitsSet, cloneNewUser|cloneNewOthers|cloneNewTime, ret(notPermitted)), ret(allow))},
 		// These pass their arguments in memory, where a filter cannot look.
 		{"clone3 socketcall io_uring_setup io_uring_enter io_uring_register", ret(notImplemented)},
 		{"ioctl", slices.Concat(arg(1), oneOf(notPermitted, tiocSTI, tiocLinux), ret(allow))},
@@ -109,6 +113,9 @@ func rules(o Options) []rule {
 	}
 	if o.TrapConnect {
 		list = append(list, rule{"connect", ret(notify)})
+	}
+	if o.TrapListen {
+		list = append(list, rule{"listen", ret(notify)})
 	}
 	if o.FixCPUs {
 		list = append(list, rule{"sched_setaffinity", ret(notPermitted)})

@@ -62,7 +62,8 @@ func verdict(t *testing.T, goarch string, o Options, arch uint32, number int, ar
 
 func TestEveryABIGetsTheSameRules(t *testing.T) {
 	const datagram, raw, cloexec = 2, 3, 0x80000
-	trap := Options{TrapConnect: true}
+	const newUTS, newPID, newNet = 0x4000000, 0x20000000, 0x40000000
+	trap := Options{TrapConnect: true, NoUnixDatagrams: true}
 	cases := []struct {
 		call string
 		o    Options
@@ -72,6 +73,13 @@ func TestEveryABIGetsTheSameRules(t *testing.T) {
 		{"clone", Options{}, []uint32{17}, allow},
 		{"clone", Options{}, []uint32{cloneNewUser | 17}, notPermitted},
 		{"unshare", Options{}, []uint32{cloneNewUser}, notPermitted},
+		{"clone", Options{}, []uint32{newPID | 17}, notPermitted},
+		{"unshare", Options{}, []uint32{newNet}, notPermitted},
+		{"unshare", Options{}, []uint32{cloneNewTime}, notPermitted},
+		{"unshare", Options{}, []uint32{newUTS}, allow},
+		{"listen", trap, nil, allow},
+		{"listen", Options{TrapListen: true}, nil, notify},
+		{"socket", Options{TrapConnect: true}, []uint32{afUnix, datagram}, allow},
 		{"ioctl", Options{}, []uint32{0, 0x5401}, allow},
 		{"ioctl", Options{}, []uint32{0, tiocSTI}, notPermitted},
 		{"socket", Options{}, []uint32{afUnix, datagram}, allow},

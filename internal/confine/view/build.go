@@ -36,7 +36,7 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	steps := []func() error{
 		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains, b.addPython,
 		b.addGitSettings, b.addOwn, b.addHides, b.hidePipSecrets, b.addProtections, b.addUnhidden, b.addGoModules,
-		b.addCopies, b.check,
+		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.check,
 	}
 	if host.FilesOnly {
 		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.check}
@@ -176,7 +176,7 @@ func (b *builder) each(flag string, names []string, add func(name string, p plac
 				b.markNamed(p.path)
 			}
 		}
-		if !found && flag == "--rw" {
+		if found = found || slices.Contains(b.policy.Optional, given); !found && flag == "--rw" {
 			b.Notices = append(b.Notices, fmt.Sprintf("--rw %s matches nothing, so nothing written there reaches the host; create it first", given))
 		} else if !found {
 			b.Notices = append(b.Notices, fmt.Sprintf("%s %s matches nothing", flag, given))
@@ -221,7 +221,8 @@ func (b *builder) grantForUser(p place, access Access, reason string) error {
 		}
 		return err
 	case p.mode&fs.ModeSocket != 0:
-		return fault.New(fault.Unsupported, "%s: a sandbox cannot use the host's sockets", reason).WithHint("remove it from the policy")
+		return fault.New(fault.Unsupported, "%s: a sandbox cannot use the host's sockets as files", reason).
+			WithHint("to let it connect, name the socket in the policy file's network.allowUnixSockets")
 	default:
 		b.grant(p, access, ByUser, reason)
 	}

@@ -31,6 +31,7 @@ const (
 	Scratch             // an empty folder in memory
 	Mask                // an empty, read-only file or folder over Path, if it exists
 	Protect             // Path over itself, read-only, if it exists
+	Replace             // Source, one of the plan's Files or Sockets, over Path, if it exists or is to be made
 )
 
 // Mount is one step in building a sandbox's file system.
@@ -55,12 +56,22 @@ type Plan struct {
 	Home      string  // $HOME, as commands have it
 	Mounts    []Mount // each before those below it
 	Links     []Link  // to create, all in folders of the sandbox's own
-	GitConfig []byte
+	Files     []File
+	Sockets   []Socket
 }
+
+// File is a file in OwnDir that is written for the sandbox.
+type File struct{ Path, Text string }
+
+// Socket is a socket in OwnDir at which the guest stands in for the host's Target.
+type Socket struct{ Path, Target string }
 
 // Plan returns the mounts that enforce v.
 func (v *View) Plan() Plan {
-	plan := Plan{Workspace: v.Workspace, Home: v.Env["HOME"], Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), GitConfig: v.gitConfig}
+	plan := Plan{Workspace: v.Workspace, Home: v.Env["HOME"], Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), Files: v.files}
+	for i, target := range v.Sockets {
+		plan.Sockets = append(plan.Sockets, Socket{ownSocket(i), target})
+	}
 	for _, rule := range v.Rules() {
 		if m, ok := v.mount(rule); ok {
 			plan.Mounts = append(plan.Mounts, m)

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -50,6 +51,7 @@ type Python struct {
 // Environment returns the variables of this sandbox's commands and sessions.
 func (v *View) Environment() policy.Environ {
 	env := v.policy.Environment(v.host.Env, v.Env)
+	maps.Copy(env, v.fixedEnv)
 	if v.Python.Executable == "" {
 		return env
 	}

@@ -75,6 +75,10 @@ type Host struct {
 	Python *PythonRequest
 	// Installer, if set, asks for that sandbox in place of one around a workspace.
 	Installer *Installer
+	// Authority is the certificate, in PEM, with which the proxy ends TLS for the hosts that have secrets.
+	Authority string
+	// StandIns are the variables that take the place of those secrets.
+	StandIns policy.Environ
 	// Remembered returns the Found of this workspace's last sandbox. It may be nil.
 	Remembered func(workspace string) []string
 }
@@ -101,6 +105,8 @@ type View struct {
 	Found []string
 	// Searched says how far that search went.
 	Searched Search
+	// Sockets are the host's Unix sockets that the sandbox may connect to.
+	Sockets []string
 	// Notices tell the user about parts of the policy that have no effect.
 	Notices []string
 
@@ -112,8 +118,9 @@ type View struct {
 	hides     map[string]Rule
 	protects  map[string]Rule
 	extra     []Mount // mounts that are not the host's path of the same name
-	links     []Link  // in OwnDir
-	gitConfig []byte
+	links     []Link  // in folders of the sandbox's own
+	files     []File
+	fixedEnv  policy.Environ // what not even the policy's variables replace
 }
 
 // Verdict is the access to a path, and the rule that decides it.

@@ -152,11 +152,12 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 		Unenforced: g.unenforced(spec.Policy.Limits), LandlockABI: confine.LandlockABI(limit),
 	}
 	g.enforced.Landlock, g.enforced.Sockets = setup.LandlockABI, "Landlock"
-	if setup.TrapsConnect() {
+	if setup.GuardsSockets() {
 		g.enforced.Sockets = "seccomp notification"
 	}
 	if setup.Network != policy.NetHost {
 		g.enforced.Namespaces = append(g.enforced.Namespaces, "network")
+		setup.HostPorts, setup.LocalBinding = spec.Policy.Reach.HostPorts, spec.Policy.Reach.LocalBinding
 	}
 
 	defer context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })()
