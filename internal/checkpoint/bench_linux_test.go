@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // BenchmarkSave includes the guest's work, on 50,000 files of 4 KB.
@@ -25,5 +28,15 @@ func BenchmarkSave(b *testing.B) {
 			f.write(files{"0/0/0": fmt.Sprint(i)})
 			f.save()
 		}
+	})
+	b.Run("one edit, by the journal", func(b *testing.B) {
+		f := newFixtureIn(b, b.TempDir(), f.workspace)
+		last, waited := f.follow(nil, wire.FullNoBase), time.Duration(0)
+		for i := 0; b.Loop(); i++ {
+			f.write(files{"0/0/0": fmt.Sprint(i)})
+			last = f.follow(last, "")
+			waited += last.Cost.Sync
+		}
+		b.ReportMetric(float64(waited)/float64(b.N), "fsync-ns/op")
 	})
 }

@@ -28,7 +28,7 @@ const maxAttached = 256 << 30
 // Beside is what a lasting sandbox's checkpoint covers beside files.
 type Beside struct {
 	// State names the parked memory, in the guest that made the checkpoint.
-	State string `json:"state"`
+	State    string                 `json:"state"`
 	Sessions []wire.CapturedSession `json:"sessions,omitempty"`
 	Packages wire.PackageSet        `json:"packages,omitzero"`
 	// Durable says that the variables are attached.

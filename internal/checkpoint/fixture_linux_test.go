@@ -57,6 +57,7 @@ func newFixtureIn(t testing.TB, state, workspace string) *fixture {
 	t.Cleanup(func() { must(t, store.Close()) })
 
 	guest, table := snapshot.New(workspace), wire.Handlers{}
+	t.Cleanup(guest.Close)
 	wire.Scan.Handle(table, guest.Scan)
 	wire.Apply.Handle(table, guest.Apply)
 	return &fixture{t, store, state, workspace, serve(t, table)}

@@ -117,7 +117,7 @@ func (s *Store) newPackWriter(allow func(total, more int64) error) *packWriter {
 // newReader returns a reader that also sees all that has been written so far.
 func (w *packWriter) newReader() *reader {
 	r := w.store.newReader()
-	r.inline = w.inlined
+	r.uncommitted = w.inlined
 	return r
 }
 

@@ -41,9 +41,10 @@ func damaged(d tree.Digest, what string) error {
 
 // reader reads objects for one goroutine, which holds the store and closes the reader.
 type reader struct {
-	store  *Store
-	packs  map[packID]*os.File
-	inline inlinePack // the last one read
+	store *Store
+	packs map[packID]*os.File
+	// The pack last read from the database, and one that is on its way there.
+	inline, uncommitted inlinePack
 
 	// The object last read, as its pack has it and decompressed.
 	stored, plain []byte
@@ -115,7 +116,10 @@ func (r *reader) fetch(l location) (err error) {
 }
 
 func (r *reader) fetchInline(l location) error {
-	if r.inline.id != l.pack {
+	pack := &r.inline
+	if l.pack == r.uncommitted.id {
+		pack = &r.uncommitted
+	} else if l.pack != pack.id {
 		err := r.store.db.Read(func(tx *eventlog.Tx) error {
 			return tx.Query(`SELECT data FROM packs WHERE id = ?`, func(row eventlog.Row) error {
 				r.inline = inlinePack{l.pack, bytes.Clone(row.Blob(0))}
@@ -126,11 +130,10 @@ func (r *reader) fetchInline(l location) error {
 			return cmp.Or(err, fs.ErrNotExist)
 		}
 	}
-	_, err := bytes.NewReader(r.inline.data).ReadAt(r.stored, l.start)
-	if len(r.stored) == 0 {
-		return nil // an empty object may be the last
+	if copy(r.stored, pack.data[min(l.start, int64(len(pack.data))):]) < len(r.stored) {
+		return io.EOF
 	}
-	return err
+	return nil
 }
 
 // listing reads an object that a committed checkpoint names as a listing.

@@ -47,7 +47,9 @@ func (h *host) followEdits(e *editor, rounds int) (served int) {
 	for range rounds {
 		switch e.IntN(12) {
 		case 0:
-			h.params.Hidden = pick(e, nil, wire.Texts{"a/b"}, wire.Texts{"b", "a/a"})
+			if e.unlinked {
+				h.params.Hidden = pick(e, nil, wire.Texts{"a/b"}, wire.Texts{"b", "a/a"})
+			}
 		case 1:
 			present := h.follow()
 			check(h.t, h.apply(h.plan(present, pick(e, earlier...), present, rewind.Options{}).Steps))
@@ -90,7 +92,9 @@ func followSeeds(t *testing.T, start func(*testing.T, *editor) *host) {
 
 func populated(t *testing.T, e *editor) *host {
 	h := newHost(t)
-	e.files, h.params.Exclude = h.files, wire.Texts{"**/a b"}
+	if e.files = h.files; e.unlinked { // a link in what is left out is one from outside
+		h.params.Exclude = wire.Texts{"**/a b"}
+	}
 	for _, path := range []string{"a/a/a", "a/b/a", "a/b/b", "a/a b/a", "b/a/a/a", "b/b"} {
 		h.write(path, path)
 	}
