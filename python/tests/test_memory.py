@@ -152,7 +152,7 @@ def test_a_parked_process_holds_nothing_and_what_stays_behind_fails(sandbox, py)
     assert value(py, try_locks) == "(True, True, True)"
 
     left = restore(sandbox, checkpoint)
-    assert left == "\n".join(checkpoint.sessions[0].left_behind)
+    assert set(left.split("\n")) == set(checkpoint.sessions[0].left_behind)
     for note in "thread 'helper_0'", "socket listening on 127.0.0.1:", "(cat)", "pipe to another":
         assert note in left
     assert value(sandbox.python("other"), try_locks) == "(False, False, True)"

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 DELETED = " (deleted)"
 MAX_COPIED = 1 << 30
 PLAIN_DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"
-KEPT_FLAGS = (
-    os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_PATH | os.O_NOFOLLOW
-)
+KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DIRECT | os.O_PATH
 
 
 def slurp(path: str) -> bytes:
