@@ -15,7 +15,7 @@ import (
 // params returns what the guest is told. It gets a base only if the store vouches for that.
 func (v *save) params() wire.ScanParams {
 	p := v.Scan
-	p.Journal, p.Base = v.Journal && len(p.Only) == 0, nil
+	p.Journal, p.Full, p.Base = v.Journal && len(p.Only) == 0, v.Full, nil
 	if c := v.Base; p.Journal && !v.Full && v.trustsBase() {
 		p.Base = &wire.Baseline{Hidden: c.Hidden, Exclude: c.Exclude, ScanResult: wire.ScanResult{
 			Root: c.Root, Files: c.Files, Folders: c.Folders, Bytes: c.Bytes, Skipped: c.Skipped, SkippedTotal: c.SkippedTotal,

@@ -29,6 +29,17 @@ func BenchmarkSave(b *testing.B) {
 			f.save()
 		}
 	})
+	b.Run("disposable copy", func(b *testing.B) {
+		all := f.save()
+		for b.Loop() {
+			b.StopTimer()
+			layer := newFixtureIn(b, f.state, b.TempDir())
+			steps := f.steps(layer.save(), all)
+			b.StartTimer()
+			_, err := f.ApplyWith(b.Context(), layer.conn, steps, wire.ApplyParams{Disposable: true})
+			must(b, err)
+		}
+	})
 	b.Run("one edit, by the journal", func(b *testing.B) {
 		f := newFixtureIn(b, b.TempDir(), f.workspace)
 		last, waited := f.follow(nil, wire.FullNoBase), time.Duration(0)

@@ -23,8 +23,8 @@ func (o *SaveOptions) checkQuota(size, added int64) error {
 		policy.Size(size), o.Quota).WithHint(quotaHint)
 }
 
-// checkFloor refuses to write more bytes if that would leave too few free.
-func (s *Store) checkFloor(minFree policy.Size, more int64) error {
+// CheckRoom refuses to write more bytes if that would leave too few free.
+func (s *Store) CheckRoom(minFree policy.Size, more int64) error {
 	if minFree <= 0 {
 		return nil
 	}

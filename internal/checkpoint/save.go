@@ -158,7 +158,7 @@ func (v *save) receive(stream *wire.Stream, kind wire.Kind, data []byte) error {
 		if err := v.allowed.cache.spend(len(data)); err != nil {
 			return err
 		}
-		if v.store.checkFloor(v.MinFree, int64(len(data))) != nil {
+		if v.store.CheckRoom(v.MinFree, int64(len(data))) != nil {
 			v.cache.discard()
 		}
 		v.cache.write(data)
@@ -180,7 +180,7 @@ func (v *save) checkSpace(total, more int64) error {
 	if total <= smallSave {
 		return nil
 	}
-	return cmp.Or(v.checkQuota(v.trust.size, total), v.store.checkFloor(v.MinFree, more))
+	return cmp.Or(v.checkQuota(v.trust.size, total), v.store.CheckRoom(v.MinFree, more))
 }
 
 // Bounds on a guest's texts. A path may be skipped for being too long.

@@ -47,7 +47,7 @@ type Forked struct {
 	// Checkpoint is its first, and equals the one that it started from.
 	Checkpoint Checkpoint        `json:"checkpoint"`
 	Sessions   []RestoredSession `json:"sessions,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
+	Warnings   []string          `json:"warnings,omitempty"`
 }
 
 // Closed is the result of CloseSandbox.

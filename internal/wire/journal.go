@@ -88,5 +88,6 @@ const (
 	FullNoWatches  = "too few inotify watches or instances"
 	FullUnreported = "file system that does not report changes"
 	FullLinks      = "hard links"
+	FullConflict   = "a restore failed"
 	FullLimits     = "near the limits"
 )

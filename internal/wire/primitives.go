@@ -83,6 +83,7 @@ type ScanParams struct {
 
 	// The store sets these, from its own options.
 	Journal bool      `json:"journal,omitempty"` // note every change from this scan on
+	Full    bool      `json:"full,omitempty"`    // use the stat cache only where it cannot miss a mapping
 	Base    *Baseline `json:"base,omitempty"`    // the last that was committed of those scans
 }
 

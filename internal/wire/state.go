@@ -52,7 +52,7 @@ type CapturedSession struct {
 	// LeftBehind names the threads, processes and sockets that no restore brings back.
 	LeftBehind []string `json:"left_behind,omitempty"`
 	// Saved says that its variables are in the store, but for those in Unsaved.
-	Saved   bool           `json:"saved,omitempty"`
+	Saved   bool   `json:"saved,omitempty"`
 	Unsaved []Loss `json:"unsaved,omitempty"`
 }
 
@@ -109,11 +109,11 @@ const (
 
 // RestoredSession says what a restore did to a session.
 type RestoredSession struct {
-	Name       string         `json:"name"`
-	Source     string         `json:"source"`
-	Why        string         `json:"why,omitempty"` // if that is not MemoryLive
-	LeftBehind []string       `json:"left_behind,omitempty"`
-	Missing    []Loss `json:"missing,omitempty"`
+	Name       string   `json:"name"`
+	Source     string   `json:"source"`
+	Why        string   `json:"why,omitempty"` // if that is not MemoryLive
+	LeftBehind []string `json:"left_behind,omitempty"`
+	Missing    []Loss   `json:"missing,omitempty"`
 }
 
 // DiffParams names two checkpoints, by default Latest and the present, and perhaps a path or a glob.

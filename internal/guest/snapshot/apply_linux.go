@@ -26,6 +26,10 @@ func (w *Workspace) ApplyThrough(reach func(work func(root int) error) error, p 
 	// The host may read no reply until it has sent everything.
 	defer a.in.drain()
 	err := reach(a.applyAt)
+	if err != nil {
+		// It may have met a write that the journal cannot see, and would again each time.
+		w.journal.distrust(wire.FullConflict)
+	}
 	return wire.ApplyResult{Sync: a.disk.waited}, err
 }
 

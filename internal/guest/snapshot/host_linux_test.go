@@ -25,6 +25,8 @@ type host struct {
 	cache   []byte
 	base    *saved // the last scan that kept the journal
 	asked   int    // for this many listings
+
+	disposable bool
 }
 
 func newHost(t testing.TB) *host { return newHostAt(t, t.TempDir()) }
@@ -199,7 +201,7 @@ func (h *host) stepsTo(target *saved) []tree.Step {
 
 // apply sends all of the steps before it reads anything.
 func (h *host) apply(steps []tree.Step) error {
-	call, err := wire.Apply.Start(h.t.Context(), h.conn, wire.ApplyParams{Steps: len(steps)})
+	call, err := wire.Apply.Start(h.t.Context(), h.conn, wire.ApplyParams{Steps: len(steps), Disposable: h.disposable})
 	check(h.t, err)
 	defer call.Close()
 	for _, s := range steps {

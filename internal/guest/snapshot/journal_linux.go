@@ -53,6 +53,12 @@ func (w *Workspace) Close() {
 	w.journal.goBlind(wire.FullNoBase)
 }
 
+func (j *journal) distrust(why string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.marks.lose(why)
+}
+
 func (j *journal) goBlind(why string) {
 	if j.notifier != nil {
 		j.notifier.stop()

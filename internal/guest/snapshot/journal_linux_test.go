@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -260,10 +261,26 @@ func TestAFullScanCatchesWhatTheJournalCannotSee(t *testing.T) {
 	h.requireDiffers(false)
 
 	p := h.params
-	p.Journal = true
+	p.Journal, p.Full = true, true
 	after, err := h.tryScanWith(p, h.cache)
 	check(t, err)
 	requireEqual(t, "changed", h.changed(before, after), "linked", "mapped")
+}
+
+func TestARestoreDoesNotGoByTheJournal(t *testing.T) {
+	h := newHost(t)
+	h.write("f", "one")
+	outside := t.TempDir() + "/link"
+	check(t, os.Link(h.abs("f"), outside))
+	target := h.follow()
+	h.write("f", "two")
+	present := h.follow()
+	check(t, os.WriteFile(outside, []byte("new"), 0o644))
+	if err := h.apply(h.plan(present, target, present, rewind.Options{}).Steps); !fault.Is(err, fault.Conflict) || h.read("f") != "new" {
+		t.Fatalf("got %v, and the file holds %q", err, h.read("f"))
+	}
+	present = h.followBy(wire.FullConflict)
+	check(t, h.apply(h.plan(present, target, present, rewind.Options{}).Steps))
 }
 
 func TestAGuardedCallAndSettle(t *testing.T) {

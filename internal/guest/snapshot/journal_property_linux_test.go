@@ -126,7 +126,7 @@ func withMounts(t *testing.T) bool {
 func (h *host) fork() *host {
 	t, origin := h.t, h.scan()
 	lower, layers := newHost(t), t.TempDir()
-	lower.objects = h.objects
+	lower.objects, lower.disposable = h.objects, true
 	lower.restore(origin)
 	for _, name := range []string{"upper", "work", "merged"} {
 		check(t, os.Mkdir(layers+"/"+name, 0o755))

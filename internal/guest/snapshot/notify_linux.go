@@ -49,11 +49,10 @@ type watched struct {
 func reportsChanges(magic uint32) bool {
 	const zfs = 0x2fc12fc1
 	switch magic {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
-		unix.BCACHEFS_SUPER_MAGIC, zfs, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+	case unix.BCACHEFS_SUPER_MAGIC, zfs, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
 		return true
 	}
-	return false
+	return isLocalDisk(magic)
 }
 
 // newNotifier returns a notifier that watches nothing yet, or why there can be none.

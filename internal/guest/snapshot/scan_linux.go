@@ -73,6 +73,9 @@ func (w *Workspace) scan(ctx context.Context, p *wire.ScanParams, host *asker, p
 	if err != nil {
 		return none, err
 	}
+	if p.Full && !isLocalDisk(volumes{}.magic(root, st.dev)) && w.journal.upper == nil {
+		previous = nil
+	}
 	out := &outbox{stream: host.stream, sent: map[tree.Digest]struct{}{}}
 	newScan := func(j *journal) *scan {
 		return &scan{

@@ -68,35 +68,41 @@ func (v volumes) seal(dir int, path string) stamp {
 		return stamp{}
 	}
 	defer release(fd)
-	if !v.writeProtect(fd, st.dev) {
+	switch magic := v.magic(fd, st.dev); {
+	case isLocalDisk(magic) && (lease(fd) == nil || writeProtect(fd)):
+	case magic == unix.OVERLAYFS_SUPER_MAGIC || !v.stampsWrites(fd, st.dev): // an overlay's writers hold another file
 		return stamp{}
 	}
 	return stampOf(&st, now)
 }
 
-// writeProtect makes the next write to each mapped page fault, and reports whether
-// that will move the ctime. The kernel does so for each page that it writes back.
-func (v volumes) writeProtect(fd int, dev uint64) bool {
-	switch v.magic(fd, dev) {
-	case unix.OVERLAYFS_SUPER_MAGIC: // the pages and the writers are another file's
-		return false
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return lease(fd) == nil || unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) == nil
-	}
-	return v.stampsWrites(fd, dev)
+// isLocalDisk reports whether a file system moves the ctime whenever a write to a mapping faults.
+func isLocalDisk(magic uint32) bool {
+	return magic == unix.EXT4_SUPER_MAGIC || magic == unix.XFS_SUPER_MAGIC || magic == unix.BTRFS_SUPER_MAGIC || magic == unix.F2FS_SUPER_MAGIC
+}
+
+// writeProtect makes the next write to any mapped page of a file fault. The kernel
+// arranges that for each page that it writes back.
+func writeProtect(fd int) bool {
+	return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) == nil
 }
 
 // stampsWrites reports whether every later write to an open file will move its
 // ctime. A write through a shared mapping does so only if it faults, which it
 // may not in a mapping that already exists, and need never on tmpfs.
 func (v volumes) stampsWrites(fd int, dev uint64) bool {
-	switch v.magic(fd, dev) {
+	magic := v.magic(fd, dev)
+	switch magic {
 	case 0, unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
 		return false
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC:
 		return true // these refuse leases for reasons of their own
 	}
-	return !isAny(lease(fd), unix.EAGAIN)
+	err := lease(fd)
+	if isAny(err, unix.EACCES) && isLocalDisk(magic) { // only the owner may ask
+		return writeProtect(fd)
+	}
+	return !isAny(err, unix.EAGAIN)
 }
 
 // lease takes a read lease and gives it back. The kernel refuses with EAGAIN if any

@@ -18,6 +18,9 @@ func openUnnamed(dir int) (int, error) { return openAt(dir, ".", unix.O_TMPFILE|
 // cannot link over a name, so for an instant there is none; renaming instead
 // would need a temporary name, which a crash would leave in the user's folder.
 func (a *applier) createFile(dir int, name string, s *tree.Step, from source) error {
+	if a.disk.disposable { // which is quicker, and nobody looks until it is all done
+		return a.createInPlace(dir, name, s, from)
+	}
 	fd, err := a.openUnnamed(dir)
 	if isAny(err, unix.EOPNOTSUPP, unix.EISDIR, unix.EINVAL) {
 		return a.createInPlace(dir, name, s, from)
