@@ -17,7 +17,7 @@ import (
 // has its own, so that opening one tells which path a command wanted.
 const masksDir = view.OwnDir + "/masks"
 
-// covers keeps paths hidden, protected and pinned. The kernel drops a mount when
+// covers keeps paths hidden, protected, replaced and pinned. The kernel drops a mount when
 // the host replaces the file under it, so each is remembered, to be made again.
 type covers struct {
 	root  int
@@ -125,6 +125,8 @@ func (c *covers) apply(cv *cover, mask string) error {
 	switch {
 	case cv.Kind == view.Protect:
 		tree, err = cloneTree(target, readOnly)
+	case cv.Kind == view.Replace:
+		tree, err = clonePath(c.root, inside(cv.Source), readOnly)
 	case unsealed:
 		tree, err = c.cloneMask(mask, folder, 0)
 	default:

@@ -30,6 +30,10 @@ type Setup struct {
 	LocalBinding bool
 	// FilesOnly means that no command will run.
 	FilesOnly bool
+	// Lasting means that it may restore its own files, and be forked.
+	Lasting bool
+	// Nested means that it is a live fork, with its parent's guest as descriptor parentFD.
+	Nested bool
 	// Unenforced holds the limits that no cgroup enforces, for the guest to do its best.
 	Unenforced policy.Limits
 	// LandlockABI is the version of Landlock to use, or 0 for none.

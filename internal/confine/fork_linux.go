@@ -74,6 +74,11 @@ func (sc *script) texts(list []string) uintptr {
 // a process group with no parent in its session, as nobody could continue it.
 func (sc *script) forkAgain() { sc.second = len(sc.steps) }
 
+// forks reports whether the child has children of its own, and so cannot borrow our memory.
+func (sc *script) forks() bool {
+	return sc.second > 0 || slices.ContainsFunc(sc.steps, func(s step) bool { return s.call == unix.SYS_CLONE })
+}
+
 // closeFrom closes the descriptors from first on, but for the one that reports a failure.
 func (sc *script) closeFrom(first int) {
 	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, uintptr(first))
@@ -205,12 +210,28 @@ func (sc *script) fork() (uintptr, unix.Errno) {
 			sc.self = int32(pid)
 		}
 		s := &sc.steps[i]
-		_, errno = raw(s.call, s.args[0], s.args[1], s.args[2], s.args[3])
+		if pid, errno = raw(s.call, s.args[0], s.args[1], s.args[2], s.args[3]); s.call == unix.SYS_CLONE && pid != 0 && errno == 0 {
+			sc.handOver(pid, s.args[0]&unix.CLONE_NEWPID == 0)
+		}
 	}
 	failure[1] = int32(errno)
 	_, _ = raw(unix.SYS_WRITE, uintptr(sc.failures), uintptr(unsafe.Pointer(&failure)), 8, 0)
 	for {
 		_, _ = raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
+	}
+}
+
+// handOver exits, as a step has forked and the child takes the rest.
+//
+//go:nosplit
+//go:norace
+func (sc *script) handOver(child uintptr, reap bool) {
+	if reap {
+		_, _ = raw(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32, 0, 0)
+		_, _ = raw(unix.SYS_WAIT4, child, 0, 0, 0)
+	}
+	for {
+		_, _ = raw(unix.SYS_EXIT_GROUP, 0, 0, 0, 0)
 	}
 }
 

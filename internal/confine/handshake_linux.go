@@ -9,10 +9,14 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// The host starts the guest with this name, and with their socket as descriptor 3.
+// GuestName is the name with which the host starts the guest.
+const GuestName = "redoubt-guest"
+
+// The descriptors that it starts with.
 const (
-	GuestName = "redoubt-guest"
-	guestFD   = 3
+	guestFD  = 3 + iota // their socket
+	kinFD               // if it is Lasting, a Kin on which the host introduces its forks
+	parentFD            // if it is Nested, a Kin to its parent's guest
 )
 
 // maxCgroups is one for each controller that has a limit.

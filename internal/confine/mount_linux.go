@@ -69,7 +69,7 @@ func clonePath(dir int, name string, attrs uint64) (int, error) {
 	return cloneTree(fd, attrs)
 }
 
-// newFS returns a detached mount of a new file system. Options are KEY=VALUE.
+// newFS returns a detached mount of a new file system. Options are KEY=VALUE, or FLAG.
 func newFS(kind string, attrs int, options ...string) (int, error) {
 	fs, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -77,8 +77,12 @@ func newFS(kind string, attrs int, options ...string) (int, error) {
 	}
 	defer closeFD(fs)
 	for _, option := range options {
-		key, value, _ := strings.Cut(option, "=")
-		if err := unix.FsconfigSetString(fs, key, value); err != nil {
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(fs, key, value)
+		} else {
+			err = unix.FsconfigSetFlag(fs, key)
+		}
+		if err != nil {
 			return -1, fmt.Errorf("%s: %w", option, err)
 		}
 	}

@@ -18,57 +18,89 @@ import (
 type rootBuilder struct {
 	Setup
 	root   int
+	own    int // the mount that OwnDir is in
 	covers *covers
 }
 
-// buildRoot replaces the process's file system with the planned one. The
-// caller must then dropOldRoot.
-func buildRoot(setup Setup, sockets []int) (*covers, error) {
+// buildRoot replaces the process's file system with the planned one, and gives
+// box its covers and descriptors. The caller must then dropOldRoot.
+func buildRoot(setup Setup, box *Sandbox) (err error) {
 	// Private, so that what the host mounts later does not appear, writable, in a read-only grant.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, fault.New(fault.Unsupported, "cannot mount in a user namespace: %w", err)
+		return fault.New(fault.Unsupported, "cannot mount in a user namespace: %w", err)
 	}
-	root, err := newFS("tmpfs", inert, "mode=0755")
-	if err == nil {
-		// On top of the old root, where absolute paths do not see it.
-		err = unix.MoveMount(root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)
+	if setup.Plan.Overlay.At != "" {
+		if box.Upper, err = mountOverlay(setup.Plan.Overlay); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return nil, fault.New(fault.Unsupported, "cannot make the sandbox's root: %w", err)
+	if setup.Lasting {
+		if box.uncovered, err = keepUncovered(setup.Plan.Source); err != nil {
+			return fmt.Errorf("mount %s: %w", setup.Plan.Workspace, err)
+		}
 	}
-	b := &rootBuilder{Setup: setup, root: root}
-	if b.covers, err = newCovers(root); err != nil {
-		return nil, fmt.Errorf("make the masks: %w", err)
+	b := &rootBuilder{Setup: setup}
+	if err := b.found(box); err != nil {
+		return fault.New(fault.Unsupported, "cannot make the sandbox's root: %w", err)
 	}
+	if b.covers, err = newCovers(b.root); err != nil {
+		return fmt.Errorf("make the masks: %w", err)
+	}
+	box.covers = b.covers
 	if err := b.mountProc(); err != nil {
-		return nil, fault.New(fault.Unsupported, "cannot mount a /proc for the sandbox: %w", err)
+		return fault.New(fault.Unsupported, "cannot mount a /proc for the sandbox: %w", err)
 	}
 	if !setup.FilesOnly {
 		if err := b.furnish(); err != nil {
-			return nil, fmt.Errorf("make /dev: %w", err)
+			return fmt.Errorf("make /dev: %w", err)
 		}
 	}
-	if err := b.writeOwn(sockets); err != nil {
-		return nil, fmt.Errorf("fill %s: %w", view.OwnDir, err)
+	if err := b.writeOwn(box.Sockets); err != nil {
+		return fmt.Errorf("fill %s: %w", view.OwnDir, err)
 	}
 	for _, m := range setup.Plan.Mounts {
 		if err := b.mount(m); err != nil {
-			return nil, fmt.Errorf("mount %s: %w", m.Path, err)
+			return fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
 	for _, link := range setup.Plan.Links {
 		if err := b.link(link); err != nil {
-			return nil, fmt.Errorf("link %s: %w", link.Path, err)
+			return fmt.Errorf("link %s: %w", link.Path, err)
 		}
 	}
-	if err := b.pivot(); err != nil {
-		return nil, fault.New(fault.Unsupported, "cannot enter the sandbox's root: %w", err)
+	if err := errors.Join(b.covers.sealMasks(), seal(b.root), seal(b.own), pivot(b.root)); err != nil {
+		return fault.New(fault.Unsupported, "cannot enter the sandbox's root: %w", err)
 	}
-	return b.covers, nil
+	return nil
 }
 
-func (b *rootBuilder) pivot() error {
-	if err := errors.Join(b.covers.sealMasks(), seal(b.root), unix.Fchdir(b.root)); err != nil {
+// found mounts the root folder. A live fork has its parent's, which has all the
+// mount points already, and another file system for what is its own.
+func (b *rootBuilder) found(box *Sandbox) (err error) {
+	if !b.Nested {
+		b.root, err = newRoot(newFS("tmpfs", inert, "mode=0755"))
+		b.own = b.root
+		return err
+	}
+	if b.root, err = newRoot(box.inherit()); err != nil {
+		return err
+	}
+	if b.own, err = newFS("tmpfs", inert, "mode=0755"); err != nil {
+		return err
+	}
+	return place(b.root, b.own, view.OwnDir, false)
+}
+
+// newRoot mounts a tree on top of the old root, where absolute paths do not see it.
+func newRoot(tree int, err error) (int, error) {
+	if err == nil {
+		err = unix.MoveMount(tree, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	return tree, err
+}
+
+func pivot(root int) error {
+	if err := unix.Fchdir(root); err != nil {
 		return err
 	}
 	return unix.PivotRoot(".", ".")
@@ -90,7 +122,13 @@ func (b *rootBuilder) mount(m view.Mount) error {
 	case view.Mask, view.Protect:
 		return b.covers.add(m)
 	case view.Replace:
-		tree, err = clonePath(b.root, inside(m.Source), readOnly)
+		if m.Make {
+			if tree, err = makePath(b.root, m.Path, false); err != nil {
+				return err
+			}
+			closeFD(tree)
+		}
+		return b.covers.add(m)
 	case view.Scratch:
 		options := []string{"mode=1777"}
 		if memory := b.Unenforced.Memory; memory > 0 {
@@ -106,11 +144,14 @@ func (b *rootBuilder) mount(m view.Mount) error {
 			attrs |= readOnly
 		}
 		tree, err = clonePath(unix.AT_FDCWD, m.Source, attrs)
+		if m.Optional && gone(err) {
+			return nil
+		}
 	}
 	if err != nil {
 		return err
 	}
-	if err := b.place(tree, m.Path, m.Make); err != nil || len(m.Pins) == 0 {
+	if err := place(b.root, tree, m.Path, m.Make); err != nil || len(m.Pins) == 0 {
 		closeFD(tree)
 		if m.Kind == view.Scratch && gone(err) {
 			return nil // a grant supplies the folder above, and the host has no such folder in it
@@ -128,16 +169,16 @@ func (b *rootBuilder) mount(m view.Mount) error {
 }
 
 // place mounts tree at a path of the sandbox.
-func (b *rootBuilder) place(tree int, name string, makeIt bool) error {
+func place(root, tree int, name string, makeIt bool) error {
 	id, err := identify(tree)
 	if err != nil {
 		return err
 	}
 	var target int
 	if makeIt {
-		target, err = makePath(b.root, name, id.mode == unix.S_IFDIR)
+		target, err = makePath(root, name, id.mode == unix.S_IFDIR)
 	} else {
-		target, err = openPath(b.root, inside(name))
+		target, err = openPath(root, inside(name))
 	}
 	if err != nil {
 		return err
@@ -152,7 +193,7 @@ func (b *rootBuilder) placeFS(name, kind string, attrs int, options ...string) e
 		return err
 	}
 	defer closeFD(tree)
-	return b.place(tree, name, true)
+	return place(b.root, tree, name, true)
 }
 
 func (b *rootBuilder) link(link view.Link) error {
@@ -242,7 +283,7 @@ func (b *rootBuilder) furnish() error {
 		"ptmx": "pts/ptmx", "fd": "/proc/self/fd",
 		"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
 	} {
-		if err := unix.Symlinkat(target, b.root, "dev/"+name); err != nil {
+		if err := unix.Symlinkat(target, b.root, "dev/"+name); err != nil && !errors.Is(err, unix.EEXIST) {
 			return err
 		}
 	}

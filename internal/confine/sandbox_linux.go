@@ -46,9 +46,16 @@ type Sandbox struct {
 	// Listened, if set before any command starts, is called when one has begun to
 	// listen on a TCP port under LocalBinding. The command waits for it to return.
 	Listened func()
+	// Upper is the upper folder of the workspace, if that is an overlay.
+	Upper int
+	// Parent leads to the guest of the sandbox that this is a live fork of, or is nil.
+	Parent *Kin
 
-	covers  *covers
-	spawner *spawner
+	uncovered *uncovered
+	covers    *covers
+	spawner   *spawner
+	// openFiles, unless it is 0, is the limit that a live fork's commands have from its parent.
+	openFiles uint64
 	// detached waits until the host's file system is gone.
 	detached func() error
 	// idleThreads takes work for a thread that has only a command's rights.
@@ -77,7 +84,7 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	if box.Sockets, err = unixSockets(len(setup.Plan.Sockets)); err != nil {
 		return nil, err
 	}
-	if box.covers, err = buildRoot(setup, box.Sockets); err != nil {
+	if err = buildRoot(setup, box); err != nil {
 		return nil, err
 	}
 	close(rootReady)
@@ -87,7 +94,10 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	if !setup.FilesOnly {
 		box.covers.watch()
 	}
-	return box, <-restricted
+	if err = <-restricted; box.openFiles > 0 {
+		box.spawner.openFiles.Cur = box.openFiles
+	}
+	return box, err
 }
 
 // Cover covers again what the host has replaced. The sandbox does so by itself

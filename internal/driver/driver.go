@@ -3,11 +3,15 @@ package driver
 
 import (
 	"context"
+	"errors"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
+
+// ErrNoNesting is wrapped by the error of a Fork that could succeed if it were not nested.
+var ErrNoNesting = errors.New("no interpreter can move into the fork")
 
 // Driver starts guests.
 type Driver interface {
@@ -31,6 +35,11 @@ type Guest interface {
 	Usage() Usage
 	// Explain adds what the guest said as it died to an error from its connection.
 	Explain(err error) error
+	// Fork starts a guest with the same rules and limits around other folders. If it is
+	// nested, processes can move there from this one, and it dies if this one is killed.
+	Fork(ctx context.Context, folders view.Fork, nested bool) (Guest, error)
+	// Retire is Close, except that it spares the forks that are nested in the sandbox.
+	Retire() error
 	// Close kills everything in the sandbox.
 	Close() error
 }

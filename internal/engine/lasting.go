@@ -115,7 +115,7 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 	if p.Workspace, err = e.Workspace(p); err != nil {
 		return err
 	}
-	e.Host.Cwd = p.Workspace
+	e.Host.Cwd, e.Host.Lasting = p.Workspace, true
 	if s.packages, err = packages.Open(e.StateDir); err != nil {
 		return err
 	}

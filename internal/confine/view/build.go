@@ -104,9 +104,11 @@ func (b *builder) markNamed(name string) {
 	}
 }
 
+func temporaryFolders() []string { return []string{"/tmp", "/var/tmp", "/dev/shm"} }
+
 // addPrivate gives the sandbox its own temporary folders and home.
 func (b *builder) addPrivate() error {
-	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+	for _, dir := range temporaryFolders() {
 		if !policy.Within(b.Workspace, dir) {
 			b.grant(place{path: dir}, Private, ByDefault, "a temporary folder that ends with the sandbox")
 		}

@@ -56,6 +56,8 @@ func (v *View) Remedy(verdict Verdict) string {
 	switch rule := verdict.Rule; {
 	case verdict.Access == ReadWrite:
 		return ""
+	case verdict.Access == ReadOnly && rule.Origin == Always:
+		return "write it from the sandbox that the fork came from"
 	case verdict.Access == ReadOnly:
 		return "to write it, add --rw " + target
 	case rule != nil && rule.Origin == Always:

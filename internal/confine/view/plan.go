@@ -43,6 +43,8 @@ type Mount struct {
 	// Make is set if the mount point is in a folder of the sandbox's own, and
 	// must be created. Nothing is ever created in the host's folders.
 	Make bool
+	// Optional is set if Source may be missing, as in a fork that has deleted it.
+	Optional bool
 	// Lasting is set for the private home, where earlier commands have had their way.
 	Lasting bool
 	// Pins are the folders and links below Path, relative to it, that lead to
@@ -53,6 +55,8 @@ type Mount struct {
 // Plan is a View as mounts.
 type Plan struct {
 	Workspace string
+	Source    string  // where the host keeps the workspace's files
+	Overlay   Overlay // to mount there first, if its At is set
 	Home      string  // $HOME, as commands have it
 	Mounts    []Mount // each before those below it
 	Links     []Link  // to create, all in folders of the sandbox's own
@@ -68,7 +72,13 @@ type Socket struct{ Path, Target string }
 
 // Plan returns the mounts that enforce v.
 func (v *View) Plan() Plan {
-	plan := Plan{Workspace: v.Workspace, Home: v.Env["HOME"], Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), Files: v.files}
+	plan := Plan{
+		Workspace: v.Workspace, Source: v.source(v.Workspace), Home: v.Env["HOME"],
+		Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), Files: v.files,
+	}
+	if v.forked != nil {
+		plan.Overlay = v.forked.Overlay
+	}
 	for i, target := range v.Sockets {
 		plan.Sockets = append(plan.Sockets, Socket{ownSocket(i), target})
 	}
@@ -122,10 +132,11 @@ func (v *View) mount(rule Rule) (Mount, bool) {
 			m.Kind, m.Source, m.Lasting = Bind, v.PrivateHome, true
 		}
 	default:
-		m.Source, m.Writable = rule.Path, v.decide(rule.Path).Access == ReadWrite
+		m.Source, m.Writable = v.source(rule.Path), v.decide(rule.Path).Access == ReadWrite
+		m.Optional = v.forked != nil && rule.Path != v.Workspace
 		if policy.Within("/dev", rule.Path) && !policy.Within("/dev/shm", rule.Path) {
 			m.Kind, m.Writable = Device, false // the node itself is never the sandbox's to change
-		} else if around.Readable() && m.Writable == (around == ReadWrite) && rule.Path != v.Workspace {
+		} else if around.Readable() && m.Writable == (around == ReadWrite) && rule.Path != v.Workspace && !v.borrows(rule.Path) {
 			return m, false // the mount above gives the same, and renames across this one keep working
 		}
 	}

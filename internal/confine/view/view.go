@@ -69,6 +69,8 @@ type Host struct {
 	// FilesOnly asks for just the workspace, unprotected: enough to save and
 	// restore it, and too little to run a command.
 	FilesOnly bool
+	// Lasting says that the sandbox may restore its own files, and be forked.
+	Lasting bool
 	// Scratch says that Redoubt made the workspace, in a folder of its own, which stays hidden around it.
 	Scratch bool
 	// Python, if set, asks for an interpreter to be chosen.
@@ -112,6 +114,7 @@ type View struct {
 
 	host      Host
 	policy    policy.Policy
+	forked    *Fork
 	unhide    policy.Patterns
 	unprotect policy.Patterns
 	grants    map[string]Rule // Private, ReadOnly and ReadWrite

@@ -29,6 +29,7 @@ import (
 const landlockLimit = "REDOUBT_LANDLOCK_ABI"
 
 type guest struct {
+	spec     driver.Spec
 	pid      int
 	socket   *os.File
 	lastWord *os.File // the guest's stderr
@@ -37,20 +38,25 @@ type guest struct {
 	cgroup   *cgroup.Group
 	enforced driver.Enforced
 	closing  sync.Once
+	nest
 }
 
 // Start implements driver.Driver.
 func (Driver) Start(ctx context.Context, spec driver.Spec) (driver.Guest, error) {
-	g := new(guest)
+	g := &guest{spec: spec}
+	return g.start(ctx, func() error { return g.plan(spec) })
+}
+
+func (g *guest) start(ctx context.Context, plan func() error) (driver.Guest, error) {
 	// The kernel makes the namespaces and the guest starts up while we plan.
 	planned := make(chan error, 1)
-	go func() { planned <- g.plan(spec) }()
-	err := g.spawn(spec.Policy.Network)
+	go func() { planned <- plan() }()
+	err := g.spawn()
 	if err == nil {
-		g.limit(spec)
+		g.limit(g.spec)
 	}
 	if err = cmp.Or(<-planned, err); err == nil {
-		err = g.enter(ctx, spec)
+		err = g.enter(ctx, g.spec)
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
@@ -78,7 +84,7 @@ func (g *guest) plan(spec driver.Spec) (err error) {
 	return prepareHome(g.view)
 }
 
-func (g *guest) spawn(network policy.Network) error {
+func (g *guest) spawn() error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -99,14 +105,27 @@ func (g *guest) spawn(network policy.Network) error {
 		return err
 	}
 	defer unix.Close(null)
-	g.pid, err = syscall.ForkExec("/proc/self/exe", []string{confine.GuestName}, &syscall.ProcAttr{
-		Files: []uintptr{uintptr(null), uintptr(null), uintptr(stderr), uintptr(pair[1])},
-		Sys:   confine.Namespaces(network),
-	})
+	files, attr := []uintptr{uintptr(null), uintptr(null), uintptr(stderr), uintptr(pair[1])}, confine.Namespaces(g.spec.Policy.Network)
+	if g.lasting() {
+		var theirs int
+		if g.kin, theirs, err = confine.NewKin(); err != nil {
+			return err
+		}
+		defer unix.Close(theirs)
+		files = append(files, uintptr(theirs))
+	}
+	if g.parent != nil {
+		return g.spawnNested(files, attr)
+	}
+	g.pid, err = syscall.ForkExec("/proc/self/exe", []string{confine.GuestName}, &syscall.ProcAttr{Files: files, Sys: attr})
 	if err != nil {
 		return explainRefusal(fault.New(fault.Unsupported, "cannot make the sandbox's namespaces: %w", err))
 	}
 	return nil
+}
+
+func (g *guest) lasting() bool {
+	return g.spec.Host.Lasting && !g.spec.Host.FilesOnly && g.spec.Host.Installer == nil
 }
 
 // limit gets what cgroups it can, and notes what will stand in for the others.
@@ -148,7 +167,7 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 		return fault.New(fault.Invalid, "%s is not a number", landlockLimit).WithHint("unset it")
 	}
 	setup := confine.Setup{
-		Plan: g.view.Plan(), Network: spec.Policy.Network, FilesOnly: spec.Host.FilesOnly,
+		Plan: g.view.Plan(), Network: spec.Policy.Network, FilesOnly: spec.Host.FilesOnly, Lasting: g.lasting(), Nested: g.parent != nil,
 		Unenforced: g.unenforced(spec.Policy.Limits), LandlockABI: confine.LandlockABI(limit),
 	}
 	g.enforced.Landlock, g.enforced.Sockets = setup.LandlockABI, "Landlock"
@@ -212,7 +231,10 @@ func (g *guest) Explain(err error) error {
 // longer than all the rest of a short run.
 func (g *guest) Close() (err error) {
 	g.closing.Do(func() {
-		if g.pid != 0 {
+		g.shut()
+		if g.parent != nil {
+			g.killNested()
+		} else if g.pid != 0 {
 			err = unix.Kill(g.pid, unix.SIGKILL) // the id is ours until it is reaped
 			go func() { _, _ = unix.Wait4(g.pid, nil, 0, nil) }()
 		}
@@ -223,6 +245,7 @@ func (g *guest) Close() (err error) {
 			_ = g.conn.Close()
 		}
 		_, _ = g.socket.Close(), g.lastWord.Close()
+		g.leaveNest()
 	})
 	return err
 }

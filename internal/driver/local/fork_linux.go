@@ -1,0 +1,152 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// vacatePatience bounds the wait for a guest to end its commands.
+const vacatePatience = 10 * time.Second
+
+// nest is a guest's place among those that are nested in each other.
+type nest struct {
+	parent *guest       // nil unless it is nested
+	pidfd  int          // of a nested one, which is not our child; 0 until it is known
+	kin    *confine.Kin // nil unless it is lasting
+
+	mu      sync.Mutex // guards the rest
+	nested  int        // how many are, in this one
+	retired bool
+	dead    bool // its id may be another process's
+}
+
+func (g *guest) Fork(ctx context.Context, folders view.Fork, nested bool) (driver.Guest, error) {
+	f := &guest{spec: g.spec}
+	if nested {
+		// The owner of a user namespace has every capability in those nested in it. Only
+		// Landlock keeps this sandbox's commands from a new guest, and so from the host's files.
+		if g.enforced.Landlock == 0 {
+			return nil, fmt.Errorf("%w: that needs Landlock, and Linux 5.19 or later", driver.ErrNoNesting)
+		}
+		g.mu.Lock()
+		if !g.retired && !g.dead {
+			g.nested, f.parent = g.nested+1, g
+		}
+		if g.mu.Unlock(); f.parent == nil {
+			return nil, fmt.Errorf("%w: the sandbox that had them is closed", driver.ErrNoNesting)
+		}
+	}
+	return f.start(ctx, func() error {
+		f.view = g.view.Fork(folders)
+		return prepareHome(f.view)
+	})
+}
+
+// spawnNested starts the guest inside its parent's, and introduces the two.
+func (g *guest) spawnNested(files []uintptr, attr *syscall.SysProcAttr) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer confine.CloseAll(pair[:])
+	parent, err := g.parent.handle()
+	if err == nil {
+		defer unix.Close(parent)
+		err = confine.StartNested(parent, append(files, uintptr(pair[1])), attr)
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		err = errors.New("the kernel nests no more namespaces, as at the 32nd fork of a fork")
+	}
+	if err == nil {
+		err = g.parent.kin.Send([]byte{0}, pair[0])
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", driver.ErrNoNesting, err)
+	}
+	report := make([]byte, confine.PIDReport)
+	if _, err := io.ReadFull(g.socket, report); err != nil {
+		return err
+	}
+	if g.pid, err = strconv.Atoi(string(bytes.TrimRight(report, "\x00"))); err != nil {
+		return err
+	}
+	// It now waits for its setup, so the id is still its own.
+	pidfd, err := unix.PidfdOpen(g.pid, 0)
+	if err == nil {
+		g.pidfd = pidfd
+	}
+	return err
+}
+
+// handle returns a pidfd, which the caller must close.
+func (g *guest) handle() (int, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.dead:
+		return -1, unix.ESRCH
+	case g.parent != nil:
+		return unix.FcntlInt(uintptr(g.pidfd), unix.F_DUPFD_CLOEXEC, 0)
+	}
+	return unix.PidfdOpen(g.pid, 0)
+}
+
+// Retire leaves the guest as process 1 for as long as any fork is nested in its PID namespace.
+func (g *guest) Retire() error {
+	g.mu.Lock()
+	g.retired = true
+	needed := g.nested > 0
+	g.mu.Unlock()
+	if needed {
+		ctx, cancel := context.WithTimeout(context.Background(), vacatePatience)
+		defer cancel()
+		// Its commands must end, even at the price of its forks. Or the last of those has just closed it.
+		if _, err := wire.Vacate.Do(ctx, g.conn, struct{}{}); err == nil {
+			return nil
+		}
+	}
+	return g.Close()
+}
+
+// shut begins a Close.
+func (g *guest) shut() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.dead = true
+}
+
+func (g *guest) killNested() {
+	if g.pidfd != 0 {
+		_ = unix.PidfdSendSignal(g.pidfd, unix.SIGKILL, nil, 0) // it may have died with its parent
+		_ = unix.Close(g.pidfd)
+	}
+}
+
+// leaveNest ends a Close, and closes a retired parent that was waiting only for this fork.
+func (g *guest) leaveNest() {
+	if g.kin != nil {
+		g.kin.Close()
+	}
+	if p := g.parent; p != nil {
+		p.mu.Lock()
+		p.nested--
+		last := p.nested == 0 && p.retired
+		if p.mu.Unlock(); last {
+			_ = p.Close() // its owner has gone
+		}
+	}
+}
