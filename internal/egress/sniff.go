@@ -30,13 +30,13 @@ func recognise(b []byte, full bool) protocol {
 	const alert, handshake, clientHello = 21, 22, 1
 	if len(b) > 0 && (b[0] == handshake || b[0] == alert) {
 		switch {
-		case len(b) > 1 && b[1] != 3:
+		case len(b) > 1 && b[1] > 15: // no version that a server would overlook
 			return opaque
 		case len(b) < 6:
 			return maybeTLS
 		// Servers skip warnings and empty records before a ClientHello. The rest
 		// is some protocol that starts with a length.
-		case b[3] == 0 && b[4] == 0, b[0] == handshake && b[5] == clientHello, b[0] == alert && b[3] == 0 && b[4] == 2:
+		case b[1] == 3 && b[3] == 0 && b[4] == 0, b[0] == handshake && b[5] == clientHello, b[0] == alert && b[3] == 0 && b[4] == 2:
 			return overTLS
 		}
 		return opaque
