@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"syscall"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress/http1"
 	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
@@ -38,9 +36,6 @@ type Decision struct {
 	Error    string `json:"error,omitempty"`   // why an allowed connection failed
 	Sent     int64  `json:"sent"`
 	Received int64  `json:"received"`
-
-	// Unreported counts the denials before this one that were past the bound.
-	Unreported int `json:"unreported,omitempty"`
 }
 
 func decision(via string, t hostrule.Target, v hostrule.Verdict) Decision {
@@ -83,11 +78,9 @@ func statusText(status int) string {
 	}[status]
 }
 
-// deny reports a denial, within the bound.
+// deny reports a denial.
 func (p *Proxy) deny(d Decision) *refusal {
-	if admitted, ok := p.denials.admit(d, time.Now()); ok {
-		p.config.Report(admitted)
-	}
+	p.config.Report(d)
 	text := fmt.Sprintf("%s is denied: %s", d.Target, d.Reason)
 	if d.Fix != "" {
 		text += "\nhint: the sandbox's owner can allow it with " + d.Fix
@@ -112,49 +105,3 @@ func unreachable(target, why string) *refusal {
 
 // describe scrubs before it clips, or the cut could leave half a secret.
 func (p *Proxy) describe(err error) string { return clip(p.config.Secrets.Scrub(err.Error())) }
-
-// The bound on reports of denials. One like an earlier one may use only half
-// of the burst, so that a client in a loop does not hide what else is denied.
-const (
-	denialBurst = 200 // and then one a second
-	maxDenials  = 10_000
-)
-
-type denials struct {
-	mu       sync.Mutex
-	seen     map[Decision]bool
-	reported int
-	free     time.Time // when the whole burst is available again
-	last     Decision  // that was not reported
-	skipped  int
-}
-
-func (ds *denials) admit(d Decision, now time.Time) (Decision, bool) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	used, limit := max(0, ds.free.Sub(now)), denialBurst*time.Second
-	if ds.seen[d] {
-		limit /= 2
-	}
-	if used+time.Second > limit || ds.reported == maxDenials {
-		ds.last = d
-		ds.skipped++
-		return d, false
-	}
-	if ds.seen == nil {
-		ds.seen = map[Decision]bool{}
-	}
-	ds.seen[d], ds.free = true, now.Add(used+time.Second)
-	ds.reported++
-	d.Unreported, ds.skipped = ds.skipped, 0
-	return d, true
-}
-
-// rest returns the last denial that is neither reported nor counted, with the count of the others.
-func (ds *denials) rest() (Decision, bool) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	d := ds.last
-	d.Unreported, ds.skipped = ds.skipped-1, 0
-	return d, d.Unreported >= 0
-}

@@ -40,6 +40,7 @@ type Config struct {
 	// Rules is called before each decision, and twice a second while connections are open.
 	Rules func() hostrule.Rules
 	// Report gets a denial before the client does, and an allowed connection when it ends.
+	// A sandbox can cause any number, so what keeps them must bound them.
 	Report func(Decision)
 	// Environ is the host's, for its proxies and certificate authorities.
 	Environ []string
@@ -67,7 +68,6 @@ type Proxy struct {
 	guest   *wire.Conn
 	parents func() parents
 	roots   func() *x509.CertPool
-	denials denials
 	slots   chan struct{}
 
 	ctx    context.Context // ends every connection
@@ -189,7 +189,4 @@ func (p *Proxy) Close() {
 	p.busy.Wait()
 	grace.Stop()
 	p.cancel()
-	if last, ok := p.denials.rest(); ok {
-		p.config.Report(last)
-	}
 }

@@ -158,36 +158,10 @@ func TestOnlyAHandshakeHasATimeLimit(t *testing.T) {
 	equal(t, begun.send("late").finish(), "late")
 }
 
-func TestReportsOfDenialsAreBounded(t *testing.T) {
-	var ds denials
-	now, asked, reported, counted := time.Now(), 0, 0, 0
-	deny := func(target string) bool {
-		d, ok := ds.admit(Decision{Target: target}, now)
-		if asked++; ok {
-			reported, counted = reported+1, counted+1+d.Unreported
-		}
-		return ok
-	}
-	for range 1000 {
-		deny("again")
-	}
-	equal(t, reported, denialBurst/2)
-	equal(t, deny("another"), true)
-	for i := range 1000 {
-		deny(fmt.Sprint(i))
-	}
-	equal(t, reported, denialBurst)
-	for range 2 * maxDenials {
-		now = now.Add(time.Second)
-		deny("later " + now.String())
-	}
-	equal(t, reported, maxDenials)
-	last, _ := ds.rest()
-	equal(t, counted+1+last.Unreported, asked)
-
+func TestAGuestsTextIsBounded(t *testing.T) {
 	r := newRig(t, "")
-	equal(t, r.open(wire.ToHost, strings.Repeat("\xff", 4000), 1).verdict(), wire.Denied)
-	equal(t, r.denial().Target, "?:1")
+	equal(t, r.open(wire.ToHost, "\xff"+strings.Repeat("x", 4000), 1).verdict(), wire.Denied)
+	equal(t, r.denial().Target, "?"+strings.Repeat("x", 299)+":1")
 }
 
 func TestCloseReportsWhatWasOpen(t *testing.T) {
@@ -201,4 +175,8 @@ func TestCloseReportsWhatWasOpen(t *testing.T) {
 	equal(t, r.next().Received+r.next().Received, 2)
 	_, err := io.ReadAll(c)
 	equal(t, err, wire.ErrReset)
+}
+
+func TestThisMachinesAddressesAreKnown(t *testing.T) {
+	contains(t, fmt.Sprint(must(new(interfaces).addrs())), "127.0.0.1")
 }

@@ -107,7 +107,7 @@ func TestNoSpellingHidesAnAddress(t *testing.T) {
 	wide := must(New(true, []string{"*.example.com", "0.0.0.0/0", "::/0", "8.0.0.0/5"}, nil))
 	exact := must(New(false, []string{"a.example.com"}, nil))
 	for range 200 {
-		v4 := [4]byte{[]byte{10, 127, 224}[random.N(3)], byte(random.N(256)), byte(random.N(256)), byte(random.N(256))}
+		v4 := [4]byte{[]byte{10, 127, 224}[random.IntN(3)], byte(random.IntN(256)), byte(random.IntN(256)), byte(random.IntN(256))}
 		denying := must(New(false, []string{"a.example.com"}, []string{netip.AddrFrom4(v4).String() + "/24"}))
 		for outer, at := range map[string]int{
 			"::ffff:0:0": 12, "::": 12, "::ffff:0:0:0": 12, "64:ff9b::": 12, "2002::1": 2, "2001:db8::5efe:0:0": 12, "2001::ffff:ffff": 12,

@@ -123,14 +123,14 @@ func checkScrub(t *testing.T, a, b, text string, size int) {
 func TestScrubbingIgnoresWhereAStreamIsCut(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	word := func(most int) string {
-		b := make([]byte, 1+random.N(most))
+		b := make([]byte, 1+random.IntN(most))
 		for i := range b {
-			b[i] = "xy"[random.N(2)]
+			b[i] = "xy"[random.IntN(2)]
 		}
 		return string(b)
 	}
 	for range 5000 {
-		checkScrub(t, word(5), word(5), word(40), 1+random.N(8))
+		checkScrub(t, word(5), word(5), word(40), 1+random.IntN(8))
 	}
 }
 
