@@ -23,6 +23,8 @@ type Options struct {
 	Workspace string
 	// Policy names a policy file, which the other options add to.
 	Policy string
+	// Profile is "aider", "claude" or "codex": what that agent needs.
+	Profile string
 
 	ReadOnly, ReadWrite []string // further paths to grant
 	Hide, Protect       []string // paths to make unreadable, or unwritable
@@ -31,7 +33,13 @@ type Options struct {
 	CopyHome            []string // paths to seed the private home with
 	Exclude             []string // patterns that checkpoints leave out
 	Env                 []string // each NAME, to pass it on, or NAME=VALUE
-	Net                 string   // "none", the default, or "host"
+
+	// Net is "none", "allow", "public" or "host". The default is "none", or "allow" beside Allow or Secrets.
+	Net         string
+	Allow, Deny []string // as for [Sandbox.Allow] and [Sandbox.Deny]
+	Publish     []string // each [HOSTPORT:]PORT; [Sandbox.Publish] tells the address
+	HostPorts   []int    // ports of the host's loopback to reach from the sandbox's
+	Secrets     []string // each NAME@HOST: a variable to use with that host, and never to read
 
 	// Timeout is the default for commands and cells: two minutes if it is zero.
 	Timeout time.Duration
@@ -68,6 +76,7 @@ func (o *Options) params() wire.OpenParams {
 	return wire.OpenParams{Protocol: wire.ProtocolVersion, Python: wire.Text(o.Python), Options: wire.Options{
 		Workspace: wire.Text(o.Workspace), ReadOnly: o.ReadOnly, ReadWrite: o.ReadWrite, Hide: o.Hide, Protect: o.Protect,
 		Unhide: o.Unhide, Unprotect: o.Unprotect, CopyHome: o.CopyHome, Exclude: o.Exclude, Env: o.Env, Install: o.Install,
+		Profile: o.Profile, Allow: o.Allow, Deny: o.Deny, Publish: o.Publish, HostPort: convert(o.HostPorts, strconv.Itoa), Secret: o.Secrets,
 		Policy:    ifSet(o.Policy, wire.Text(o.Policy)),
 		ShareHome: ifSet(o.ShareHome, true),
 		GPU:       ifSet(o.GPU, true),

@@ -153,7 +153,7 @@ func TestNetwork(t *testing.T) {
 		w.sh(dial).ok().prints("ECONNREFUSED\n")
 		w.sh(dial, "--net", "host").ok().prints("ok\n")
 		w.sh("grep -c . /proc/net/route || true").ok().lacks("2", "3")
-		w.sh("echo 'curl: (6) Could not resolve host: example.com' >&2; exit 6").exits(6).says("a guess", "--net host")
+		w.sh("echo 'curl: (6) Could not resolve host: example.com' >&2; exit 6").exits(6).says("a guess", "--allow HOST")
 	})
 }
 

@@ -99,7 +99,7 @@ State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run and review:", []*cobra.Command{a.run(), a.diff(), a.undo(), a.redo(), a.log()}},
+		{"Run and review:", []*cobra.Command{a.run(), a.diff(), a.undo(), a.redo(), a.allow(), a.log()}},
 		{"Checkpoints:", []*cobra.Command{a.checkpoint(), a.checkpoints(), a.restore(), a.gc(), a.fsck()}},
 		{"This machine:", []*cobra.Command{a.policy(), a.doctor()}},
 	} {

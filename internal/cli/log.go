@@ -123,7 +123,7 @@ func describeEvent(event eventlog.Event) string {
 	case checkpoint.EventDamaged:
 		line = as(event, func(d struct{ Objects int }) string { return "a restore met " + plural(d.Objects, "damaged object") })
 	}
-	return cmp.Or(line, describeLasting(event), event.Type+" "+string(event.Data))
+	return cmp.Or(line, describeLasting(event), describeNetwork(event), event.Type+" "+string(event.Data))
 }
 
 func as[T any](event eventlog.Event, describe func(T) string) string {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,8 @@ func (a *app) policy() *cobra.Command {
 say what the sandbox could do with each, by which rule, and what would allow more.`,
 		Example: `  redoubt policy
   redoubt policy ~/.ssh/id_ed25519 .git/config
-  redoubt policy --rw ~ ~/.aws`,
+  redoubt policy --rw ~ ~/.aws
+  redoubt policy --profile codex`,
 		DisableFlagsInUseLine: true,
 		RunE: a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, paths []string) error {
 			v, err := e.View(p)
@@ -44,7 +46,7 @@ say what the sandbox could do with each, by which rule, and what would allow mor
 			if r.Enforced, err = e.Enforced(ctx, p); err != nil {
 				return err
 			}
-			return a.report(r, func(w io.Writer) { r.write(w, v) })
+			return a.report(r, func(w io.Writer) { r.write(w, v, e.Host.Env) })
 		}),
 	}
 	a.addJSON(cmd)
@@ -87,7 +89,7 @@ type inForce struct {
 	Enforced    driver.Enforced `json:"enforced"`
 }
 
-func (r inForce) write(w io.Writer, v *view.View) {
+func (r inForce) write(w io.Writer, v *view.View, host policy.Environ) {
 	limits, saved := r.Policy.Limits, r.Policy.Checkpoints
 	limit := func(set bool, value any, m driver.Mechanism) string {
 		if !set {
@@ -99,10 +101,11 @@ func (r inForce) write(w io.Writer, v *view.View) {
 	if r.Enforced.Landlock > 0 {
 		landlock = fmt.Sprintf("Landlock %d", r.Enforced.Landlock)
 	}
-	table(w, [][]string{
-		{"workspace", r.Workspace},
-		{"policy file", cmp.Or(r.Policy.File, "none")},
-		{"network", string(r.Policy.Network)},
+	rows := [][]string{{"workspace", r.Workspace}, {"policy file", cmp.Or(r.Policy.File, "none")}}
+	if r.Policy.Profile != "" {
+		rows = append(rows, []string{"profile", r.Policy.Profile})
+	}
+	table(w, slices.Concat(rows, networkRows(r.Policy, host), [][]string{
 		{"time", limit(limits.Timeout > 0, limits.Timeout, driver.Mechanism{By: "the guest"})},
 		{"memory", limit(limits.Memory > 0, limits.Memory, r.Enforced.Memory)},
 		{"CPUs", limit(limits.CPUs > 0, limits.CPUs, r.Enforced.CPUs)},
@@ -113,9 +116,9 @@ func (r inForce) write(w io.Writer, v *view.View) {
 		{"private home", r.PrivateHome},
 		{"not saved", cmp.Or(strings.Join(saved.Exclude, " "), "only what is hidden")},
 		{"searched", fmt.Sprintf("%s, %d levels deep, for .env files and files to protect", plural(r.Search.Folders, "folder"), r.Search.Depth)},
-	})
+	}))
 	fmt.Fprintln(w)
-	rows := [][]string{{"ACCESS", "PATH", "WHY"}}
+	rows = [][]string{{"ACCESS", "PATH", "WHY"}}
 	for _, rule := range r.Rules {
 		rows = append(rows, []string{string(rule.Access), v.Short(rule.Path), rule.Reason})
 	}

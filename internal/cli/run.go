@@ -19,16 +19,19 @@ func (a *app) run() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command in a sandbox",
 		Long: `Run a command that can write only in the workspace, and sees none of your
-secrets and no network. The workspace is saved before and after.
+secrets, and no network but the hosts that you allow. The workspace is saved
+before and after.
 
 A path may be absolute, start with ~/, or be relative to the workspace, and may
-be a glob. Flags that take one can be repeated.
+be a glob. Flags that take a path, a host or a port can be repeated.
 
 The exit status is the command's own, 128+N for signal N, 124 after a timeout,
 125 if Redoubt failed or refused, 126 if the command cannot be run, and 127 if
 it was not found.`,
 		Example: `  redoubt run -- make test
-  redoubt run --net host --env API_KEY -- npm install
+  redoubt run --profile claude -- claude
+  redoubt run --allow '*.example.com' --secret API_KEY@api.example.com -- ./agent
+  redoubt run --net public --publish 3000 --host-port 5432 -- npm run dev
   redoubt run --ro ~/data --hide 'secrets/**' --timeout 10m --memory 2G -- python train.py
   redoubt run -- bash`,
 		DisableFlagsInUseLine: true,
@@ -63,6 +66,9 @@ it was not found.`,
 func reportRun(result *engine.RunResult, limits policy.Limits) int {
 	for _, d := range result.Denials {
 		say("%s", describeDenial(d))
+	}
+	for _, d := range result.Refused {
+		say("%s; %s", d.Reason, d.Remedy)
 	}
 	if result.OutOfMemory {
 		say("a process was killed for going over the memory limit of %s; --memory raises it", limits.Memory)

@@ -41,7 +41,10 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 	defer s.running.Done()
 
 	started := time.Now()
-	command, _ := decoded.(wire.Command)
+	command, isCommand := decoded.(wire.Command)
+	if isCommand {
+		decoded = s.box.net.keys.concealCommand(command)
+	}
 	redactor := s.secrets.with(command.Env, s.box.policy, s.engine.Host.Env)
 	if len(command.Env) > 0 {
 		// As for a run, the log has the names of its variables and never their values.

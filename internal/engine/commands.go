@@ -4,15 +4,20 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/packages"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // explain adds to a result what only the host knows. The usage is from before it began.
-func (s *Sandbox) explain(result wire.Ran, before driver.Usage) {
+func (s *Sandbox) explain(result wire.Ran, before usage) {
+	s.explainUntil(result, before, time.Now())
+}
+
+// explainUntil is explain for work that may have ended some time ago.
+func (s *Sandbox) explainUntil(result wire.Ran, before usage, until time.Time) {
 	r := result.Reported()
 	failed, messages := result.Failure()
 	// A cgroup counts for the whole sandbox. Beside other work, only a failure says whose limit it was.
@@ -28,6 +33,7 @@ func (s *Sandbox) explain(result wire.Ran, before driver.Usage) {
 	for _, d := range s.box.denials(s.record.id, ended, messages[max(0, len(messages)-tailSize):]) {
 		r.Denials = append(r.Denials, wire.Denial{Target: d.Target, Reason: d.Reason, Remedy: d.Remedy, Guess: d.Guess})
 	}
+	r.Denials = append(r.Denials, s.box.net.traffic.refused(before.at, until)...)
 	if o, ok := result.(*wire.Outcome); ok && o.Job != 0 {
 		s.rememberJob(o.Job, s.box.Usage())
 	}
@@ -46,13 +52,14 @@ const maxJobUsages = 1024
 // jobUsage is what the cgroup had counted when a job began.
 type jobUsage struct {
 	job   int64
-	usage driver.Usage
+	usage usage
+	known time.Time // by when it had begun
 }
 
-func (s *Sandbox) rememberJob(job int64, before driver.Usage) {
+func (s *Sandbox) rememberJob(job int64, before usage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.jobs = append(s.jobs[max(0, len(s.jobs)-maxJobUsages):], jobUsage{job, before})
+	s.jobs = append(s.jobs[max(0, len(s.jobs)-maxJobUsages):], jobUsage{job, before, time.Now()})
 }
 
 func (s *Sandbox) startJob(ctx context.Context, c wire.Command, _ Streams) (wire.Job, error) {
@@ -73,15 +80,15 @@ func (s *Sandbox) waitJob(ctx context.Context, p wire.WaitJobParams, _ Streams) 
 	if err != nil || out.Running {
 		return out, err
 	}
-	before := s.box.Usage()
+	before, until := s.box.Usage(), time.Now()
 	s.mu.Lock()
 	for _, j := range s.jobs {
 		if j.job == p.Job {
-			before = j.usage
+			before, until = j.usage, j.known.Add(time.Duration(out.DurationMS*float64(time.Millisecond)))
 		}
 	}
 	s.mu.Unlock()
-	s.explain(&out.Outcome, before)
+	s.explainUntil(&out.Outcome, before, until)
 	return out, nil
 }
 

@@ -65,7 +65,7 @@ func guess(v *view.View, network policy.Network, messages string, failed bool) (
 		case !failed && !writing:
 		case network == policy.NetNone && mentions("network is unreachable", "could not resolve", "name resolution",
 			"eai_again", "enetunreach", "goproxy=off", "dial tcp: lookup"):
-			add(Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to give it the host's, add --net host"})
+			add(Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to let it reach a host, add --allow HOST; for the whole internet, --net public"})
 		case mentions("not a git repository") && v.Repository() != "":
 			add(Denial{Target: v.Repository(), Reason: "the workspace is only a part of the repository " + v.Repository(),
 				Remedy: "to work in all of it, add --workspace " + printable.Argument(v.Repository())})

@@ -37,6 +37,7 @@ type RunStarted struct {
 	Dir      wire.Text       `json:"dir"`
 	Env      []string        `json:"env"`
 	Network  policy.Network  `json:"network"`
+	Reach    policy.Reach    `json:"reach,omitzero"`
 	Limits   policy.Limits   `json:"limits"`
 	Writable wire.Texts      `json:"writable,omitempty"` // beside the workspace
 	Enforced driver.Enforced `json:"enforced"`
@@ -54,6 +55,8 @@ type RunResult struct {
 	// These have events of their own. Changes is nil without checkpoints.
 	Changes *tree.Summary `json:"-"`
 	Denials []Denial      `json:"-"`
+	// Refused are the connections that it was denied.
+	Refused []wire.Denial `json:"-"`
 	// Unsaved is what the command could write and no checkpoint covers.
 	Unsaved []string `json:"-"`
 }

@@ -127,7 +127,11 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 	defer held.release()
 	s.box = box
 	box.announce()
-	env := unattended(box.View().Environment(), p)
+	env, err := box.connect()
+	if err != nil {
+		return err
+	}
+	env = unattended(env, p)
 	if _, err := wire.Configure.Do(ctx, box.Conn(), wire.Settings{
 		Env: env.Pairs(), Workspace: wire.Text(box.workspace), Python: wire.Text(box.View().Python.Executable),
 	}); err != nil {
@@ -138,7 +142,10 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		sandbox: box, env: env, redactor: p.Redactor(e.Host.Env), lasting: true,
 		change: &change{workspace: box.workspace, kind: KindRun, detail: detail{Argv: []string{"sandbox"}, Writable: box.View().WritableElsewhere()}},
 	}
-	return e.db.Write(eventlog.Logged, s.record.open)
+	if err = e.db.Write(eventlog.Logged, s.record.open); err == nil {
+		box.net.follow(s.record)
+	}
+	return err
 }
 
 // unattended keeps programs from waiting for a person, unless the policy names the variable.
@@ -209,6 +216,7 @@ func (s *Sandbox) close() error {
 
 	s.turn <- struct{}{} // for good: a restore in progress is never cut short
 	<-s.swept
+	s.box.net.close()
 	e := s.engine
 	return errors.Join(
 		s.lastLook(lost),

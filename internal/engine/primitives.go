@@ -32,6 +32,10 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		relayed(wire.Download),
 		hosted(wire.DiffFiles, (*Sandbox).diff).idle(),
 
+		hosted(wire.AllowHosts, (*Sandbox).allow).idle(),
+		hosted(wire.DenyHosts, (*Sandbox).deny).idle(),
+		hosted(wire.PublishPort, (*Sandbox).publish).idle(),
+
 		hosted(wire.SaveState, (*Sandbox).checkpoint).idle(),
 		hosted(wire.ListStates, (*Sandbox).checkpoints).idle(),
 		hosted(wire.RestoreState, (*Sandbox).restore).idle(),

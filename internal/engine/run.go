@@ -46,10 +46,12 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 		return nil, err
 	}
 	defer box.Close()
-	r := &run{
-		sandbox: box, change: &change{workspace: box.workspace, kind: KindRun},
-		env: box.View().Environment(), redactor: p.Redactor(e.Host.Env),
+	env, err := box.connect()
+	if err != nil {
+		held.release()
+		return nil, err
 	}
+	r := &run{sandbox: box, change: &change{workspace: box.workspace, kind: KindRun}, env: env, redactor: p.Redactor(e.Host.Env)}
 	before, err := r.begin(ctx, cmd)
 	if held.release(); r.live.file != nil {
 		defer r.live.discard()
@@ -58,6 +60,8 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 		return nil, err
 	}
 
+	box.net.follow(r)
+	cmd.Argv = box.net.keys.concealAll(cmd.Argv)
 	result, execErr := r.execute(ctx, cmd)
 	if errors.Is(execErr, wire.ErrLost) || ctx.Err() != nil {
 		// Its row stays open, and the next use of the workspace saves what it left.
@@ -147,7 +151,7 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 		event, argv = EventSandboxOpened, nil
 	}
 	r.event, err = tx.Append(workspace, event, RunStarted{
-		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network,
+		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network, Reach: r.policy.Reach,
 		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before,
 	})
 	return err
@@ -170,6 +174,7 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 	job := &Job{sandbox: r.sandbox, id: r.id}
 	outcome, err := job.run(ctx, cmd, r.env)
 	result := &RunResult{Run: r.id, ExecResult: outcome, Duration: time.Since(started)}
+	r.net.close()
 	if err != nil {
 		err = r.explainLaunch(r.Explain(err), cmd.Argv[0])
 		result.Error = r.redactor.Replace(err.Error())
@@ -178,6 +183,7 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 	usage := r.Usage()
 	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OOMKills > 0, result.OutOfPids || usage.ForksRefused > 0
 	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
+	result.Refused = r.net.traffic.refused(started, time.Now())
 	if r.lost = job.lost; cmd.Terminal != nil && outcome.StdinRead > 0 {
 		r.Doubt = doubtTyped
 	}

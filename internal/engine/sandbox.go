@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
@@ -22,6 +23,7 @@ type sandbox struct {
 	policy    policy.Policy
 	workspace string
 	scope     wire.ScanParams
+	net       *network
 }
 
 func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*sandbox, error) {
@@ -30,16 +32,40 @@ func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*s
 		return nil, cmp.Or(e.openLog(), err)
 	}
 	spec := driver.Spec{Policy: p, Host: e.Host}
-	spec.Host.FilesOnly = filesOnly
+	if spec.Host.FilesOnly = filesOnly; filesOnly {
+		spec.Policy.Network, spec.Policy.Reach = policy.NetNone, policy.Reach{}
+	}
+	keys, err := loadKeys(spec.Policy, &spec.Host)
+	if err != nil {
+		return nil, err
+	}
 	guest, err := e.Driver.Start(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return &sandbox{guest, e, p, guest.View().Workspace, wire.ScanParams{
+	s := &sandbox{Guest: guest, engine: e, policy: p, workspace: guest.View().Workspace, scope: wire.ScanParams{
 		Hidden: guest.View().HiddenInWorkspace(), Exclude: p.Checkpoints.Exclude,
 		MaxFiles: p.Checkpoints.MaxFiles, MaxSize: p.Checkpoints.MaxSize,
-	}}, nil
+	}}
+	s.net = &network{box: s, keys: keys, rules: liveRules{mode: spec.Policy.Network, reach: spec.Policy.Reach}, traffic: traffic{engine: e}}
+	return s, nil
 }
+
+// Close kills everything in the sandbox, and ends its connections.
+func (s *sandbox) Close() error {
+	err := s.Guest.Close()
+	s.net.close()
+	return err
+}
+
+// usage is what a cgroup had counted at one moment.
+type usage struct {
+	driver.Usage
+	at time.Time
+}
+
+// Usage marks the present, to tell later what has been refused since.
+func (s *sandbox) Usage() usage { return usage{s.Guest.Usage(), time.Now()} }
 
 // inherit also leaves out what an earlier checkpoint did. A secret that one run
 // hid must not reach the store because the undo was given no flag.

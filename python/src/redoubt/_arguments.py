@@ -12,6 +12,8 @@ from ._frames import AnyPath, spell
 
 Command = Union[str, Sequence[AnyPath]]
 Paths = Union[AnyPath, Iterable[AnyPath]]
+Words = Union[str, Iterable[str]]
+Ports = Union[int, str, Iterable[Union[int, str]]]
 Terminal = Union[bool, tuple[int, int]]
 Environment = Union[str, Iterable[str], Mapping[str, Union[str, None]]]
 
@@ -38,6 +40,26 @@ def paths(values: Paths | None) -> list[object] | None:
     if isinstance(values, (str, bytes, os.PathLike)) or not isinstance(values, Iterable):
         return [spell(values)]
     return [spell(value) for value in values]
+
+
+def words(values: Ports | None) -> list[str] | None:
+    """A lone rule or port is a list of one."""
+    if values is None:
+        return None
+    listed = isinstance(values, Iterable) and not isinstance(values, (str, bytes, Mapping))
+    given: list[object] = list(values) if listed else [values]  # type: ignore[arg-type]
+    for value in given:
+        if isinstance(value, bool) or not isinstance(value, (str, int)):
+            raise InvalidError(
+                f"a rule, a port or a secret must be a string, not {type(value).__name__}",
+                'write them as the flags take them: "example.com:443", "9000:8000", "NAME@HOST"',
+            )
+    return [str(value) for value in given]
+
+
+def hosts(groups: Iterable[Words]) -> dict[str, object]:
+    """Returns the parameters of network.allow and network.deny."""
+    return {"hosts": [host for group in groups for host in words(group) or ()]}
 
 
 def flag(value: str | float | None) -> str | None:

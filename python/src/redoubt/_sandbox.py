@@ -8,7 +8,7 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _arguments, _streams
-from ._arguments import Command, Environment, Paths, Terminal
+from ._arguments import Command, Environment, Paths, Ports, Terminal, Words
 from ._drivers import AsyncioDriver, Driver
 from ._errors import InvalidError
 from ._files import AsyncFiles, Files
@@ -47,6 +47,7 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         workspace: AnyPath | None = None,
         *,
         policy: AnyPath | None = None,
+        profile: str | None = None,
         ro: Paths | None = None,
         rw: Paths | None = None,
         hide: Paths | None = None,
@@ -57,7 +58,12 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         copy_home: Paths | None = None,
         exclude: Paths | None = None,
         env: Environment | None = None,
-        net: Literal["none", "host"] | None = None,
+        net: Literal["none", "allow", "public", "host"] | None = None,
+        allow: Words | None = None,
+        deny: Words | None = None,
+        publish: Ports | None = None,
+        host_port: Ports | None = None,
+        secret: Words | None = None,
         timeout: float | str | None = None,
         memory: int | str | None = None,
         cpus: float | str | None = None,
@@ -77,6 +83,7 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         self._options = {
             "workspace": path(workspace),
             "policy": path(policy),
+            "profile": profile,
             "ro": paths(ro),
             "rw": paths(rw),
             "hide": paths(hide),
@@ -88,6 +95,11 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
             "exclude": paths(exclude),
             "env": _arguments.environment(env),
             "net": net,
+            "allow": _arguments.words(allow),
+            "deny": _arguments.words(deny),
+            "publish": _arguments.words(publish),
+            "host_port": _arguments.words(host_port),
+            "secret": _arguments.words(secret),
             "timeout": timeout if isinstance(timeout, str) else flag(_arguments.timeout(timeout)),
             "memory": flag(memory),
             "cpus": flag(cpus),
@@ -238,6 +250,28 @@ class _Sandbox(Generic[FilesT, JobT, SessionT]):
         return Installation(
             await self._link.stream("python.install", dict(params), on_output, on_output)
         )
+
+    @operation
+    async def allow(self, *hosts: Words) -> None:
+        """Lets it reach more hosts: each a name, *.name, an address or a range, and maybe :PORT.
+
+        This lifts an identical denial, and is refused if a wider one would still win.
+        """
+        await self._link.call("network.allow", _arguments.hosts(hosts))
+
+    @operation
+    async def deny(self, *hosts: Words) -> None:
+        """Keeps it from these hosts, and cuts its connections to them."""
+        await self._link.call("network.deny", _arguments.hosts(hosts))
+
+    @operation
+    async def publish(self, port: int, *, host_port: int | None = None) -> str:
+        """Makes a port inside reachable on the host's loopback, and returns "127.0.0.1:PORT".
+
+        By default the host's port has the same number, or any other if that is taken.
+        """
+        published = await self._link.call("network.publish", {"port": port, "host_port": host_port})
+        return str(published["address"])
 
     @operation
     async def checkpoint(self, label: str | None = None) -> Checkpoint:

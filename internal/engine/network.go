@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/redoubt-sandbox/redoubt/internal/egress"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// network is the host's side of a sandbox's connections.
+type network struct {
+	box     *sandbox
+	keys    keys
+	rules   liveRules
+	traffic traffic
+
+	mu        sync.Mutex    // guards the rest
+	proxy     *egress.Proxy // nil until something needs it
+	published []publication
+	closed    bool
+}
+
+type publication struct {
+	port    int
+	address netip.AddrPort
+}
+
+// connect opens what the policy asks for, and returns the variables of the sandbox's commands.
+func (s *sandbox) connect() (policy.Environ, error) {
+	n, p := s.net, s.policy
+	if p.Network.Proxied() || p.Network == policy.NetNone && (p.Reach.LocalBinding || len(p.Reach.HostPorts)+len(p.Reach.UnixSockets) > 0) {
+		n.mu.Lock()
+		n.serve()
+		n.mu.Unlock()
+	}
+	for _, ports := range p.Reach.Publish {
+		hostPort, port, err := policy.ParsePublish(ports)
+		if err != nil {
+			return nil, err
+		}
+		published, err := n.publish(port, hostPort)
+		if err != nil {
+			return nil, err
+		}
+		s.engine.notify("port %d is published at %s", port, published.Address)
+	}
+	env := s.View().Environment()
+	for name, value := range env {
+		env[name] = n.keys.conceal(value)
+	}
+	return env, nil
+}
+
+// serve starts the proxy, unless it runs. The caller holds mu.
+func (n *network) serve() {
+	if n.proxy != nil {
+		return
+	}
+	e, reach := n.box.engine, n.box.policy.Reach
+	n.proxy = egress.New(egress.Config{
+		Rules: n.inForce, Report: n.traffic.report, Environ: e.Host.Env.Pairs(), Secrets: n.keys.vault, StateDir: e.StateDir,
+		HostPorts: reach.HostPorts, LocalBinding: reach.LocalBinding, UnixSockets: n.box.View().Sockets,
+	}, n.box.Conn())
+}
+
+// follow ties the network to a run that has been recorded: its events and its changes of rules.
+func (n *network) follow(r *run) {
+	n.rules.follow(r.id, r.event)
+	n.traffic.follow(r)
+}
+
+// close ends every connection, and logs what is left to log. It can be called again.
+func (n *network) close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.closed && n.proxy != nil {
+		n.proxy.Close()
+		n.traffic.close()
+	}
+	n.closed = true
+}
+
+// publish leads a port of the host's loopback to one inside, unless one does already.
+func (n *network) publish(port, hostPort int) (wire.Published, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return wire.Published{}, fault.New(fault.Closed, "the sandbox is closed").WithHint("open another")
+	}
+	i := slices.IndexFunc(n.published, func(p publication) bool {
+		return p.port == port && (hostPort == 0 || hostPort == int(p.address.Port()))
+	})
+	if i >= 0 {
+		return wire.Published{Port: port, Address: n.published[i].address.String()}, nil
+	}
+	n.serve()
+	address, err := n.proxy.Publish(cmp.Or(hostPort, port), port)
+	if err != nil && hostPort == 0 {
+		address, err = n.proxy.Publish(0, port)
+	}
+	if err != nil {
+		return wire.Published{}, err
+	}
+	n.published = append(n.published, publication{port, address})
+	published := wire.Published{Port: port, Address: address.String()}
+	n.traffic.published(published)
+	return published, nil
+}
+
+func (s *Sandbox) publish(_ context.Context, p wire.PublishParams, _ Streams) (none wire.Published, err error) {
+	if _, err := policy.ParsePort(fmt.Sprint(p.Port)); err != nil {
+		return none, err
+	}
+	if _, err := policy.ParsePort(fmt.Sprint(p.HostPort)); err != nil && p.HostPort != 0 {
+		return none, err
+	}
+	if s.box.policy.Network == policy.NetHost {
+		return none, fault.New(fault.Invalid, `there is nothing to publish with network mode "host"`).
+			WithHint("a server inside listens on the host itself, at 127.0.0.1:%d", p.Port)
+	}
+	return s.box.net.publish(p.Port, p.HostPort)
+}

@@ -1,0 +1,239 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// A live sandbox's rules are those that it started with, and the changes that the
+// log has for it since. So any process can change them, and no sandbox: none reaches the log.
+
+// EventRulesChanged holds a RulesChanged.
+const EventRulesChanged = "network.rules"
+
+// RulesChanged records host rules that a run's owner added, in their normal spelling.
+type RulesChanged struct {
+	Run   int64    `json:"run"`
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
+}
+
+// liveRules follows one run's rules.
+type liveRules struct {
+	mode policy.Network
+
+	mu     sync.Mutex // guards the rest; it is taken before the database
+	run    int64      // 0 until it is recorded
+	read   int64      // the last event that has been looked at
+	reach  policy.Reach
+	parsed *hostrule.Rules // nil after a change
+}
+
+func (l *liveRules) follow(run, started int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.run, l.read = run, started
+}
+
+// catchUp applies the changes that have been logged since it last looked.
+func (l *liveRules) catchUp(tx *eventlog.Tx) error {
+	// The newest event comes too, so that the next look starts after it.
+	return tx.Query(`SELECT id, type, data FROM events WHERE id > ? AND (type = ? OR id = (SELECT max(id) FROM events)) ORDER BY id`,
+		func(row eventlog.Row) error {
+			var change RulesChanged
+			if row.Text(1) == EventRulesChanged {
+				if err := json.Unmarshal(row.Blob(2), &change); err != nil {
+					return err
+				}
+			}
+			if l.read = row.Int(0); change.Run == l.run {
+				l.reach, l.parsed = l.reach.Amended(change.Allow, change.Deny), nil
+			}
+			return nil
+		}, l.read, EventRulesChanged)
+}
+
+// refresh is catchUp in a transaction of its own. The caller holds mu.
+func (l *liveRules) refresh(db *eventlog.DB) error {
+	if l.run == 0 {
+		return nil
+	}
+	return db.Read(l.catchUp)
+}
+
+// amend logs a change, unless it could not have the effect that was asked for.
+func (l *liveRules) amend(db *eventlog.DB, workspace string, allow, deny []string) (rules wire.Rules, err error) {
+	switch {
+	case len(allow)+len(deny) == 0:
+		return rules, fault.New(fault.Invalid, "no host is named").WithHint("name one, such as api.example.com")
+	case l.mode == policy.NetHost:
+		return rules, fault.New(fault.Unsupported, "the sandbox has the host's whole network, to which no rule applies").
+			WithHint(`start it with --net public, or open it with net="public"`)
+	case l.mode == policy.NetNone && len(allow) > 0:
+		return rules, fault.New(fault.Denied, "the sandbox has no network, and cannot be given one now").
+			WithHint(`start it with --net allow, or open it with net="allow"`)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err = db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
+		if err := l.catchUp(tx); err != nil {
+			return err
+		}
+		if allow, deny, err = l.reach.CheckAmendment(allow, deny); err != nil {
+			return err
+		}
+		_, err = tx.Append(workspace, EventRulesChanged, RulesChanged{l.run, allow, deny})
+		return err
+	})
+	if err == nil {
+		err = l.refresh(db)
+	}
+	return wire.Rules{Allow: append([]string{}, l.reach.Allow...), Deny: append([]string{}, l.reach.Deny...)}, err
+}
+
+// inForce is asked before each decision. What it cannot read may be a denial, so it then allows nothing.
+func (n *network) inForce() hostrule.Rules {
+	l := &n.rules
+	if !l.mode.Proxied() {
+		return hostrule.Rules{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.refresh(n.box.engine.db)
+	if err == nil && l.parsed == nil {
+		var rules hostrule.Rules
+		rules, err = hostrule.New(l.mode == policy.NetPublic, slices.Concat(l.reach.Allow, n.keys.hosts), slices.Concat(l.reach.Deny, l.reach.DenyAddresses))
+		l.parsed = &rules
+	}
+	if err != nil {
+		n.traffic.complain(fmt.Errorf("refusing every connection, as the rules cannot be read: %w", err))
+		return hostrule.Rules{}
+	}
+	return *l.parsed
+}
+
+// Reach returns the sandbox's network settings, with its rules as they now are.
+func (s *Sandbox) Reach() (policy.Reach, error) {
+	l := &s.box.net.rules
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.refresh(s.engine.db)
+	return l.reach, err
+}
+
+func (s *Sandbox) allow(_ context.Context, p wire.HostsParams, _ Streams) (wire.Rules, error) {
+	return s.box.net.rules.amend(s.engine.db, s.box.workspace, p.Hosts, nil)
+}
+
+func (s *Sandbox) deny(_ context.Context, p wire.HostsParams, _ Streams) (wire.Rules, error) {
+	n := s.box.net
+	rules, err := n.rules.amend(s.engine.db, s.box.workspace, nil, p.Hosts)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err == nil && n.proxy != nil {
+		n.proxy.Recheck()
+	}
+	return rules, err
+}
+
+// Allowed says which run was allowed more, and what its rules now are.
+type Allowed struct {
+	Run int64 `json:"run"`
+	// Subject names it for people.
+	Subject string `json:"subject"`
+	wire.Rules
+}
+
+// Allow lets a live run or sandbox of any process reach more hosts, from the moment
+// that it returns. If id is 0, it is the one whose workspace is nearest around the policy's.
+func (e *Engine) Allow(p policy.Policy, id int64, hosts []string) (*Allowed, error) {
+	folder, err := e.Workspace(p)
+	if err = cmp.Or(err, e.openLog()); err != nil {
+		return nil, err
+	}
+	live, err := e.changes(`state = ? AND kind = ?`, stateOpen, KindRun)
+	if err != nil {
+		return nil, err
+	}
+	live = slices.DeleteFunc(live, func(c *change) bool { return !e.alive(c) })
+	var chosen []*change
+	rules := map[*change]*liveRules{}
+	for _, c := range live {
+		if c.id == id || id == 0 && policy.Within(c.workspace, folder) {
+			if rules[c], err = e.startingRules(c); err != nil {
+				return nil, err
+			}
+			chosen = append(chosen, c)
+		}
+	}
+	// The nearest comes first: that it has no network is no reason to widen another's.
+	narrow := func(keep func(*change) bool) {
+		if slices.ContainsFunc(chosen, keep) {
+			chosen = slices.DeleteFunc(chosen, func(c *change) bool { return !keep(c) })
+		}
+	}
+	nearest := 0
+	for _, c := range chosen {
+		nearest = max(nearest, len(c.workspace))
+	}
+	narrow(func(c *change) bool { return len(c.workspace) == nearest })
+	narrow(func(c *change) bool { return rules[c].mode.Proxied() })
+	switch {
+	case len(chosen) == 0:
+		return nil, e.nothingLive(folder, id, live)
+	case len(chosen) > 1 && rules[chosen[0]].mode.Proxied():
+		return nil, fault.New(fault.Conflict, "%d runs are live in %s", len(chosen), chosen[0].workspace).WithHint("choose with --run: %s", listRuns(chosen))
+	}
+	c := chosen[0]
+	now, err := rules[c].amend(e.db, c.workspace, hosts, nil)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c, err)
+	}
+	return &Allowed{c.id, c.String(), now}, nil
+}
+
+func (e *Engine) nothingLive(folder string, id int64, live []*change) error {
+	err := fault.New(fault.NotFound, "no run is live in %s", folder)
+	if id != 0 {
+		err = fault.New(fault.NotFound, "run %d is not live", id)
+	}
+	switch {
+	case len(live) > 0:
+		return err.WithHint("choose with --run: %s", listRuns(live))
+	case e.Host.Env["REDOUBT_SANDBOX"] != "":
+		return err.WithHint("a sandbox cannot change its own rules; its owner can, from outside")
+	}
+	return err.WithHint("for the next one, add --allow HOST to redoubt run")
+}
+
+func listRuns(runs []*change) string {
+	var names []string
+	for _, c := range runs {
+		names = append(names, c.String()+" in "+c.workspace)
+	}
+	return strings.Join(first(names, 5), ", ")
+}
+
+// startingRules finds what a run of any process began with.
+func (e *Engine) startingRules(c *change) (*liveRules, error) {
+	l := &liveRules{mode: policy.NetNone, run: c.id}
+	return l, e.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT id, data FROM events WHERE type IN (?, ?) AND data ->> 'run' = ? ORDER BY id DESC LIMIT 1`, func(row eventlog.Row) error {
+			var started RunStarted
+			err := json.Unmarshal(row.Blob(1), &started)
+			l.read, l.mode, l.reach = row.Int(0), started.Network, started.Reach
+			return err
+		}, EventRunStarted, EventSandboxOpened, c.id)
+	})
+}
