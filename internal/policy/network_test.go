@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
 )
 
 func TestALaterSourceChoosesTheMode(t *testing.T) {
@@ -22,6 +25,36 @@ func TestALaterSourceChoosesTheMode(t *testing.T) {
 		if err := p.Extend(tc.named, tc.more); (err != nil) != (tc.want == "") || err == nil && p.Network != tc.want {
 			t.Errorf("%+v: got %q, %v", tc, p.Network, err)
 		}
+	}
+}
+
+func TestAnAcceptedAmendmentIsInForce(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	targets := []string{"a.b.example:443", "A.b.example.:443", "c.example:22", "192.0.2.1:80"}
+	rules := append([]string{"*.b.example", "a.b.example", "192.0.2.0/24"}, targets...)
+	r, refusals := Reach{Deny: []string{"C.example:22"}}, 0
+	for range 500 {
+		text, allowing := rules[random.IntN(len(rules))], random.IntN(3) > 0
+		allow, deny := []string{text}, []string(nil)
+		if !allowing {
+			allow, deny = deny, allow
+		}
+		allow, deny, err := r.CheckAmendment(allow, deny)
+		if err == nil {
+			r = r.Amended(allow, deny)
+		} else {
+			refusals++
+		}
+		if slices.Contains(targets, text) {
+			inForce, _ := hostrule.New(false, r.Allow, r.Deny)
+			target, _ := hostrule.ParseTarget(text, 0)
+			if got := inForce.Check(target).Allowed; got != (allowing && err == nil) {
+				t.Fatalf("%s, allowing %v: got %v, %v with %+v", text, allowing, got, err, r)
+			}
+		}
+	}
+	if refusals == 0 || len(r.Allow) > len(rules) || len(r.Deny) > len(rules) {
+		t.Errorf("%d refusals, and %+v", refusals, r)
 	}
 }
 
