@@ -12,10 +12,14 @@ type buffer [128 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
+func takeBuffer() *buffer { return buffers.Get().(*buffer) } //nolint:forcetypeassert // it holds nothing else
+
+const smallBuffer = 4 << 10
+
 // pump moves bytes from r to send, which gets them after room for a header.
-// A connection has a large buffer only while it fills it, since most are idle.
+// A connection has a large buffer only while a small one would not do.
 func pump(r io.Reader, send func(piece []byte) error) (total int64, err error) {
-	small := make([]byte, 4<<10)
+	small := make([]byte, smallBuffer)
 	var large *buffer
 	for space := small; err == nil; {
 		var n int
@@ -27,7 +31,7 @@ func pump(r io.Reader, send func(piece []byte) error) (total int64, err error) {
 		}
 		switch busy := err == nil && pieceHeader+n >= len(small); {
 		case busy && large == nil:
-			large = buffers.Get().(*buffer) //nolint:forcetypeassert // it holds nothing else
+			large = takeBuffer()
 			space = large[:]
 		case !busy && large != nil:
 			buffers.Put(large)

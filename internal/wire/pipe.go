@@ -122,15 +122,19 @@ func (p *Pipe) explain(err error) error {
 }
 
 func (p *Pipe) Write(b []byte) (n int, err error) {
-	buffer := buffers.Get().(*buffer) //nolint:forcetypeassert // it holds nothing else
+	piece := make([]byte, min(pieceHeader+len(b), smallBuffer))
+	if len(b) > smallBuffer {
+		large := takeBuffer()
+		defer buffers.Put(large) // yamux keeps no piece once its write has returned
+		piece = large[:]
+	}
 	for n < len(b) {
-		size := copy(buffer[pieceHeader:], b[n:])
-		if err := p.send(buffer[:pieceHeader+size]); err != nil {
+		size := copy(piece[pieceHeader:], b[n:])
+		if err := p.send(piece[:pieceHeader+size]); err != nil {
 			return n, err
 		}
 		n += size
 	}
-	buffers.Put(buffer)
 	return n, nil
 }
 
