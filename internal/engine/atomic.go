@@ -55,17 +55,14 @@ type transaction struct {
 	background []string
 	// ended is what earlier cells left running in its session, which a rollback ends.
 	ended []string
-	// revived is set if the interpreter had died before the cell.
-	revived bool
 }
 
 func (t *transaction) begin(ctx context.Context) error {
 	missed, err := t.save(ctx)
 	if missed != "" && err == nil {
-		// Most likely the interpreter has died, and any call on the session starts another.
+		// A cell whose call was abandoned may still be ending. Any call on the session waits for that.
 		t.state.discard()
 		if _, err = wire.ListVariables.Do(ctx, t.box.Conn(), wire.SessionParams{Session: t.call.session}); err == nil {
-			t.revived = true
 			missed, err = t.save(ctx)
 		}
 	}
@@ -122,11 +119,16 @@ func (t *transaction) survey(ctx context.Context) error {
 	defer others.discard()
 	sessions, err := others.sessions()
 	for _, session := range sessions {
-		if slices.ContainsFunc(session.LeftBehind, func(what string) bool { return !strings.HasPrefix(what, "socket") }) {
+		if slices.ContainsFunc(session.LeftBehind, mayWrite) {
 			t.background = append(t.background, fmt.Sprintf("what session %q left running", session.Name))
 		}
 	}
 	return err
+}
+
+// mayWrite reports whether something left behind runs by itself. A library's pool of threads only serves cells.
+func mayWrite(what string) bool {
+	return strings.HasPrefix(what, "thread ") || strings.HasPrefix(what, "child process ")
 }
 
 // rollBack outlasts its call, which may have been interrupted. It touches no other session.
@@ -199,7 +201,7 @@ func (t *transaction) report(cell *wire.Cell, refusal error) {
 	cell.RolledBack = true
 	if e := cell.Error; e != nil && (e.Type == "SessionLost" || cell.TimedOut || cell.Interrupted) {
 		e.Message, _, _ = strings.Cut(e.Message, "; the session's variables are ") // kept, or lost: neither is so now
-		cell.StateLost = cell.StateLost && (e.Type != "SessionLost" || t.revived)
+		cell.StateLost = cell.StateLost && e.Type != "SessionLost"
 	}
 	if len(t.ended) > 0 {
 		t.engine.notify("session %q was rolled back without: %s", t.call.session, strings.Join(t.ended, ", "))

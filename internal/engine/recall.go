@@ -59,7 +59,7 @@ func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint)
 // begin starts both forks, which then overlap the save of the present.
 func (r *recall) begin(context.Context) error {
 	// Resume goes first, so that the new state evicts another.
-	if beside := r.target.Beside; beside != nil && r.holder(beside.State) == r.Sandbox {
+	if beside := r.target.Beside; beside != nil {
 		r.resuming = stage(r.Sandbox, wire.Resume, wire.StateParams{ID: beside.State})
 	}
 	r.present = r.park(wire.ParkParams{Auto: true})
@@ -77,7 +77,7 @@ func (r *recall) ready(*Outcome) error {
 	}
 	err := r.resuming.started()
 	if fault.Is(err, fault.NotFound) {
-		r.resuming, r.gone, err = nil, remark(fault.From(err).Message), nil
+		r.resuming, r.gone, err = nil, whyGone+" ("+remark(fault.From(err).Message)+")", nil
 	}
 	return err
 }
