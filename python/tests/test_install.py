@@ -401,3 +401,38 @@ def test_a_backport_does_not_shadow_the_standard_library(start, index):
     sb = start()
     sb.install("backport")
     sb.run("python -c 'import enum, re, own'", check=True)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("installer", ["uv"], indirect=True)
+def test_a_checkpoint_covers_what_was_installed(start, index):
+    with start() as sb:
+        empty = sb.checkpoint()
+        sb.install("alpha")
+        sb.python().run("from alpha import main", check=True)
+        first, durable = sb.checkpoint(), sb.checkpoint(durable=True)
+        assert [(p.name, p.version) for p in first.packages] == [("alpha", "1.0")]
+        index.add(wheel("alpha", "2.0"))
+        sb.install("alpha>1", "beta")
+        index.requests.clear()
+
+        saved = sb.restore(first).saved
+        assert (version(sb, "alpha"), version(sb, "beta")) == ("1.0", "")
+        assert sb.python().run("import beta").error.type == "ModuleNotFoundError"
+        sb.restore(empty)
+        assert version(sb, "alpha") == ""
+        sb.restore(saved)
+        assert version(sb, "alpha") == "2.0"
+        assert sb.python().run("import beta").ok
+        assert index.requests == []
+
+    with start() as sb:
+        assert any("alpha==1.0" in warning for warning in sb.restore(first).warnings)
+        assert (version(sb, "alpha"), index.requests) == ("", [])
+        restored = sb.restore(durable)
+        assert (restored.warnings, restored.sessions[0].missing) == ([], [])
+        assert version(sb, "alpha") == "1.0"
+    with start(install="none") as sb:
+        restored = sb.restore(durable)
+        assert any("forbids installs" in warning for warning in restored.warnings)
+        assert [loss.name for loss in restored.sessions[0].missing] == ["main"]
