@@ -106,6 +106,7 @@ func TestBadNetworkSettingsRunNothing(t *testing.T) {
 		"--net none --allow a.test":       "does not go with",
 		"--net host --deny a.test":        "cannot be enforced",
 		"--host-port 0":                   "--host-port",
+		"--publish 8080:80":               "below 1024",
 		"--publish 80:":                   "[HOSTPORT:]PORT",
 		"--publish " + port + ":8000":     port,
 		"--secret UNSET_KEY@a.test":       "UNSET_KEY is not set",
@@ -163,6 +164,8 @@ func TestPortsInBothDirections(t *testing.T) {
 	open, shut := w.greeter(), w.greeter()
 	_, port, _ := net.SplitHostPort(open)
 	w.sh("curl -sf "+open+"; ! curl -sf "+shut, "--host-port", port).ok().prints("hello")
+
+	w.sh("curl -sf "+open, "--allow", open).fails().says("use --host-port")
 
 	// The host's port of that number is taken, so it gets another.
 	w.write("page", "inside")

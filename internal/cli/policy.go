@@ -39,9 +39,15 @@ say what the sandbox could do with each, by which rule, and what would allow mor
 			if len(paths) > 0 {
 				return a.explain(v, paths)
 			}
+			env := p.Environment(e.Host.Env, v.Env)
+			for _, secret := range p.Secrets() {
+				if p.Network.Proxied() && p.SecretValue(secret.Name, e.Host.Env) != "" {
+					env[secret.Name] = "" // it has a stand-in
+				}
+			}
 			r := inForce{
 				Workspace: v.Workspace, PrivateHome: v.PrivateHome, Policy: p, Rules: v.Rules(), Search: v.Searched,
-				Env: p.Environment(e.Host.Env, v.Env).Names(),
+				Env: env.Names(),
 			}
 			if r.Enforced, err = e.Enforced(ctx, p); err != nil {
 				return err

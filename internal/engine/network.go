@@ -10,9 +10,13 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
+
+// minInsidePort is the lowest port that a command can bind, as it has no capabilities.
+const minInsidePort = 1024
 
 // network is the host's side of a sandbox's connections.
 type network struct {
@@ -51,11 +55,29 @@ func (s *sandbox) connect() (policy.Environ, error) {
 		}
 		s.engine.notify("port %d is published at %s", port, published.Address)
 	}
+	if rule := ownLoopback(p); rule != "" {
+		s.engine.notify("inside, localhost is the sandbox's own, so most programs will not use --allow %s; for a service of yours, use --host-port", rule)
+	}
 	env := s.View().Environment()
 	for name, value := range env {
 		env[name] = n.keys.conceal(value)
 	}
 	return env, nil
+}
+
+// ownLoopback returns a rule that was probably meant as --host-port, if there is one.
+func ownLoopback(p policy.Policy) string {
+	if !p.Network.Proxied() || p.Reach.LocalBinding || len(p.Reach.HostPorts) > 0 {
+		return ""
+	}
+	for _, rule := range p.Reach.Allow {
+		// Without a port, it is more likely to be one of many entries in a file that was written for srt.
+		target, err := hostrule.ParseTarget(rule, 0)
+		if addr, _ := target.Host.Addr(); err == nil && target.Port != 0 && (addr.IsLoopback() || target.Host.String() == "localhost") {
+			return rule
+		}
+	}
+	return ""
 }
 
 // serve starts the proxy, unless it runs. The caller holds mu.
@@ -89,6 +111,10 @@ func (n *network) close() {
 
 // publish leads a port of the host's loopback to one inside, unless one does already.
 func (n *network) publish(port, hostPort int) (wire.Published, error) {
+	if port < minInsidePort {
+		return wire.Published{}, fault.New(fault.Invalid, "cannot publish port %d: no server in a sandbox can listen below %d", port, minInsidePort).
+			WithHint("move the server to a port such as 8080")
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
