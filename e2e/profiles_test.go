@@ -48,7 +48,7 @@ func TestProfilesRunAnAgentFromTheHome(t *testing.T) {
 			w.write("~/"+agent.settings, "edited")
 			later := time.Now().Add(time.Minute)
 			check(t, os.Chtimes(w.path("~/"+agent.settings), later, later))
-			s.send(agent.variable+"=dummy-0123456789-0123456789 "+run).expect("login=fresh settings=edited key=redoubt").send("x\n").expect("status 0")
+			s.send(agent.variable + "=dummy-0123456789-0123456789 " + run).expect("login=fresh settings=edited key=redoubt").send("x\n").expect("status 0")
 		})
 	}
 }
