@@ -10,9 +10,16 @@ func (g *guest) serveSnapshots() {
 	g.workspace = snapshot.New(g.setup.Plan.Workspace)
 	g.workspace.Processes = g.jobs.Running
 	wire.Scan.Handle(g.table, covered(g.box, g.workspace.Scan))
-	wire.Apply.Handle(g.table, covered(g.box, g.workspace.Apply))
+	wire.Apply.Handle(g.table, covered(g.box, g.apply))
 	wire.Changed.Handle(g.table, g.workspace.Changed)
 	wire.Settle.Handle(g.table, g.workspace.Settle)
 	g.table.HandleIfSaved(g.workspace.Differs)
 	wire.Inspect.Handle(g.table, covered(g.box, inspect.Inspect))
+}
+
+func (g *guest) apply(p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+	if p.Uncovered {
+		return g.workspace.ApplyThrough(g.box.Uncovered, p, s)
+	}
+	return g.workspace.Apply(p, s)
 }
