@@ -85,7 +85,7 @@ func (s *Sandbox) saveBefore(ctx context.Context, b *beginning, asked time.Time)
 		} else if first {
 			s.engine.warnUnreadable(cp)
 		}
-		s.watchPace(time.Since(began))
+		s.watchPace(time.Since(began), cp.Cost.Full)
 	}
 	b.checkpoint = s.saved.Load().ID
 	return nil
@@ -104,19 +104,22 @@ func (s *Sandbox) withoutCheckpoint(b *beginning, err error) error {
 		return fault.New(f.Code, "nothing was done, as the workspace must be saved first: %w", err).
 			WithHint("remove files with %s, which still works; %s; or %s", wire.RemoveFile.Name, f.Hint, noAutoHint)
 	}
-	s.engine.notify("warning: the workspace could not be saved before this removal; checkpoint %s is the last", last.ID)
+	s.note(wire.NoteAlarm, "the workspace could not be saved before this removal; checkpoint "+last.ID+" is the last")
 	return nil
 }
 
-// watchPace tells once of checkpoints that hold up call after call.
-func (s *Sandbox) watchPace(took time.Duration) {
+// watchPace tells once of checkpoints that hold up call after call. whyFull is why this one looked at every file, if it did.
+func (s *Sandbox) watchPace(took time.Duration, whyFull string) {
 	switch {
 	case s.slowSaves == slowSaves:
 	case took < slowSave:
 		s.slowSaves = 0
 	default:
 		if s.slowSaves++; s.slowSaves == slowSaves {
-			s.engine.notify("calls are waiting about %v each for a checkpoint; exclude large files that keep changing, or %s", took.Round(slowSave/5), noAutoHint)
+			if whyFull != "" {
+				whyFull = " that looks at every file (" + whyFull + ")"
+			}
+			s.engine.notify("each call waits about %v for a checkpoint%s; exclude what is large, or %s", took.Round(slowSave/5), whyFull, noAutoHint)
 		}
 	}
 }

@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
-	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -206,23 +203,4 @@ func (e *Engine) findOrLatest(key, ref string) (*checkpoint.Checkpoint, error) {
 	}
 	return nil, cmp.Or[error](err, fault.New(fault.NotFound, "this workspace has no checkpoint yet that somebody asked for").
 		WithHint("make one first, or name an automatic one by its id"))
-}
-
-func (s *Sandbox) snapshot(ctx context.Context, label string, auto bool) (*checkpoint.Checkpoint, error) {
-	return s.savePresent(ctx, saving{label: label, auto: auto})
-}
-
-// ownPolicy is the policy for looking at this sandbox's files from another. A
-// new sandbox would hide a .env file that this one has made, and still can write.
-func (s *Sandbox) ownPolicy() policy.Policy {
-	p, host := s.box.policy, s.engine.Host
-	host.FilesOnly = true
-	if now, err := view.Build(p, host); err == nil { // whatever uses the policy meets the error too
-		for _, name := range now.HiddenInWorkspace() {
-			if !policy.IsGlob(name) && policy.IsEnvFile(path.Base(name)) && !slices.Contains(s.box.scope.Hidden, name) {
-				p.Unhide = append(slices.Clip(p.Unhide), "./"+name)
-			}
-		}
-	}
-	return p
 }

@@ -157,7 +157,7 @@ def test_they_do_not_bury_the_others_in_a_listing(sandbox, cli):
     short, whole = cli("checkpoints"), cli("checkpoints", "--auto")
     assert "mine" in short.stdout
     assert "5 older automatic ones" in short.stderr
-    assert (short.stdout.count("fs.write"), whole.stdout.count("fs.write")) == (20, 25)
+    assert (short.stdout.count("before call"), whole.stdout.count("before call")) == (20, 25)
 
 
 def test_a_new_hook_is_reported_by_the_next_call(make_sandbox, workspace):

@@ -14,9 +14,8 @@ def sh(folder, script, stdin=None):
 
 def applied(diff, copy):
     """Applies the patch to a repository, and returns the paths in it."""
-    patch = diff.patch.encode(errors="surrogateescape")
-    listed = sh(copy, "git apply --numstat", patch).splitlines()
-    sh(copy, "git apply", patch)
+    listed = sh(copy, "git apply --numstat", diff.patch_bytes).splitlines()
+    sh(copy, "git apply", diff.patch_bytes)
     return sorted(line.split("\t")[2] for line in listed)
 
 
