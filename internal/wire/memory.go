@@ -39,6 +39,8 @@ type ParkParams struct {
 	Pinned bool `json:"pinned,omitempty"`
 	// Auto says that nobody asked for it. Such states are evicted first, but for the newest few.
 	Auto bool `json:"auto,omitempty"`
+	// ProcessLimit is the sandbox's, if it has one. Parked processes take at most a quarter.
+	ProcessLimit int `json:"process_limit,omitempty"`
 }
 
 // StateParams names a state.

@@ -98,6 +98,11 @@ def test_open_files_keep_their_offsets_and_buffers(sandbox, py, workspace):
         check=True,
     )
     checkpoint = sandbox.checkpoint()
+    # The way for older kernels finds the same mappings.
+    both = "[[vars(m) for m in way()] for way in (mappings.query, mappings.parse)]"
+    py.run("from _redoubt import mappings")
+    compared = py.run(f"new, old = {both}; new == old, len(old) >= 2")
+    assert compared.value == "(True, True)" or compared.error.type == "OSError"
     use = """
         out.write("end"); out.close(); nameless.write(b"!"); nameless.seek(0); os.write(w, b"p")
         seen = os.read(reader, 2), os.read(twin, 2), nameless.read(), mapped[:], shared[:2], os.read(r, 9)

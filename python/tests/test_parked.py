@@ -49,6 +49,14 @@ def test_the_one_used_longest_ago_is_evicted(sandbox, eventually):
     assert py.run("x").value == "5"
 
 
+def test_they_leave_room_under_a_limit_on_processes(make_sandbox, eventually):
+    sandbox = make_sandbox(pids=24)
+    sandbox.python().run("1")
+    for _ in range(9):
+        sandbox.checkpoint()
+    eventually(lambda: parked(sandbox) == 6)
+
+
 def test_they_go_before_the_session_when_memory_is_short(make_sandbox):
     sandbox = make_sandbox(memory="150M")
     py = sandbox.python()
@@ -69,7 +77,9 @@ def test_rounds_leak_nothing(sandbox, eventually):
     def rounds(count):
         for _ in range(count):
             py.run("x += 1; 1 / 0", atomic=True)
-        return py.run("x, os.listdir('/proc/self/fd'), len(open('/proc/self/maps').readlines()) // 20").value
+        return py.run(
+            "x, os.listdir('/proc/self/fd'), len(open('/proc/self/maps').readlines()) // 20"
+        ).value
 
     assert rounds(2) == rounds(30)
     # The guest, the session, and the shell that lists them.

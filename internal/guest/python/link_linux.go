@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,7 +59,8 @@ func (l link) askSenders(on int) {
 }
 
 // signed reads one byte, and returns the id of the process that sent it.
-func (l link) signed() (mark byte, pid int, err error) {
+func (l link) signed(patience time.Duration) (mark byte, pid int, err error) {
+	_ = l.socket.SetReadDeadline(time.Now().Add(patience))
 	conn, err := l.socket.SyscallConn()
 	if err != nil {
 		return 0, 0, err

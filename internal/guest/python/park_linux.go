@@ -41,7 +41,7 @@ func (s *Sessions) Park(p wire.ParkParams, stream *wire.Stream) (result wire.Par
 	for _, one := range made.images {
 		result.Sessions = append(result.Sessions, one.SessionMemory)
 	}
-	result.Evicted = s.states.add(made, s.jobs.MaxProcesses())
+	result.Evicted = s.states.add(made)
 	s.states.weighSoon(s)
 	return result, nil
 }

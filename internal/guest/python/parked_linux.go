@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// forkPatience bounds a fork, which another thread can hold up for ever.
-	forkPatience = 20 * time.Second
+	// Another thread can keep an interpreter from answering, or from forking, for ever.
+	answerPatience = 5 * time.Second
+	forkPatience   = 20 * time.Second
 	// moveDelay keeps the work of a move away from the first cell after a restore.
 	moveDelay = 50 * time.Millisecond
 	maxNotes  = 100
@@ -24,8 +25,9 @@ const (
 
 // The bytes that come before a frame on a new socket, as in kernel/parking.py.
 const (
-	markQuiet = 'q' // from the interpreter, with no frame: no thread of its own will run
-	markHello = 'h' // from the copy
+	markQuiet    = 'q' // from an interpreter that is about to fork, with no frame
+	markThreaded = 't' // the same, from one whose other threads may still write files
+	markHello    = 'h' // from the copy
 )
 
 var errGone = errors.New("its parked process was killed, by a command or for want of memory")
@@ -46,7 +48,8 @@ type parked struct {
 }
 
 // bear has send pass a socket to a process of the line, and returns the copy that
-// answers on it, awake, with its notes. The caller is inside the Gate, or serves the pause.
+// answers on it, awake, with its notes. If that process is a living interpreter, quiet
+// is not nil, and is called if it has no other threads. The caller is inside the Gate, or serves the pause.
 func bear(jobs *shell.Shell, line *shell.Line, send func(socket int) error, quiet func()) (*parked, []string, error) {
 	link, theirs, err := newLink()
 	if err != nil {
@@ -70,11 +73,16 @@ func bear(jobs *shell.Shell, line *shell.Line, send func(socket int) error, quie
 }
 
 func (l link) greeting(quiet func()) (pid int, notes []string, err error) {
-	_ = l.socket.SetReadDeadline(time.Now().Add(forkPatience))
-	mark, pid, err := l.signed()
-	if err == nil && mark == markQuiet && quiet != nil {
-		quiet()
-		mark, pid, err = l.signed()
+	var mark byte
+	if quiet != nil {
+		if mark, _, err = l.signed(answerPatience); mark == markQuiet {
+			quiet()
+		} else if err == nil && mark != markThreaded {
+			err = errGarbled
+		}
+	}
+	if err == nil {
+		mark, pid, err = l.signed(forkPatience)
 	}
 	if err == nil && mark != markHello {
 		err = errGarbled
@@ -105,7 +113,7 @@ func (l link) notes() (notes []string, err error) {
 func explain(err error) error {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return errors.New("it did not answer within " + forkPatience.String())
+		return errors.New("it did not answer in time: a thread may be holding it up")
 	case errors.Is(err, io.EOF), errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
 		return errors.New("it ended without an answer")
 	}

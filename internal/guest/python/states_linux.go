@@ -59,7 +59,7 @@ type states struct {
 }
 
 // add returns the states that went unasked since it last did.
-func (t *states) add(made *state, processLimit int) []wire.Loss {
+func (t *states) add(made *state) []wire.Loss {
 	t.drop(made.ID)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -70,8 +70,8 @@ func (t *states) add(made *state, processLimit int) []wire.Loss {
 			p.expend(t.made)
 		}
 		most := maxParked
-		if processLimit > 0 {
-			most = min(most, processLimit/4)
+		if made.ProcessLimit > 0 {
+			most = min(most, made.ProcessLimit/4)
 		}
 		for t.count(func(s *state) int { return min(1, len(s.processes())) }) > maxStates && t.evictOne(fmt.Sprintf("only %d checkpoints keep theirs", maxStates)) {
 		}

@@ -206,8 +206,5 @@ func (s *Shell) shed(excess int64, shares map[int]int64) (killed bool) {
 	return len(all) > 0
 }
 
-// MaxProcesses returns the sandbox's limit where the guest watches over it, and otherwise 0.
-func (s *Shell) MaxProcesses() int { return s.limits.Pids }
-
 // Cover covers again what a restore has replaced, ahead of the pause's end.
 func (s *Shell) Cover() error { return s.box.Cover() }

@@ -37,9 +37,9 @@ def serve(kind: int, request: bytes) -> None:
     elif call["method"] == "get":
         error = core.attempt(lambda: output.extend(get(params)))
     elif call["method"] == "save":
-        error = core.attempt(lambda: result.update(core.load("saving").save(params)))
+        error = core.attempt(lambda: result.update(module("saving").save(params)))
     elif call["method"] == "describe":
-        error = core.attempt(lambda: core.load("fingerprints").describe())
+        error = core.attempt(lambda: module("fingerprints").describe())
     elif call["method"] == "load":
         from .loading import load_all
 
@@ -51,6 +51,10 @@ def serve(kind: int, request: bytes) -> None:
         return core.send(core.frame(core.FAILURE, json.dumps(failure(error)).encode()))
     emit(output)
     core.send(core.frame(core.RESULT, json.dumps(result).encode()))
+
+
+def module(name: str) -> Any:
+    return __import__(name, globals(), level=1)
 
 
 def emit(output: list[memoryview]) -> None:

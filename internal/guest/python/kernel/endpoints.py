@@ -169,7 +169,10 @@ def describe_socket(fd: int) -> tuple[str, bool]:
             return f"socket connected to {spell(socket.getpeername())}", True
         except OSError:
             listens = socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN)
-            return f"socket {'listening on' if listens else 'at'} {spell(socket.getsockname())}", False
+            return (
+                f"socket {'listening on' if listens else 'at'} {spell(socket.getsockname())}",
+                False,
+            )
 
 
 def note_epoll(table: Descriptors, one: Descriptor) -> set[int]:

@@ -127,7 +127,9 @@ def describe() -> None:
             entry["columns"] = [clip(str(name), 100) for name in value.columns[:MAX_COLUMNS]]
         elif is_a(value, "pyarrow", "Table"):
             entry["columns"] = [clip(name, 100) for name in value.column_names[:MAX_COLUMNS]]
-        elif type(value) in PLAIN and type(value) not in (list, tuple, dict) and entry["size"] < 150:
+        elif (
+            type(value) in PLAIN and type(value) not in (list, tuple, dict) and entry["size"] < 150
+        ):
             entry["repr"] = clip(repr(value), 100)
     core.send(core.frame(core.DATA, json.dumps(entries).encode()))
     # The small ones first, and none may take all the time that is left from the others.
@@ -136,7 +138,9 @@ def describe() -> None:
         left = deadline - time.monotonic()
         try:
             try:
-                signal.setitimer(signal.ITIMER_REAL, max(left if at == order[-1] else left / 2, 1e-6))
+                signal.setitimer(
+                    signal.ITIMER_REAL, max(left if at == order[-1] else left / 2, 1e-6)
+                )
                 found = digest(values[at]).hex()[:32]
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)

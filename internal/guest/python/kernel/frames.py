@@ -14,7 +14,11 @@ PIECE = 1 << 20
 def contents(value: Any) -> object:
     """Returns what does not depend on how the value lies in memory, or None if that is its pickle."""
     if type(value).__name__ in ("ndarray", "memmap"):
-        return str(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else hashed(value)
+        return (
+            str(value.dtype),
+            value.shape,
+            value.tolist() if value.dtype.hasobject else hashed(value),
+        )
     if is_a(value, "pandas", "DataFrame"):
         return value.columns, value.index, [column(series) for _, series in value.items()]
     if is_a(value, "pandas", "Series"):
@@ -37,6 +41,8 @@ def column(series: Any) -> object:
     if is_a(series.dtype, "numpy", "dtype"):
         return series.to_numpy()
     try:
-        return repr(series.dtype), sys.modules["pandas"].util.hash_array(series.array, categorize=False)
+        return repr(series.dtype), sys.modules["pandas"].util.hash_array(
+            series.array, categorize=False
+        )
     except Exception:
         return series.array

@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-QUIET, HELLO = b"q", b"h"  # as in the guest
+QUIET, THREADED, HELLO = b"q", b"t", b"h"  # as in the guest
 NAME = b"redoubt-parked"
 TIMERS = _signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF
 
@@ -71,8 +71,7 @@ def park(socket: int, pipes: list[int]) -> None:
     collecting = gc.isenabled()
     blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        if not _thread._count():
-            os.write(socket, QUIET)
+        os.write(socket, THREADED if _thread._count() else QUIET)
         gc.disable()  # in the copy it would run finalizers, and touch every page
         image = Image()
         wait, done = os.pipe()

@@ -54,6 +54,7 @@ def repair(workers: bool, native: list[str]) -> None:
         ("concurrent.futures._base", "Future", fail_running),
         ("joblib.externals.loky.process_executor", "ProcessPoolExecutor", break_loky),
         ("multiprocessing.pool", "Pool", end_pool),
+        ("multiprocessing.queues", "Queue", lambda queue: queue._after_fork()),
         ("subprocess", "Popen", end_process),
     ):
         family = [kind] if (kind := getattr(sys.modules.get(module), name, None)) else []

@@ -60,14 +60,20 @@ def set_generators(states: dict[str, Any]) -> None:
 
 def generators() -> Call:
     getters = {"random": "getstate", "numpy.random": "get_state"}
-    states = {name: getattr(sys.modules[name], get)() for name, get in getters.items() if name in sys.modules}
+    states = {
+        name: getattr(sys.modules[name], get)()
+        for name, get in getters.items()
+        if name in sys.modules
+    }
     return Call(set_generators, states)
 
 
 def find_cloudpickle() -> str:
     try:
         spec: Any = importlib.util.find_spec("cloudpickle")
-        with open(os.path.join(os.path.dirname(spec.origin), "cloudpickle.py"), encoding="utf-8") as file:
+        with open(
+            os.path.join(os.path.dirname(spec.origin), "cloudpickle.py"), encoding="utf-8"
+        ) as file:
             return file.read()
     except (AttributeError, OSError, TypeError, ValueError):
         return ""
@@ -105,7 +111,9 @@ class Pickled:
         pickler = Pickler(self, protocol=5, buffer_callback=self.set_aside)
         pickler.dump(values)
         # They are kept alive, so that no other object gets one of their ids.
-        self.parts = {key: part for key, (_, part) in pickler.memo.copy().items() if is_shared(part)}
+        self.parts = {
+            key: part for key, (_, part) in pickler.memo.copy().items() if is_shared(part)
+        }
 
     def write(self, data: Any) -> None:
         self.stream.append(pickle.PickleBuffer(data).raw())
@@ -131,10 +139,19 @@ class Pickled:
                 raise TypeError("to save a function or a class of a cell's takes cloudpickle")
             return NotImplemented
         reduced = by_value(value)
-        if kind is types.FunctionType and value.__globals__ is namespace() and reduced is not NotImplemented:
+        if (
+            kind is types.FunctionType
+            and value.__globals__ is namespace()
+            and reduced is not NotImplemented
+        ):
             # cloudpickle would give it a copy of the variables that it uses.
             make, (code, _, *rest), (attributes, slots), *others = reduced
-            return make, (code, Call(namespace), *rest), (attributes, {**slots, "__globals__": {}}), *others
+            return (
+                make,
+                (code, Call(namespace), *rest),
+                (attributes, {**slots, "__globals__": {}}),
+                *others,
+            )
         return reduced
 
 
@@ -161,7 +178,9 @@ def loss(name: str, error: BaseException) -> dict[str, str]:
 
 def save(params: dict[str, Any]) -> dict[str, object]:
     """Runs in a copy of the interpreter."""
-    values = {k: v for k, v in namespace().items() if type(k) is str and not k[:2] == k[-2:] == "__"}
+    values = {
+        k: v for k, v in namespace().items() if type(k) is str and not k[:2] == k[-2:] == "__"
+    }
     packages = tuple(f"{v.__name__}." for v in values.values() if type(v) is types.ModuleType)
     session = {
         "format": FORMAT,
@@ -198,6 +217,8 @@ def save(params: dict[str, Any]) -> dict[str, object]:
             lost += [loss(name, error) for name in names]
             continue
         sizes = [sum(map(len, whole.stream)), *map(len, whole.buffers)]
-        record({"names": names, "sizes": sizes, "code": whole.has_code}, whole.stream + whole.buffers)
+        record(
+            {"names": names, "sizes": sizes, "code": whole.has_code}, whole.stream + whole.buffers
+        )
         count += len(set(names) - {GENERATORS})
     return {"variables": count, "lost": lost[:MAX_LOST]}
