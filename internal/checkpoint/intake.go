@@ -17,6 +17,10 @@ const (
 	batchObjects = 512
 )
 
+// tinyBatch is the size below which an incremental save is not compressed. It is
+// mostly digests, and would give back less than a page for a fifth of its time.
+const tinyBatch = 16 << 10
+
 // intake hashes the objects of one save as they arrive, and packs the new ones.
 // One goroutine calls add and then finish.
 type intake struct {
@@ -159,6 +163,8 @@ func (w *packer) pack(b *batch) error {
 		have, err := w.has(o)
 		if have {
 			w.settle(o)
+		} else if err == nil && w.packs.mayInline && len(b.data) < tinyBatch {
+			w.out.add(object{o.digest, location{size: uint32(len(contents[i]))}}, contents[i])
 		} else if err == nil {
 			err = w.compress(o.digest, contents[i])
 		}
