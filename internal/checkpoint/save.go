@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -43,6 +44,9 @@ type SaveOptions struct {
 	// by failing undoes it. Of the Store's methods it may call only Drop.
 	Also func(*eventlog.Tx, *Checkpoint) error
 }
+
+// manyObjects is how many a save may receive before its memory is worth giving back.
+const manyObjects = 5000
 
 // errNewGeneration means that objects which a save relied on may be gone.
 var errNewGeneration = errors.New("damage was found in the store meanwhile")
@@ -101,6 +105,10 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 	}
 
 	result, err := v.scan(ctx, conn)
+	if o.Journal && err == nil && len(v.intake.seen) > manyObjects {
+		// The process will live on, and the saves that follow need next to no memory.
+		defer time.AfterFunc(50*time.Millisecond, debug.FreeOSMemory)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -198,6 +198,9 @@ func (a *applier) adjust(dir int, path string, want *tree.Entry) error {
 	if st.kind() != want.Kind {
 		return conflict(wasReplaced)
 	}
+	if st.mtime == want.MTime && st.mode == want.Mode { // as most folders above a change are: each flush costs
+		return nil
+	}
 	if err := a.disk.note(fd, &st); err != nil {
 		return err
 	}
