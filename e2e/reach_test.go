@@ -184,7 +184,7 @@ server.handle_request()"`, []string{"--publish", port})...)
 		t.Errorf("got %q", body)
 	}
 	p.wait().ok()
-	w.redoubt("log").ok().shows("run 2: port " + port + " is published at")
+	w.redoubt("log").ok().shows("run 3: port " + port + " is published at")
 }
 
 func TestASecretIsUsedAndNeverSeen(t *testing.T) {

@@ -29,7 +29,7 @@ func HomeSecrets() []string {
 		.netrc .git-credentials .pgpass .my.cnf .npmrc .yarnrc .yarnrc.yml .pypirc .env
 		.gem/credentials .cargo/credentials .cargo/credentials.toml .composer/auth.json
 		.m2/settings.xml .gradle/gradle.properties .cache/huggingface/token
-		.claude/.credentials.json .claude.json .codex/auth.json
+		.claude/.credentials.json .claude.json .codex/auth.json .aider/oauth-keys.env
 		.local/share/keyrings .local/share/kwalletd .local/share/fish/fish_history
 		.config/gcloud .config/gh .config/glab-cli .config/hub .config/op .config/keybase
 		.config/netlify .config/heroku .config/doctl .config/rclone .config/sops

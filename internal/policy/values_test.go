@@ -81,7 +81,7 @@ func TestParseCPUs(t *testing.T) {
 }
 
 func TestParseNetwork(t *testing.T) {
-	checkParser(t, ParseNetwork, map[string]Network{"none": NetNone, "host": NetHost, "Host": NetHost, "allow": NetAllow, " public": NetPublic}, map[string]string{
+	checkParser(t, ParseNetwork, map[string]Network{"none": NetNone, "host": NetHost, "Host": NetHost, "allow": NetAllow, "Public": NetPublic}, map[string]string{
 		"all": "unknown", "hots": `did you mean "host"`, "": "unknown",
 	})
 }

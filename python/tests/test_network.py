@@ -108,9 +108,10 @@ def test_without_a_network_ports_still_work(make_sandbox, serve, workspace, even
             sb.publish(port)
 
 
-def test_closing_frees_a_published_port(make_sandbox):
+def test_closing_frees_a_published_port(make_sandbox, serve):
+    taken = int(serve().split(":")[1])
     with make_sandbox() as sb, socket.socket() as again:
-        port = int(sb.publish(8124).split(":")[1])
+        port = int(sb.publish(taken).split(":")[1])
         with pytest.raises(OSError, match="in use"):
             again.bind(("127.0.0.1", port))
         sb.close()
