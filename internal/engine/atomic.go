@@ -37,8 +37,11 @@ func (s *Sandbox) runCell(ctx context.Context, p wire.CellParams, streams Stream
 	}
 	// If the call itself fails, as when its client hangs up, the cell may have run in part.
 	cell, err = runBounded(ctx, s, wire.RunCell, p, streams.withInput(false))
-	if failed := cell.Error != nil || cell.TimedOut || cell.Interrupted || cell.OutOfMemory; failed || err != nil && !fault.Is(err, fault.TooLarge) {
+	if err != nil || cell.Error != nil || cell.TimedOut || cell.Interrupted || cell.OutOfMemory {
 		t.report(&cell, t.rollBack())
+	}
+	if cell.NotRolledBack != "" && (err != nil || ctx.Err() != nil) { // its client may see no result
+		s.note(wire.NoteAlarm, "an atomic cell was not rolled back: "+cell.NotRolledBack)
 	}
 	return cell, err
 }

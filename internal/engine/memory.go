@@ -67,10 +67,11 @@ func (s *Sandbox) forgetStates(match func(state) bool) (ids []string) {
 // dropOrphans ends the parked processes whose checkpoints are gone, whoever dropped those. The caller has the turn.
 func (s *Sandbox) dropOrphans() {
 	var checkpoints []string
-	for _, st := range s.states { // only the turn's holder writes it
+	s.statesMu.Lock()
+	for _, st := range s.states {
 		checkpoints = append(checkpoints, st.checkpoint)
 	}
-	if len(checkpoints) > 0 {
+	if s.statesMu.Unlock(); len(checkpoints) > 0 {
 		gone, _ := s.engine.store.Gone(checkpoints) // the next time will do
 		s.dropStates(s.forgetStates(func(st state) bool { return slices.Contains(gone, st.checkpoint) })...)
 	}
