@@ -34,6 +34,9 @@ type Options struct {
 	Exclude             []string // patterns that checkpoints leave out
 	Env                 []string // each NAME, to pass it on, or NAME=VALUE
 
+	// NoAutoCheckpoint makes no checkpoint before each call that can write.
+	NoAutoCheckpoint bool
+
 	// Net is "none", "allow", "public" or "host". The default is "none", or "allow" beside Allow or Secrets.
 	Net         string
 	Allow, Deny []string // as for [Sandbox.Allow] and [Sandbox.Deny]
@@ -85,6 +88,8 @@ func (o *Options) params() wire.OpenParams {
 		Memory:    ifSet(o.Memory, strconv.FormatInt(o.Memory, 10)),
 		CPUs:      ifSet(o.CPUs, strconv.FormatFloat(o.CPUs, 'f', -1, 64)),
 		Pids:      ifSet(o.Pids, strconv.Itoa(o.Pids)),
+
+		AutoCheckpoint: ifSet(o.NoAutoCheckpoint, false),
 	}}
 }
 

@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,11 +39,11 @@ func (s *Sandbox) explainUntil(result wire.Ran, before usage, until time.Time) {
 	}
 }
 
-// shared reports whether more may be at work in the sandbox than one call.
+// shared reports whether more may be at work in the sandbox than one call. Parked interpreters count.
 func (s *Sandbox) shared() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.active) > 1 || len(s.jobs) > 0
+	return len(s.active) > 1 || len(s.jobs) > 0 || s.everParked.Load()
 }
 
 // maxJobUsages is more than the jobs that a guest remembers.
@@ -96,15 +96,21 @@ func (s *Sandbox) install(ctx context.Context, p wire.InstallParams, streams Str
 	if err := complete(&wire.Bounds{TimeoutS: p.Timeout}, 0); err != nil {
 		return wire.InstallResult{}, err
 	}
-	e := s.engine
-	request := packages.Request{
-		Requirements: p.Requirements, Timeout: wire.Seconds(cmp.Or(p.Timeout, new(packages.DefaultTimeout.Seconds()))),
-		Notify: e.Notify, Policy: s.box.policy, View: s.box.View(), Ask: s.ask, Driver: e.Driver, Host: e.Host,
+	request := s.installRequest()
+	if request.Requirements = p.Requirements; p.Timeout != nil {
+		request.Timeout = wire.Seconds(p.Timeout)
 	}
 	if p.Stream {
-		request.Output = frameWriter{streams}
+		request.Output = frameWriter{streams, wire.Stdout}
 	}
 	return s.packages.Install(ctx, request)
+}
+
+func (s *Sandbox) installRequest() packages.Request {
+	e := s.engine
+	return packages.Request{
+		Timeout: packages.DefaultTimeout, Notify: e.Notify, Policy: s.box.policy, View: s.box.View(), Ask: s.ask, Driver: e.Driver, Host: e.Host,
+	}
 }
 
 // ask runs a program of Redoubt's own choosing, and returns what it printed.
@@ -117,9 +123,17 @@ func (s *Sandbox) ask(ctx context.Context, argv []string) (string, error) {
 	return string(o.Stdout), err
 }
 
-// frameWriter writes to a call's Stdout.
-type frameWriter struct{ streams Streams }
+// frameWriter writes to a call's output.
+type frameWriter struct {
+	streams Streams
+	kind    wire.Kind
+}
 
 func (w frameWriter) Write(data []byte) (int, error) {
-	return len(data), w.streams.emit(wire.Stdout, data)
+	for piece := range slices.Chunk(data, 1<<20) {
+		if err := w.streams.emit(w.kind, piece); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
 }

@@ -74,7 +74,7 @@ func listChanges(d Diff) (wire.Diff, error) {
 }
 
 func streamPatch(d *Diff, streams Streams) error {
-	w := bufio.NewWriterSize(outputWriter{streams}, 64<<10)
+	w := bufio.NewWriterSize(frameWriter{streams, wire.Data}, 64<<10)
 	err := d.WritePatch(&boundedWriter{w, maxStreamedPatch}, patch.Options{Binary: true})
 	if errors.Is(err, io.ErrShortWrite) {
 		return fault.New(fault.TooLarge, "the patch is larger than %v", policy.Size(maxStreamedPatch)).

@@ -12,6 +12,7 @@ from ._arguments import Command, Environment, Paths, Ports, Terminal, Words
 from ._drivers import AsyncioDriver, Driver
 from ._errors import InvalidError
 from ._files import AsyncFiles, Files
+from ._forks import Forks
 from ._frames import AnyPath
 from ._jobs import AsyncJob, Job
 from ._link import Link
@@ -33,7 +34,7 @@ JobT = TypeVar("JobT", Job, AsyncJob)
 SessionT = TypeVar("SessionT", Session, AsyncSession)
 
 
-class _Sandbox(State, Generic[FilesT, JobT, SessionT]):
+class _Sandbox(State, Forks, Generic[FilesT, JobT, SessionT]):
     _driver: Driver
     _files: type[FilesT]
     _job: type[JobT]
@@ -110,10 +111,13 @@ class _Sandbox(State, Generic[FilesT, JobT, SessionT]):
         }
         if self._options["workspace"] == "":
             raise InvalidError("the workspace is an empty path", "pass None for a scratch one")
-        self._link = Link(self._driver)
-        self.files: FilesT = self._files(self._link)
+        self._attach(Link(self._driver))
         if isinstance(self, Blocking):
             finish(self._open())
+
+    def _attach(self, link: Link) -> None:
+        self._link = link
+        self.files: FilesT = self._files(link)
 
     async def _open(self) -> Self:
         if self._link.started:
