@@ -96,7 +96,7 @@ func (b *bridge) dispatch(ctx context.Context, r wire.ClientRequest, streams eng
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		delete(b.sandboxes, r.Sandbox)
-		return struct{}{}, s, err
+		return s.Left(), s, err
 	}
 	result, err := s.Call(ctx, r.Method, r.Params, streams)
 	return result, s, err
@@ -122,7 +122,7 @@ func (b *bridge) open(ctx context.Context, params json.RawMessage) (*engine.Sand
 		timeout = wire.DefaultTimeout
 	}
 	s, err := b.engine.Open(ctx, p, engine.OpenOptions{
-		Scratch: o.Workspace == "", Timeout: timeout, Python: string(o.Python), CallerPython: string(o.CallerPython),
+		Scratch: o.Workspace == "", Timeout: timeout, Python: string(o.Python), CallerPython: string(o.CallerPython), Forked: b.register,
 	})
 	if ctx.Err() != nil {
 		if err == nil {
@@ -132,10 +132,14 @@ func (b *bridge) open(ctx context.Context, params json.RawMessage) (*engine.Sand
 	} else if err != nil {
 		return nil, err
 	}
+	b.register(s)
+	return s, nil
+}
+
+func (b *bridge) register(s *engine.Sandbox) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sandboxes[s.Describe().ID] = s
-	return s, nil
 }
 
 // track makes a call cancellable by its id.

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/packages"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -23,12 +21,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-const (
-	// maxNotes bounds the notes that wait for a call to carry them. The log has every alarm.
-	maxNotes = 500
-	// callPatience is how long Close waits for calls to end. One may be stuck on its client.
-	callPatience = 2 * time.Second
-)
+// maxNotes bounds the notes that wait for a call to carry them. The log has every alarm.
+const maxNotes = 500
 
 // OpenOptions is what a lasting sandbox needs beside its policy.
 type OpenOptions struct {
@@ -38,6 +32,8 @@ type OpenOptions struct {
 	Timeout time.Duration
 	// Python and CallerPython are as in view.PythonRequest.
 	Python, CallerPython string
+	// Forked is handed each fork, of this sandbox or of those, and must close it. If it is nil, there are none.
+	Forked func(*Sandbox)
 }
 
 // Sandbox is a sandbox that lasts until it is closed, or its process dies. Its
@@ -47,21 +43,23 @@ type Sandbox struct {
 	engine   *Engine
 	box      *sandbox
 	record   *run
+	options  OpenOptions
 	timeout  time.Duration
 	packages *packages.Folder
 	scratch  *lease.Folder // or nil
 	secrets  secrets
 
-	life    context.Context // ends as it starts to close
-	end     context.CancelCauseFunc
-	running sync.WaitGroup // its calls
-	swept   chan struct{}
-	closing func() error
+	life     context.Context // ends as it starts to close
+	end      context.CancelCauseFunc
+	running  sync.WaitGroup // its calls
+	sweeping sync.WaitGroup
+	closing  func() error
 
 	// turn is held to save, restore or review the workspace.
 	turn chan struct{}
 	history
 	memory
+	kinship
 
 	mu        sync.Mutex // guards the rest
 	calls     int64
@@ -76,21 +74,35 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 	if err := e.openLog(); err != nil {
 		return nil, err
 	}
-	s := &Sandbox{timeout: o.Timeout, turn: make(chan struct{}, 1), swept: make(chan struct{}), active: map[int64]*activeCall{}}
-	s.engine = &Engine{Config: e.Config, db: e.db}
+	s := e.newSandbox(o, &family{members: 1, lasting: !o.Scratch})
+	if err := s.launch(s.open(ctx, p, o)); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// newSandbox returns one that counts as a member of the family, and must be launched.
+func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
+	s := &Sandbox{options: o, timeout: o.Timeout, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
+	s.family, s.merged = f, map[string]merged{}
+	s.engine = &Engine{Config: e.Config, db: e.db, store: f.store}
 	s.engine.Progress = nil
 	s.engine.Notify = func(text string) { s.note(wire.NoteInfo, text) }
 	s.engine.Alarm = func(a Alarm) { s.note(wire.NoteAlarm, "the sandbox "+a.Advice()) }
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.closing = sync.OnceValue(s.close)
-	if err := s.open(ctx, p, o); err != nil {
+	return s
+}
+
+// launch ends the opening, which failed if there is an error.
+func (s *Sandbox) launch(err error) error {
+	if err != nil {
 		s.end(err)
-		return nil, errors.Join(err, s.discard())
+		return errors.Join(err, s.discard())
 	}
-	go func() {
-		defer close(s.swept)
-		s.engine.Sweep(context.Background())
-	}()
+	if s.relative == nil {
+		s.sweeping.Go(func() { s.engine.Sweep(context.Background()) })
+	}
 	go func() {
 		select {
 		case <-s.life.Done():
@@ -98,7 +110,7 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 			_ = s.Close() // its owner's Close has the same result
 		}
 	}()
-	return s, nil
+	return nil
 }
 
 func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err error) {
@@ -125,15 +137,21 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		return err
 	}
 	defer held.release()
-	s.box = box
+	s.box, s.family.workspace = box, box.workspace
 	box.announce()
+	return s.furnish(ctx)
+}
+
+// furnish makes a guest ready for calls, and records that.
+func (s *Sandbox) furnish(ctx context.Context) error {
+	e, box, p := s.engine, s.box, s.box.policy
 	env, err := box.connect()
 	if err != nil {
 		return err
 	}
 	env = unattended(env, p)
 	if _, err := wire.Configure.Do(ctx, box.Conn(), wire.Settings{
-		Env: env.Pairs(), Workspace: wire.Text(box.workspace), Python: wire.Text(box.View().Python.Executable),
+		Env: env.Pairs(), Workspace: wire.Text(box.View().Workspace), Python: wire.Text(box.View().Python.Executable),
 	}); err != nil {
 		return box.Explain(err)
 	}
@@ -166,9 +184,9 @@ func unattended(env policy.Environ, p policy.Policy) policy.Environ {
 func (s *Sandbox) Describe() wire.Opened {
 	enforced, _ := json.Marshal(s.box.Enforced()) // it holds only strings and numbers
 	return wire.Opened{
-		ID: strconv.FormatInt(s.record.id, 10), Workspace: wire.Text(s.box.workspace), Scratch: s.scratch != nil,
+		ID: strconv.FormatInt(s.record.id, 10), Workspace: wire.Text(s.family.workspace), Scratch: s.scratch != nil,
 		Python: wire.Text(s.box.View().Python.Executable), Enforced: enforced,
-		Writable: append(wire.Texts{s.box.workspace}, s.box.View().WritableElsewhere()...),
+		Writable: append(wire.Texts{s.family.workspace}, s.box.View().WritableElsewhere()...),
 	}
 }
 
@@ -187,90 +205,4 @@ func (s *Sandbox) Notes() (notes []wire.Note) {
 	defer s.mu.Unlock()
 	notes, s.notes = s.notes, nil
 	return notes
-}
-
-// Close ends the calls, looks over what the sandbox wrote, and kills it. A
-// second Close waits for the first.
-func (s *Sandbox) Close() error { return s.closing() }
-
-func (s *Sandbox) close() error {
-	closed, lost := SandboxClosed{Sandbox: s.record.id}, false
-	select {
-	case <-s.box.Conn().Lost():
-		closed.Error, lost = s.record.redactor.Replace(s.box.Explain(wire.ErrLost).Error()), true
-	default:
-	}
-	s.mu.Lock()
-	s.end(fault.New(fault.Closed, "%s", cmp.Or(closed.Error, "the sandbox is closed")).WithHint("open another"))
-	for _, call := range s.active {
-		call.cancel(context.Cause(s.life))
-	}
-	closed.Calls = s.calls
-	s.mu.Unlock()
-	ended := make(chan struct{})
-	go func() { s.running.Wait(); close(ended) }()
-	select {
-	case <-ended:
-	case <-time.After(callPatience):
-	}
-
-	s.turn <- struct{}{} // for good: a restore in progress is never cut short
-	<-s.swept
-	s.box.net.close()
-	e := s.engine
-	return errors.Join(
-		s.lastLook(lost),
-		e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-			_, err := tx.Append(s.box.workspace, EventSandboxClosed, closed)
-			return cmp.Or(err, s.record.remove(tx))
-		}),
-		s.discard(),
-	)
-}
-
-// lastLook stops everything for good, and raises the last alarms.
-func (s *Sandbox) lastLook(lost bool) error {
-	ctx, box := context.Background(), s.box
-	if !lost {
-		// Never resumed: the guest is killed with everything in it still stopped.
-		patience := time.AfterFunc(overdue, func() { _ = s.box.Close() })
-		_, err := s.pause(ctx)
-		lost = !patience.Stop() || err != nil
-	}
-	if s.scratch != nil {
-		return nil // nothing on the host will ever act on its files
-	}
-	if lost {
-		_ = box.Close()
-		var err error
-		if box, err = s.engine.start(ctx, box.policy, true); err != nil {
-			return fmt.Errorf("look for new hooks: %w", err)
-		}
-		defer box.Close()
-	}
-	_, err := box.review(ctx, s.record.id, s.box.View().Appeared(), s.reported...)
-	if s.reviewed != nil && err == nil {
-		err = s.tidy(ctx)
-	}
-	return err
-}
-
-// discard lets go of all that open took.
-func (s *Sandbox) discard() (err error) {
-	if s.box != nil {
-		err = s.box.Close()
-	}
-	if s.record != nil && s.record.live.file != nil {
-		s.record.live.discard()
-	}
-	if s.packages != nil {
-		err = errors.Join(err, s.packages.Close())
-	}
-	if s.scratch != nil {
-		err = errors.Join(err, s.engine.removeScratch(context.Background(), s.scratch))
-	}
-	if s.engine.store != nil {
-		err = errors.Join(err, s.engine.store.Close())
-	}
-	return err
 }

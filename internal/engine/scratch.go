@@ -27,12 +27,13 @@ func (s *Sandbox) makeScratch() (workspace string, err error) {
 	return scratchWorkspace(s.scratch), os.Mkdir(scratchWorkspace(s.scratch), 0o755)
 }
 
-// removeScratch removes a scratch workspace with all its history but the events.
-func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder) error {
+// removeScratch removes a scratch workspace with all its history but the events
+// and the durable checkpoints. With collect, it also frees their room in the store.
+func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder, collect bool) error {
 	saved, err := e.forget(scratchWorkspace(folder))
 	if err != nil {
 		folder.Release() // it stays, for a sweep to find its checkpoints by
-	} else if err = folder.Remove(); err == nil && saved {
+	} else if err = folder.Remove(); err == nil && saved && collect {
 		_, _, err = e.store.TryCollect(ctx)
 	}
 	if err != nil {
@@ -80,7 +81,7 @@ func (e *Engine) Sweep(ctx context.Context) {
 	packages.Sweep(e.StateDir)
 	for dead := range lease.Expired(e.scratches()) {
 		if err := e.openLog(); err == nil {
-			if err = e.removeScratch(ctx, dead); err != nil {
+			if err = e.removeScratch(ctx, dead, true); err != nil {
 				e.notify("%v", err)
 			}
 		}

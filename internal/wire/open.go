@@ -8,7 +8,7 @@ const ProtocolVersion = 1
 // The methods that are about sandboxes and calls themselves.
 var (
 	OpenSandbox  = Primitive[OpenParams, Opened]{"sandbox.open", Runs}
-	CloseSandbox = Primitive[struct{}, struct{}]{"sandbox.close", Runs}
+	CloseSandbox = Primitive[struct{}, Closed]{"sandbox.close", Runs}
 	CancelCall   = Primitive[CancelParams, struct{}]{"call.cancel", Runs}
 )
 

@@ -54,6 +54,7 @@ class Bridge:
         program = _program.find()
         self._idle: list[Connection] = []
         self._lock = threading.RLock()  # guards the control socket's descriptor
+        self._holders: dict[int, object] = {}
         self._inherited = False
         self.stopped = False
         self._control, theirs = _pair()
@@ -71,6 +72,15 @@ class Bridge:
                     f"cannot start {program}: {error.strerror}", "install the package again"
                 ) from error
         _bridges.add(self)
+
+    def hold(self, holder: object) -> None:
+        """Counts one more sandbox that needs the child."""
+        self._holders[id(holder)] = holder
+
+    def let_go(self, holder: object) -> bool:
+        """Reports whether none is left. To let go again does no harm."""
+        self._holders.pop(id(holder), None)
+        return not self._holders
 
     def acquire(self) -> Connection:
         """Returns a connection, for the caller to release or close."""

@@ -2,8 +2,105 @@
 
 from __future__ import annotations
 
-from ._link import Link
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import _arguments
+from ._arguments import Paths
+from ._errors import InvalidError, SandboxWarning
+from ._history import Checkpoint, RestoredSession
+from ._link import Link, callers_level
+from ._operation import operation
+from ._printable import printable
+from ._record import Field, Record, each, file_name, integer, optional, text
+from ._state import checkpoint_id, pickler_source
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Origin(Record):
+    """How a fork began."""
+
+    checkpoint = Field(Checkpoint)
+    """Its first, which equals the one that it was forked from."""
+    sessions = Field(each(RestoredSession))
+    warnings = Field(each(text))
+
+
+class Merge(Record):
+    """What a merge did, or would do."""
+
+    _always = ("files_changed",)
+
+    saved = Field(text)
+    """The checkpoint to restore to take it back."""
+    files_changed = Field(integer)
+    files = Field(each(file_name))
+    warnings = Field(each(text))
 
 
 class Forks:
     _link: Link
+    _attach: Callable[[Link], None]
+
+    @property
+    def origin(self) -> Origin | None:
+        """How it began, if it is a fork."""
+        opened = self._link.opened
+        return Origin(opened) if "checkpoint" in opened else None
+
+    @property
+    def last_checkpoint(self) -> Checkpoint | None:
+        """The files that a closed fork ended with. Its parent can restore them, or fork them."""
+        return optional(Checkpoint)(self._link.ending.get("checkpoint"))
+
+    @operation
+    async def fork(
+        self,
+        checkpoint: Checkpoint | str | None = None,
+        *,
+        separate: bool = False,
+        copy: bool = False,
+    ) -> Self:
+        """Returns a new sandbox with its own copy of the files and the sessions, to be closed.
+
+        It starts from the present, or from a checkpoint, and may outlive this one. `separate`
+        copies the variables and not the interpreters, so that neither sandbox's code could reach
+        the other even on purpose. `copy` copies all files at once, in place of an overlay.
+        """
+        source = await self._link.driver.offload(pickler_source)
+        params = {"checkpoint_id": checkpoint_id(checkpoint), "separate": separate, "copy": copy}
+        fork = object.__new__(type(self))
+        fork._attach(await self._link.fork({**params, "cloudpickle": source}))
+        for message in Origin(fork._link.opened).warnings:
+            warnings.warn(printable(message), SandboxWarning, stacklevel=callers_level())
+        return fork
+
+    @operation
+    async def merge(
+        self,
+        fork: Forks,
+        *,
+        paths: Paths | None = None,
+        ignored: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Merge:
+        """Brings in what a fork, open or closed, has changed in its files. Variables stay.
+
+        If both changed a file, nothing is merged, unless `force` settles it for the fork. `.git`
+        and what git ignores are left out, unless `ignored`.
+        """
+        if not isinstance(fork, Forks) or fork.origin is None:
+            raise InvalidError("only a fork can be merged", "pass what fork() returned")
+        if fork._link.require_started() is not self._link.require_started():
+            raise InvalidError("that is a fork of another sandbox", "merge it into its own parent")
+        chosen = _arguments.paths(paths)
+        if chosen == []:
+            raise InvalidError("there are no paths to merge", "pass None to merge everything")
+        params = {"fork": fork._link.opened["id"], "paths": chosen, "all": ignored}
+        return Merge(
+            await self._link.call("sandbox.merge", {**params, "force": force, "dry_run": dry_run})
+        )

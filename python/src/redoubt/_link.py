@@ -38,6 +38,7 @@ class Link:
         self.writable: list[str] = []
         self.sent_classes: dict[str, type] = {}
         self._bridge: Bridge | None = None
+        self._ending: dict[str, Any] = {}  # what closing it said, once it is closed
 
     @property
     def started(self) -> bool:
@@ -45,7 +46,11 @@ class Link:
 
     @property
     def closed(self) -> bool:
-        return self._bridge is not None and self._bridge.stopped
+        return bool(self._ending) or (self._bridge is not None and self._bridge.stopped)
+
+    @property
+    def ending(self) -> Mapping[str, Any]:
+        return self._ending
 
     def require_started(self) -> Bridge:
         if self._bridge is None:
@@ -56,18 +61,36 @@ class Link:
         return self._bridge
 
     async def open(self, options: Mapping[str, object]) -> None:
-        self._bridge = Bridge()
-        weakref.finalize(self, Link._close_forgotten, self._bridge, self.opened)
+        self._hold(Bridge())
         try:
-            opened = await self.call("sandbox.open", {"protocol": PROTOCOL, **options})
-            folders = each(file_name)([opened.get("workspace"), *(opened.get("writable") or ())])
-            self.writable = [os.path.realpath(folder) for folder in folders if folder]
-            _writable.remember(self.writable)
-            _imports.guard()
-            self.opened |= opened
+            self._know(await self.call("sandbox.open", {"protocol": PROTOCOL, **options}))
         except BaseException:
-            await self.driver.offload(self._bridge.stop)
+            await self.close()
             raise
+
+    async def fork(self, params: Mapping[str, object]) -> Link:
+        """Returns the link of a new fork, which shares this one's bridge."""
+        link = Link(self.driver)
+        link.sent_classes = dict(self.sent_classes)
+        link._hold(self.require_started())  # first, or to close this one meanwhile would stop it
+        try:
+            link._know(await self.call("sandbox.fork", params))
+        except BaseException:
+            await link.close()
+            raise
+        return link
+
+    def _hold(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        bridge.hold(self._ending)
+        weakref.finalize(self, Link._close_forgotten, bridge, self.opened, self._ending)
+
+    def _know(self, opened: dict[str, Any]) -> None:
+        folders = each(file_name)([opened.get("workspace"), *(opened.get("writable") or ())])
+        self.writable = [os.path.realpath(folder) for folder in folders if folder]
+        _writable.remember(self.writable)
+        _imports.guard()
+        self.opened |= opened
 
     async def until_open(self) -> None:
         """Waits for another task's `open`."""
@@ -78,21 +101,24 @@ class Link:
             raise bridge.why_closed()
 
     async def close(self) -> None:
-        if self._bridge is None:
+        bridge = self._bridge
+        if bridge is None:
             return
         try:
             with contextlib.suppress(ClosedError):
-                if self.opened:
-                    await self.call("sandbox.close", {})
+                if self.opened and not self._ending:
+                    self._ending |= await self.call("sandbox.close", {})
         finally:
-            await self.driver.offload(self._bridge.stop)
+            self._ending["closed"] = True
+            if bridge.let_go(self._ending):
+                await self.driver.offload(bridge.stop)
 
     @staticmethod
-    def _close_forgotten(bridge: Bridge, opened: dict[str, Any]) -> None:
+    def _close_forgotten(bridge: Bridge, opened: dict[str, Any], ending: dict[str, Any]) -> None:
         """Closes by a call, and not just by hanging up: the last alarms come with the answer."""
         if not bridge.stopped:
             link = Link(Driver())
-            link._bridge, link.opened = bridge, opened
+            link._bridge, link.opened, link._ending = bridge, opened, ending
             finish(link.close())
 
     async def stream(
@@ -151,7 +177,7 @@ class Link:
         else:
             connection.socket.close()
         for message in exchange.warnings:
-            warnings.warn(message, SandboxWarning, stacklevel=_callers_level())
+            warnings.warn(message, SandboxWarning, stacklevel=callers_level())
         if ending is None:
             raise bridge.why_closed()
         kind, body = ending
@@ -255,7 +281,7 @@ class _Exchange:
             logging.getLogger("redoubt").info("%s", message)
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """Returns the stack level, counted from its caller, of the first frame outside this package."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// callPatience is how long Close waits for calls to end. One may be stuck on its client.
+const callPatience = 2 * time.Second
+
+// Close ends the calls, looks over what the sandbox wrote, and kills it. A
+// second Close waits for the first.
+func (s *Sandbox) Close() error { return s.closing() }
+
+func (s *Sandbox) close() error {
+	closed, lost := SandboxClosed{Sandbox: s.record.id}, false
+	select {
+	case <-s.box.Conn().Lost():
+		closed.Error, lost = s.record.redactor.Replace(s.box.Explain(wire.ErrLost).Error()), true
+	default:
+	}
+	s.mu.Lock()
+	s.end(fault.New(fault.Closed, "%s", cmp.Or(closed.Error, "the sandbox is closed")).WithHint("open another"))
+	for _, call := range s.active {
+		call.cancel(context.Cause(s.life))
+	}
+	closed.Calls = s.calls
+	s.mu.Unlock()
+	ended := make(chan struct{})
+	go func() { s.running.Wait(); close(ended) }()
+	select {
+	case <-ended:
+	case <-time.After(callPatience):
+	}
+
+	s.turn <- struct{}{} // for good: a restore in progress is never cut short
+	s.sweeping.Wait()
+	s.box.net.close()
+	e := s.engine
+	return errors.Join(
+		s.lastLook(lost),
+		e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+			_, err := tx.Append(s.box.workspace, EventSandboxClosed, closed)
+			return cmp.Or(err, s.record.remove(tx))
+		}),
+		s.discard(),
+	)
+}
+
+// lastLook stops everything for good, and raises the last alarms.
+func (s *Sandbox) lastLook(lost bool) error {
+	ctx, box := context.Background(), s.box
+	if !lost {
+		// Never resumed: the guest is killed with everything in it still stopped.
+		patience := time.AfterFunc(overdue, func() { _ = s.box.Close() })
+		_, err := s.pause(ctx)
+		lost = !patience.Stop() || err != nil
+	}
+	if s.relative != nil {
+		return s.depart(ctx, lost)
+	} else if s.scratch != nil {
+		return nil // nothing on the host will ever act on its files
+	}
+	if lost {
+		_ = box.Close()
+		var err error
+		if box, err = s.engine.start(ctx, box.policy, true); err != nil {
+			return fmt.Errorf("look for new hooks: %w", err)
+		}
+		defer box.Close()
+	}
+	_, err := box.review(ctx, s.record.id, s.box.View().Appeared(), s.reported...)
+	if s.reviewed != nil && err == nil {
+		err = s.tidy(ctx)
+	}
+	return err
+}
+
+// discard lets go of all that open took.
+func (s *Sandbox) discard() (err error) {
+	if s.box != nil {
+		s.box.net.close()
+		err = s.box.Retire()
+	}
+	if s.record != nil && s.record.live.file != nil {
+		s.record.live.discard()
+	}
+	if s.packages != nil {
+		err = errors.Join(err, s.packages.Close())
+	}
+	if s.scratch != nil {
+		err = errors.Join(err, s.engine.removeScratch(context.Background(), s.scratch, s.relative == nil))
+	}
+	s.under.letGo(s.engine)
+	return errors.Join(err, s.family.leave(s.engine))
+}

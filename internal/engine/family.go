@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
+)
+
+const (
+	// MaxForks bounds the open forks of a sandbox, and of those in turn.
+	MaxForks = 1024
+	// maxDeparted bounds the closed ones that can still be merged.
+	maxDeparted = 1024
+)
+
+// family is a sandbox that was opened, and all that were forked from it or from
+// each other. It lasts until the last of them is closed.
+type family struct {
+	// workspace is the path that they all work at.
+	workspace string
+	// lasting says that it is the user's own, whose history outlives the family.
+	lasting bool
+
+	// folder holds the layers. It is a scratch workspace to the rest of Redoubt, so
+	// the checkpoints under its key go with it, however its owner ends. The first fork makes it.
+	folder *lease.Folder
+	store  *checkpoint.Store // from then on, all share it
+
+	noOverlays atomic.Bool // this machine refused one
+
+	layering sync.Mutex // guards layer and its worth
+	layer    *layer     // the newest
+
+	mu        sync.Mutex // guards the rest, folder, and each relative's last fields
+	members   int        // open or opening
+	relatives map[string]*relative
+	departed  []*relative // oldest first
+}
+
+// relative is a fork's place in its family.
+type relative struct {
+	id     string
+	parent *relative // nil for a fork of the first sandbox
+
+	sandbox *Sandbox // nil once it is closed
+	// first and last are what it began and ended with. Both are dropped some time after it is closed.
+	first, last *checkpoint.Checkpoint
+}
+
+func (f *family) key() string { return scratchWorkspace(f.folder) }
+
+// join counts a fork that is about to open. It must leave, whether or not it opens.
+func (f *family) join(e *Engine) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.members > MaxForks {
+		return fault.New(fault.TooLarge, "%d forks are open, which is the limit", MaxForks).WithHint("close some")
+	}
+	if f.folder == nil {
+		if err := e.openStore(); err != nil {
+			return err
+		}
+		if f.folder, err = lease.New(e.scratches()); err != nil {
+			return err
+		}
+		f.store, f.relatives = e.store, map[string]*relative{}
+	}
+	f.members++
+	return nil
+}
+
+// leave removes all that the family has after its last member, and closes the store that they share.
+func (f *family) leave(e *Engine) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.members--; f.members > 0 {
+		return nil
+	}
+	if f.folder != nil {
+		err = e.removeScratch(context.Background(), f.folder, true)
+	}
+	if e.store != nil {
+		err = errors.Join(err, e.store.Close())
+	}
+	return err
+}
+
+// welcome gives an open fork its place.
+func (f *family) welcome(parent, fork *Sandbox, first *checkpoint.Checkpoint) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	fork.relative = &relative{id: strconv.FormatInt(fork.record.id, 10), parent: parent.relative, sandbox: fork, first: first}
+	f.relatives[fork.relative.id] = fork.relative
+}
+
+// bury keeps what a closing fork began and ended with, for a merge, and returns the
+// checkpoint that it leaves behind.
+func (f *family) bury(e *Engine, r *relative, last *checkpoint.Checkpoint) (left *checkpoint.Checkpoint, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r.sandbox = nil
+	forgotten := f.departed[:max(0, len(f.departed)+1-maxDeparted)]
+	var first, kept *checkpoint.Checkpoint
+	label := "the end of fork " + r.id
+	if err := e.db.Write(eventlog.Durable, func(tx *eventlog.Tx) (err error) {
+		adopt := func(cp *checkpoint.Checkpoint, key, label string) (adopted *checkpoint.Checkpoint) {
+			if err == nil {
+				adopted, err = e.store.Adopt(tx, cp, key, label, true)
+			}
+			return adopted
+		}
+		first, kept = adopt(r.first, f.key(), "the start of fork "+r.id), adopt(last, f.key(), label)
+		if left = kept; f.lasting {
+			left = adopt(last, f.workspace, label)
+		}
+		for _, old := range forgotten {
+			err = cmp.Or(err, e.store.Drop(tx, []string{old.first.ID, old.last.ID}))
+		}
+		return err
+	}); err != nil {
+		delete(f.relatives, r.id)
+		return nil, err
+	}
+	for _, old := range forgotten {
+		delete(f.relatives, old.id)
+	}
+	r.first, r.last = first, kept
+	f.departed = append(slices.Delete(f.departed, 0, len(forgotten)), r)
+	return left, nil
+}
+
+// find returns a copy of a fork's record, and the checkpoint at which its line
+// left that of another member, which is nil for the first sandbox.
+func (f *family) find(id string, from *relative) (found relative, parting *checkpoint.Checkpoint, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r := f.relatives[id]
+	if r == nil {
+		return found, nil, fault.New(fault.NotFound, "sandbox %.40q is not a fork in this sandbox's family", id).
+			WithHint("merge one that fork returned; of those that are closed, the last %d are remembered", maxDeparted)
+	}
+	shared := func(r *relative) bool {
+		for own := from; own != nil; own = own.parent {
+			if own == r {
+				return true
+			}
+		}
+		return r == nil
+	}
+	if shared(r) {
+		return found, nil, fault.New(fault.Invalid, "sandbox %s is this one, or one that it was forked from", id).
+			WithHint("call merge on the parent, with the fork")
+	}
+	for found = *r; !shared(r.parent); {
+		r = r.parent
+	}
+	return found, r.first, nil
+}
