@@ -148,7 +148,7 @@ type parking struct {
 
 // park begins a state, which the caller must discard. All is paused.
 func (s *Sandbox) park(p wire.ParkParams) *parking {
-	p.ID = rand.Text()
+	p.ID, p.ProcessLimit = rand.Text(), s.box.policy.Limits.Pids
 	return &parking{staged: stage(s, wire.Park, p), sandbox: s, id: p.ID, packages: s.packages.Current()}
 }
 
