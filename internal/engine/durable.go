@@ -107,10 +107,18 @@ func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, 
 	then, holder := cp.Beside.Sessions[i], s.elder.holder(cp.Beside.State)
 	t := wire.RestoredSession{Name: then.Name, Source: wire.MemoryNone, Why: why, Missing: then.Unsaved}
 	export := func(w io.Writer) error { return s.engine.store.ReadAttached(w, cp, variablesName(i)) }
-	switch {
-	case !then.Captured:
+	if !then.Captured {
 		t.Why = "the checkpoint did not capture it: " + then.Why
 		return t
+	}
+	if s.elder != nil {
+		m, apart := s.inheritLive(ctx, cp.Beside.State, then.Name)
+		if apart == "" {
+			return wire.RestoredSession{Name: then.Name, Source: wire.MemoryLive, LeftBehind: union(then.LeftBehind, remarks(m.LeftBehind))}
+		}
+		t.Why = apart
+	}
+	switch {
 	case ctx.Err() != nil:
 		t.Why = "the restore was cancelled"
 		return t

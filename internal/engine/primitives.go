@@ -39,6 +39,8 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		hosted(wire.SaveState, (*Sandbox).checkpoint).idle(),
 		hosted(wire.ListStates, (*Sandbox).checkpoints).idle(),
 		hosted(wire.RestoreState, (*Sandbox).restore).idle(),
+		hosted(wire.ForkSandbox, (*Sandbox).fork).idle(),
+		hosted(wire.MergeFork, (*Sandbox).merge).idle(),
 
 		hosted(wire.RunCell, (*Sandbox).runCell),
 		relayed(wire.ListVariables),

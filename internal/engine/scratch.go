@@ -46,7 +46,7 @@ func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder, collec
 func (e *Engine) forget(workspace string) (saved bool, err error) {
 	var ids []string
 	if err = e.db.Read(func(tx *eventlog.Tx) error {
-		return tx.Query(`SELECT id FROM checkpoints WHERE workspace = ?`, func(r eventlog.Row) error {
+		return tx.Query(`SELECT id FROM checkpoints WHERE workspace = ? AND json_extract(detail, '$.beside.durable') IS NULL`, func(r eventlog.Row) error {
 			ids = append(ids, r.Text(0))
 			return nil
 		}, workspace)

@@ -136,6 +136,9 @@ func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) 
 		return r, err
 	}
 	defer admit()
+	if !p.DryRun {
+		s.restores++ // also for one that stops part of the way
+	}
 	var o *Outcome
 	if p.DryRun || len(paths) > 0 {
 		o, err = s.restoreFiles(ctx, target, restoring{RewindOptions: RewindOptions{DryRun: p.DryRun, Paths: paths}})

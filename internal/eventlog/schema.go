@@ -21,7 +21,8 @@ const version1 = `
 CREATE TABLE events (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, workspace TEXT NOT NULL, type TEXT NOT NULL, data TEXT NOT NULL);
 
 CREATE TABLE changes (id INTEGER PRIMARY KEY AUTOINCREMENT, workspace TEXT NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL, started INTEGER NOT NULL, before TEXT, after TEXT, detail TEXT NOT NULL);
-CREATE INDEX changes_by_workspace ON changes (workspace, id);
+CREATE INDEX changes_by_workspace ON changes (workspace, kind);
+CREATE INDEX open_changes ON changes (workspace) WHERE state = 'open';
 CREATE TABLE workspaces (path TEXT PRIMARY KEY, covers TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE checkpoints (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace TEXT NOT NULL, time INTEGER NOT NULL, label TEXT NOT NULL, auto INTEGER NOT NULL, root BLOB NOT NULL, generation INTEGER, damaged INTEGER NOT NULL, detail TEXT NOT NULL);

@@ -19,7 +19,7 @@ EXPORTS = """
     AsyncFiles AsyncJob AsyncSandbox AsyncSession Files Job Sandbox Session
     CellError CellResult CommandResult Denial Image Table
     Checkpoint Diff FileChange FileInfo Installation JobInfo JobOutput Package Restore SessionInfo
-    CapturedSession Loss RestoredSession Skipped Transfer Variable VariableChange
+    CapturedSession Loss Merge Origin RestoredSession Skipped Transfer Variable VariableChange
     CancelledError CellFailedError ClosedError CommandFailedError ConflictError DamagedError
     DeniedError InternalError InvalidError NoCommandError NoSpaceError NotFoundError
     NotRunnableError RedoubtError SandboxWarning TimedOutError TooLargeError UnreachableError

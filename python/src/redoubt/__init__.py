@@ -33,6 +33,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._files import AsyncFiles, Files
+from ._forks import Merge, Origin
 from ._history import (
     CapturedSession,
     Checkpoint,
@@ -91,10 +92,12 @@ __all__ = [
     "JobInfo",
     "JobOutput",
     "Loss",
+    "Merge",
     "NoCommandError",
     "NoSpaceError",
     "NotFoundError",
     "NotRunnableError",
+    "Origin",
     "Package",
     "RedoubtError",
     "Restore",
