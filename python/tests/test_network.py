@@ -53,7 +53,8 @@ def targets(result):
 
 def test_each_result_has_its_own_denials(make_sandbox, serve, eventually):
     allowed, first, second = serve(), serve(), serve()
-    sb = make_sandbox(allow=allowed)
+    with pytest.warns(redoubt.SandboxWarning, match="--host-port"):
+        sb = make_sandbox(allow=allowed)
     result = sb.run(f"{fetch(first)}; {fetch(first)}; {fetch(allowed)}")
     assert (result.stdout, targets(result)) == ("hello\n", [first])
     assert f"--allow {first}" in result.denials[0].remedy
