@@ -106,6 +106,9 @@ func writeCheckpoints(w io.Writer, list []checkpoint.Checkpoint, all bool) {
 		if cp.Auto {
 			kept = "a while"
 		}
+		if cp.Beside != nil && cp.Beside.Durable {
+			cp.Label += " (with variables)"
+		}
 		if cp.Damaged {
 			cp.Label += " (damaged)"
 		}

@@ -94,6 +94,9 @@ func describeEvent(event eventlog.Event) string {
 		})
 	case engine.EventRewindStarted:
 		line = as(event, func(r engine.Rewinding) string {
+			if r.Kind == engine.KindMerge {
+				return fmt.Sprintf("merge: taking in checkpoint %s, with the present saved as %s", r.Target, r.Saved)
+			}
 			return fmt.Sprintf("%s: going back to checkpoint %s, with the present saved as %s", r.Kind, r.Target, r.Saved)
 		})
 	case engine.EventRewindFinished:
@@ -105,6 +108,18 @@ func describeEvent(event eventlog.Event) string {
 		}
 		line = as(event, func(cp saved) string {
 			return fmt.Sprintf("checkpoint %s (%s): %s, %s new", cp.ID, cmp.Or(cp.Label, "no label"), plural(cp.Files, "file"), size(cp.Added))
+		})
+	case checkpoint.EventExtended:
+		type extended struct {
+			ID                 string
+			Sessions, Packages int
+			Durable            bool
+		}
+		line = as(event, func(cp extended) string {
+			if cp.Durable {
+				return fmt.Sprintf("checkpoint %s: saved the variables of %s", cp.ID, plural(cp.Sessions, "session"))
+			}
+			return fmt.Sprintf("checkpoint %s also holds %s and %s", cp.ID, plural(cp.Sessions, "session"), plural(cp.Packages, "package"))
 		})
 	case checkpoint.EventDropped:
 		line = as(event, func(cp struct{ ID string }) string { return "forgot checkpoint " + cp.ID })

@@ -28,6 +28,9 @@ const (
 	stateTakenBack = "taken back"
 )
 
+// isOpen is a condition with the state spelt out, which lets SQLite use the index of those rows.
+const isOpen = `state = '` + stateOpen + `'`
+
 // change is a row of a workspace's history: something that led from one checkpoint to another.
 type change struct {
 	id                     int64
@@ -106,8 +109,9 @@ func (e *Engine) changes(where string, args ...any) (list []*change, err error) 
 	return list, err
 }
 
+// queryChanges sorts by +id, or SQLite would read the whole table in its order and use no index.
 func queryChanges(tx *eventlog.Tx, where string, args ...any) (list []*change, err error) {
-	err = tx.Query(`SELECT id, workspace, kind, state, started, before, after, detail FROM changes WHERE `+where+` ORDER BY id DESC`,
+	err = tx.Query(`SELECT id, workspace, kind, state, started, before, after, detail FROM changes WHERE `+where+` ORDER BY +id DESC`,
 		func(r eventlog.Row) error {
 			c := &change{id: r.Int(0), workspace: r.Text(1), kind: r.Text(2), state: r.Text(3),
 				started: time.Unix(0, r.Int(4)), before: r.Text(5), after: r.Text(6)}

@@ -68,7 +68,7 @@ func (e *Engine) settle(ctx context.Context, p policy.Policy, workspace string, 
 		}
 		moved = moved || waited
 		// Whoever restores holds the lock alone, so any open restore is a dead one.
-		dead, err := e.changes(`workspace = ? AND state = ?`, workspace, stateOpen)
+		dead, err := e.changes(isOpen+` AND workspace = ?`, workspace)
 		dead = slices.DeleteFunc(dead, func(c *change) bool {
 			return c.kind == KindRun && (purpose.unsaved && c.before != "" && c.Audited || e.alive(c))
 		})

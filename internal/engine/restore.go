@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"syscall"
@@ -45,7 +46,7 @@ func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome
 	r.saveResult = func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error) {
 		return s.save(ctx, saving{label: label, auto: true, unsynced: true, also: also})
 	}
-	o.present.label, o.present.auto, o.present.unsynced = "before "+r.change.String(), true, !o.DryRun
+	o.present.label, o.present.auto, o.present.unsynced = "before "+r.change.String(), true, true
 	how := syscall.LOCK_EX
 	if o.DryRun {
 		o.present.label, how = "for a dry run", syscall.LOCK_SH
@@ -65,7 +66,10 @@ func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome
 		}
 		// From here on it is never cut short: the sandbox would go on in half a workspace.
 		ctx := context.WithoutCancel(ctx)
-		if outcome, err = r.run(ctx, nil, o.RewindOptions, o.veto); err != nil || !outcome.Applied || o.applied == nil {
+		if outcome, err = r.run(ctx, nil, o.RewindOptions, o.veto); r.change.id == 0 && !r.fleeting {
+			err = cmp.Or(err, s.engine.db.Sync()) // no change was opened, and the next call begins from the present
+		}
+		if err != nil || !outcome.Applied || o.applied == nil {
 			return err
 		}
 		return o.applied(ctx)

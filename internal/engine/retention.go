@@ -110,7 +110,7 @@ func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) er
 const (
 	maxUncollected      = 500
 	maxUncollectedBytes = 256 << 20
-	tidyEvery           = 20 // saves, at the most
+	tidyEvery           = 50 // saves, at the most
 )
 
 // backlog is the tidying that a lasting sandbox or a long run has put off.

@@ -40,7 +40,7 @@ func (s *Sandbox) reviewSince(ctx context.Context, cp *checkpoint.Checkpoint, as
 	if box.forked() {
 		return
 	}
-	search := cp == nil || asked && (last == nil || len(s.record.Writable) > 0 || len(box.scope.Exclude) > 0)
+	search := cp == nil || last == nil && !box.policy.Checkpoints.Auto || asked && (len(s.record.Writable) > 0 || len(box.scope.Exclude) > 0)
 	var suspects []string
 	if cp != nil {
 		if s.reviewed = cp; last != nil && last.Root != cp.Root {

@@ -118,7 +118,7 @@ func (r *rewinder) passing(ctx context.Context, err error) bool {
 // apply carries out a plan whose change is open, and closes that.
 func (r *rewinder) apply(ctx context.Context, plan *rewind.Plan) error {
 	time.Sleep(time.Until(plan.NotBefore))
-	_, err := r.box.engine.store.ApplyWith(ctx, r.box.Conn(), plan.Steps, wire.ApplyParams{Uncovered: r.own != nil})
+	_, err := r.box.engine.store.ApplyWith(ctx, r.box.Conn(), plan.Steps, wire.ApplyParams{Uncovered: r.own != nil, Disposable: r.fleeting})
 	return r.finish(ctx, r.box.Explain(err))
 }
 

@@ -163,7 +163,7 @@ func overlap(a, b string) bool { return policy.Within(a, b) || policy.Within(b, 
 
 // liveRuns returns the runs in progress that can write in the workspace.
 func (e *Engine) liveRuns(tx *eventlog.Tx, workspace string) ([]*change, error) {
-	runs, err := queryChanges(tx, `state = ? AND kind = ?`, stateOpen, KindRun)
+	runs, err := queryChanges(tx, isOpen+` AND kind = ?`, KindRun)
 	overlaps := func(dir string) bool { return overlap(dir, workspace) }
 	return slices.DeleteFunc(runs, func(c *change) bool {
 		return !overlaps(c.workspace) && !slices.ContainsFunc(c.Writable, overlaps) || !e.alive(c)

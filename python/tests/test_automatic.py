@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +18,9 @@ BUILT = Path(__file__).resolve().parents[2] / "bin" / "redoubt"
 def cli(workspace):
     def run(*args):
         program = os.environ.get("REDOUBT_BINARY", BUILT)
-        return subprocess.run([program, *args], cwd=workspace, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            [program, *args], cwd=workspace, capture_output=True, text=True, check=False
+        )
 
     return run
 
@@ -161,9 +164,45 @@ def test_they_do_not_bury_the_others_in_a_listing(sandbox, cli):
 
 
 def test_a_new_hook_is_reported_by_the_next_call(make_sandbox, workspace):
-    subprocess.run("git init -q; git config core.hooksPath hooks", shell=True, cwd=workspace, check=True)
+    subprocess.run(
+        "git init -q; git config core.hooksPath hooks", shell=True, cwd=workspace, check=True
+    )
     sandbox = make_sandbox()
     sandbox.run("mkdir other; echo true >other/pre-commit; chmod +x other/*")
     sandbox.run("mv other hooks")
     with pytest.warns(redoubt.SandboxWarning, match="wrote hooks"):
         sandbox.run("true")
+
+
+RESTORER = """
+import redoubt, sys
+sandbox = redoubt.Sandbox(".")
+saved = sandbox.checkpoint()
+sandbox.run("rm -r many; echo new >made", check=True)
+print(flush=True)
+sandbox.restore(saved)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.once
+def test_a_restore_that_is_killed_is_finished_by_the_next_use(
+    start_script, workspace, cli, eventually
+):
+    (workspace / "many").mkdir()
+    whole = {str(i): "x" for i in range(2000)}
+    for name in whole:
+        (workspace / "many" / name).write_text("x")
+    owner = start_script(RESTORER)
+    owner.stdout.readline()
+    tasks = Path(f"/proc/{owner.pid}/task").iterdir()
+    (bridge,) = (int(pid) for task in tasks for pid in (task / "children").read_text().split())
+    eventually((workspace / "many").exists)
+    os.kill(bridge, signal.SIGKILL)
+    owner.stdin.close()
+    owner.wait()
+    assert cli("checkpoints").returncode == 0
+    assert contents(workspace / "many") == whole
+    assert os.listdir(workspace) == ["many"]
+    assert cli("redo", "--yes").returncode == 0
+    assert os.listdir(workspace) == ["made"]

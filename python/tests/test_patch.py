@@ -7,7 +7,9 @@ import pytest
 
 
 def sh(folder, script, stdin=None):
-    done = subprocess.run(["sh", "-ec", script], cwd=folder, input=stdin, capture_output=True, check=False)
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=folder, input=stdin, capture_output=True, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.decode()
 
@@ -19,11 +21,14 @@ def applied(diff, copy):
     return sorted(line.split("\t")[2] for line in listed)
 
 
-def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(make_sandbox, workspace, home):
+def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(
+    make_sandbox, workspace, home
+):
     sh(
         workspace,
         """git init -q; git init -q lib; mkdir build src
-        printf 'build/\\n*.log\\n!keep.log\\n' >.gitignore; echo /local >src/.gitignore; echo notes >>.git/info/exclude
+        printf 'build/\\n*.log\\n!keep.log\\n' >.gitignore
+        echo /local >src/.gitignore; echo notes >>.git/info/exclude
         for f in build/tracked build/old src/a tracked.log; do echo 1 >$f; done
         git add -f build/tracked tracked.log src""",
     )
@@ -32,7 +37,10 @@ def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(make_sandb
     before = sandbox.checkpoint()
     shown = ["build/tracked", "keep.log", "lib/own.log", "local", "src/a", "tracked.log"]
     ignored = ["build/keep.log", "new.log", "notes", "src/local"]
-    sandbox.run(f"for f in {' '.join(shown + ignored)}; do echo 2 >$f; done; rm build/old; git add src/a", check=True)
+    sandbox.run(
+        f"for f in {' '.join(shown + ignored)}; do echo 2 >$f; done; rm build/old; git add src/a",
+        check=True,
+    )
     everything = sorted([*shown, *ignored, "build/old"])
 
     diff = sandbox.diff(before)
@@ -43,12 +51,16 @@ def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(make_sandb
 
 @pytest.mark.once
 def test_binary_and_large_files_are_in_it(make_sandbox, workspace, home):
-    sh(workspace, "git init -q; printf 'a\\0b' >binary; printf 'caf\\351\\n' >latin; ln -s binary link")
+    sh(
+        workspace,
+        "git init -q; printf 'a\\0b' >binary; printf 'caf\\351\\n' >latin; ln -s binary link",
+    )
     copy = shutil.copytree(workspace, home / "copy", symlinks=True)
     sandbox = make_sandbox()
     before = sandbox.checkpoint()
     sandbox.run(
-        "head -c 5M /dev/urandom >binary; echo more >>latin; ln -sf latin link; truncate -s 65M large; echo end >>large",
+        "head -c 5M /dev/urandom >binary; echo more >>latin; ln -sf latin link;"
+        "truncate -s 65M large; echo end >>large",
         check=True,
     )
     assert applied(sandbox.diff(before), copy) == ["binary", "large", "latin", "link"]
