@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -108,13 +109,26 @@ func connectWithin(socket int, address []byte, patience time.Duration) error {
 	return err
 }
 
-func await(socket int, event int16, patience time.Duration) (ready bool) {
-	for {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: event}}, int(patience.Milliseconds()))
-		if !errors.Is(err, unix.EINTR) {
-			return n > 0
-		}
+// await waits for an event in Go's own poller: a thread in poll would keep a
+// processor from the relay, which it waits for. The socket cannot go there itself,
+// since that would take making it non-blocking for the caller too.
+func await(socket int, event int16, patience time.Duration) bool {
+	ready := func(uintptr) bool {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: event}}, 0)
+		return n > 0
 	}
+	if ready(0) {
+		return true
+	}
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	err = errors.Join(unix.SetNonblock(epoll, true), unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: uint32(event)}))
+	f := os.NewFile(uintptr(epoll), "epoll")
+	defer f.Close()
+	raw, rawErr := f.SyscallConn()
+	return errors.Join(err, rawErr, f.SetReadDeadline(time.Now().Add(patience))) == nil && raw.Read(ready) == nil
 }
 
 func askRelay(socket int, preamble wire.Preamble) error {

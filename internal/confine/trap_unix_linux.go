@@ -125,7 +125,7 @@ func (t *trap) checkInside(socket int, matches func(listener) bool) error {
 	found := false
 	for _, l := range all {
 		if matches(l) {
-			if found = true; t.Network == policy.NetHost && !t.standsIn(l) && !procfs.HoldsSocket(l.socket) {
+			if found = true; t.Network == policy.NetHost && !procfs.HoldsSocket(l.socket) {
 				return unix.EACCES
 			}
 		}
@@ -134,15 +134,4 @@ func (t *trap) checkInside(socket int, matches func(listener) bool) error {
 		return unix.ECONNREFUSED
 	}
 	return nil
-}
-
-// standsIn reports whether l is the guest's stand-in for a socket that is allowed.
-func (t *trap) standsIn(l listener) bool {
-	for _, fd := range t.box.Sockets {
-		var st unix.Stat_t
-		if unix.Fstat(fd, &st) == nil && uint32(st.Ino) == l.socket {
-			return true
-		}
-	}
-	return false
 }
