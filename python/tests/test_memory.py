@@ -51,7 +51,8 @@ def test_what_cannot_be_pickled_comes_back_every_time(sandbox, py):
         os.rename("../sub", "../moved")
         (next(squares), step(), db.execute("select n from t").fetchall(), random.random(),
          await task, await asyncio.to_thread(os.path.basename, os.getcwd()),
-         signal.getitimer(signal.ITIMER_REAL)[0] > 4000, "python" in open("/proc/self/cmdline").read())
+         signal.getitimer(signal.ITIMER_REAL)[0] > 4000,
+         "python" in open("/proc/self/cmdline").read())
         """
     first = py.run(use, check=True, timeout=60)
     assert first.value.startswith("(1, 2, [(2,)], 0.")
@@ -105,7 +106,8 @@ def test_open_files_keep_their_offsets_and_buffers(sandbox, py, workspace):
     assert compared.value == "(True, True)" or compared.error.type == "OSError"
     use = """
         out.write("end"); out.close(); nameless.write(b"!"); nameless.seek(0); os.write(w, b"p")
-        seen = os.read(reader, 2), os.read(twin, 2), nameless.read(), mapped[:], shared[:2], os.read(r, 9)
+        seen = os.read(reader, 2), os.read(twin, 2), nameless.read(), mapped[:], shared[:2]
+        seen += (os.read(r, 9),)
         mapped[:1] = b"M"
         if not os.fork():
             shared[:2] = b"cd"; os._exit(0)
@@ -176,7 +178,7 @@ def test_a_database_in_a_file_works_or_is_named(sandbox, py):
     py.run(
         """
         import sqlite3
-        plain, wal = (sqlite3.connect(name, isolation_level=None) for name in ("plain.db", "wal.db"))
+        plain, wal = (sqlite3.connect(n, isolation_level=None) for n in ("plain.db", "wal.db"))
         wal.execute("pragma journal_mode = wal")
         for db in plain, wal:
             db.execute("create table t as select 1 as n")

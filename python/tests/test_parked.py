@@ -16,7 +16,7 @@ def test_they_survive_the_killing_of_every_python(sandbox):
     py.run("x = 2")
     # As pkill -9 and pkill -9 -f do it, inside the sandbox.
     sandbox.run(
-        'for p in /proc/[0-9]*; do grep -qs "p[y]thon" $p/comm $p/cmdline && kill -9 ${p#/proc/}; done'
+        'cd /proc; for p in [0-9]*; do grep -qs "p[y]thon" $p/comm $p/cmdline && kill -9 $p; done'
     )
     sandbox.run("trap '' TERM; kill -TERM -1; kill -CONT -1")
     assert py.run("x").state_lost

@@ -9,6 +9,7 @@ from __future__ import annotations
 import fcntl
 import os
 import stat
+from _functools import partial
 
 from .channel import place
 
@@ -119,9 +120,9 @@ class Descriptors:
         for one in self.all:
             mode = one.stat.st_mode
             if stat.S_ISFIFO(mode) and one.stat.st_ino in pipes:
-                one.make = lambda at=pipes.index(one.stat.st_ino): os.dup(self.pipes[at])  # type: ignore[misc]
+                one.make = partial(self.output, pipes.index(one.stat.st_ino))
             elif one.path in PLAIN_DEVICES:
-                one.make = lambda one=one: one.open(one.path)  # type: ignore[misc]
+                one.make = partial(one.open, one.path)
             elif one.path[:1] == "/" and (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
                 self.note_file(one, parent, files.setdefault(identity(one.stat), []))
             else:
@@ -136,19 +137,22 @@ class Descriptors:
         os.close(dud)
         os.close(null)
 
+    def output(self, which: int) -> int:
+        return os.dup(self.pipes[which])
+
     def note_file(self, one: Descriptor, parent: int, same_file: list[Descriptor]) -> None:
         if not one.flags & os.O_PATH:
             one.offset = os.lseek(one.number, 0, os.SEEK_CUR)
         for earlier in same_file:
             if one.shares_offset(earlier):
-                one.make = lambda number=earlier.number: os.dup(number)  # type: ignore[misc]
+                one.make = partial(os.dup, earlier.number)
                 return
         same_file.append(one)
         # A fork has none of its parent's record locks, so they show only there.
         info = slurp(f"/proc/{parent}/fdinfo/{one.number}").split(b"\n")
         one.locks = [line.split()[2:] for line in info if line.startswith(b"lock:")]
         if not is_deleted(one.path) or stat.S_ISDIR(one.stat.st_mode):
-            one.make = lambda: one.open(one.path)
+            one.make = partial(one.open, one.path)
             return
         try:
             copy = self.copies.get((one.path, one.stat.st_ino)) or self.copy_file(one)
@@ -226,7 +230,7 @@ def moved_database(one: Descriptor) -> str:
 
 
 def relock(fd: int, words: list[bytes]) -> None:
-    """Takes a lock as /proc lists it: its kind, ADVISORY, READ or WRITE, …, its first and last byte."""
+    """Takes a lock as /proc lists it: its kind, a word, READ or WRITE, and at last its range."""
     writing = words[2] == b"WRITE"
     if words[0] == b"FLOCK":
         fcntl.flock(fd, (fcntl.LOCK_EX if writing else fcntl.LOCK_SH) | fcntl.LOCK_NB)

@@ -121,7 +121,7 @@ def describe() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     deadline = time.monotonic() + PATIENCE
     entries: list[Any] = calls.variables()
-    values = [vars(core.user).get(entry["name"]) for entry in entries]
+    values: list[Any] = [vars(core.user).get(entry["name"]) for entry in entries]
     for entry, value in zip(entries, values):
         if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
             entry["columns"] = [clip(str(name), 100) for name in value.columns[:MAX_COLUMNS]]

@@ -12,7 +12,7 @@ PIECE = 1 << 20
 
 
 def contents(value: Any) -> object:
-    """Returns what does not depend on how the value lies in memory, or None if that is its pickle."""
+    """Returns what does not depend on its layout in memory, or None to leave that to pickle."""
     if type(value).__name__ in ("ndarray", "memmap"):
         return (
             str(value.dtype),

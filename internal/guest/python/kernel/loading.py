@@ -52,12 +52,12 @@ class Input:
 
 
 def load_all(result: dict[str, object]) -> BaseException | None:
-    """Reads the input to its end, whatever happens. Only the user's code is open to interruption."""
+    """Always reads the input to its end. Only the user's code is open to interruption."""
     stream = Input()
     lost: list[dict[str, str]] = []
     count = 0
     try:
-        session = stream.record() if stream.more() else {"format": saving.FORMAT, "cells": ()}
+        session: Any = stream.record() if stream.more() else {"format": saving.FORMAT, "cells": ()}
         if session["format"] != saving.FORMAT:
             raise RefusalError("unsupported", "a newer Redoubt saved these variables", "upgrade")
         if stream.more() and (error := core.attempt(prepare, session)):

@@ -89,7 +89,7 @@ class Mappings:
 
 def query() -> list[Mapping]:
     """Asks for the shared ones alone, which saves 2 ms with pandas loaded. It takes Linux 6.11."""
-    found = []
+    found: list[Mapping] = []
     maps = os.open("/proc/self/maps", os.O_RDONLY)
     try:
         end = 0

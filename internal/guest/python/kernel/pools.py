@@ -25,7 +25,7 @@ modules_seen = 0
 
 
 def rest_openmp() -> None:
-    """Ends GNU OpenMP's threads, for which a fork would wait for ever. It starts them when needed."""
+    """Ends GNU OpenMP's threads, for which a fork would wait for ever. They restart when needed."""
     global modules_seen
     if modules_seen != len(sys.modules):
         maps = slurp("/proc/self/maps")
@@ -43,7 +43,7 @@ def rest_openmp() -> None:
 
 
 def repair(workers: bool, native: list[str]) -> None:
-    if any(name.startswith(("polars", "rayon")) for name in native):
+    if "polars" in native or "rayon" in native:
         disable_polars()
     if not workers:
         return
@@ -115,7 +115,7 @@ def end_process(process: Any) -> None:
 
 
 def disable_polars() -> None:
-    """Its pool of threads is made once in a process. The guest ends any other call that needs it."""
+    """Its threads are made once in a process. The guest ends any other call that needs them."""
 
     def refuse(*args: object, **options: object) -> NoReturn:
         raise RuntimeError(
