@@ -26,9 +26,10 @@ const (
 	kindReap // nothing: it waits for its parked child to end
 
 	// These are for a parked process, as is a Request.
-	kindFork // a socket for a copy
-	kindMove // nothing: it forks and exits, and the copy takes its place
-	kindWake // a stdout and a stderr: it becomes a session's interpreter
+	kindFork     // a socket for a copy
+	kindMove     // nothing: it forks and exits, and the copy takes its place
+	kindWake     // a stdout and a stderr: it becomes a session's interpreter
+	kindEmigrate // a socket, and the namespaces of a fork: a copy moves there
 )
 
 // What the guest takes from a kernel. An honest one keeps within these: see kernel/show.py.

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # The kinds of frame, as in the guest.
 REQUEST, RESULT, FAILURE, END, DATA = 1, 2, 3, 4, 14
 CELL, PIPES, HELLO, VALUE, ERROR, IMAGE, TABLE, DISPLAY = range(32, 40)
-PARK, REAP, FORK, MOVE, WAKE = range(40, 45)
+PARK, REAP, FORK, MOVE, WAKE, EMIGRATE = range(40, 46)
 
 CHANNEL = 255  # out of the way of code that writes to a low descriptor by number
 CO_COROUTINE = 0x80

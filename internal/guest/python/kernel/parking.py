@@ -149,6 +149,11 @@ class Image:
             request = core.take(size)
             if kind == core.WAKE:
                 return
+            if kind == core.EMIGRATE:
+                from . import emigrating
+
+                emigrating.serve(channel.descriptors())
+                continue
             if kind == core.REQUEST:
                 self.work(request)
             sockets = channel.descriptors() if kind == core.FORK else [core.CHANNEL]
