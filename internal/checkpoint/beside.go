@@ -220,14 +220,12 @@ func (s *Store) FindDurable(id string) (found *Checkpoint, err error) {
 
 // Gone returns those of the ids that name no checkpoint.
 func (s *Store) Gone(ids []string) (gone []string, err error) {
-	err = s.db.Read(func(tx *eventlog.Tx) (err error) {
-		for i := 0; i < len(ids) && err == nil; i++ {
-			err = tx.Query(`SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE id = ?)`, func(eventlog.Row) error {
-				gone = append(gone, ids[i])
-				return nil
-			}, ids[i])
-		}
-		return err
+	list, _ := json.Marshal(ids)
+	err = s.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM checkpoints c WHERE c.id = value)`, func(r eventlog.Row) error {
+			gone = append(gone, r.Text(0))
+			return nil
+		}, string(list))
 	})
 	return gone, err
 }

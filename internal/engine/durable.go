@@ -49,6 +49,9 @@ func (s *Sandbox) attach(ctx context.Context, a *checkpoint.Attachments, beside 
 		}
 		session.Saved = true
 	}
+	if len(beside.Sessions) == 0 {
+		return beside, nil
+	}
 	described, err := wire.DescribeState.Do(ctx, s.box.Conn(), wire.StateParams{ID: beside.State})
 	if err != nil {
 		return beside, ctx.Err() // the variables are safe, and a diff will say what it lacks
@@ -111,12 +114,13 @@ func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, 
 		t.Why = "the checkpoint did not capture it: " + then.Why
 		return t
 	}
-	if s.elder != nil {
+	s.junction.sessions.Store(true)
+	if holder != nil {
 		m, apart := s.inheritLive(ctx, cp.Beside.State, then.Name)
-		if apart == "" {
+		if apart == "" && holder == s.host {
 			return wire.RestoredSession{Name: then.Name, Source: wire.MemoryLive, LeftBehind: union(then.LeftBehind, remarks(m.LeftBehind))}
 		}
-		t.Why = apart
+		t.Why = cmp.Or(apart, "it is parked in another sandbox")
 	}
 	switch {
 	case ctx.Err() != nil:

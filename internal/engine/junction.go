@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -13,6 +14,9 @@ import (
 // junction gives an atomic cell its session to itself, from before it is parked
 // until it is rolled back, and tells it what else went on meanwhile.
 type junction struct {
+	// sessions is set before the first session can start.
+	sessions atomic.Bool
+
 	mu    sync.Mutex
 	calls []*passage // in order of arrival
 }
@@ -65,7 +69,9 @@ var errNoTurn = errors.New("timed out before its turn")
 // enter waits for the earlier calls on the same session, if either is atomic: only ever for
 // earlier ones, so there is no circle. A timeout of zero is none. Unless it fails, the caller must leave.
 func (j *junction) enter(ctx context.Context, p *passage, timeout time.Duration) error {
-	p.done = make(chan struct{})
+	if p.done = make(chan struct{}); p.session != "" {
+		j.sessions.Store(true)
+	}
 	j.mu.Lock()
 	var ahead []*passage
 	for _, other := range j.calls {

@@ -14,6 +14,9 @@ import (
 )
 
 const (
+	// emptyState is the id of the state that has no session.
+	emptyState = "empty"
+
 	// Bounds on what is recorded of a guest's account of its sessions.
 	maxSessions   = 256
 	maxLeftBehind = 50
@@ -30,6 +33,7 @@ type memory struct {
 
 	junction   junction
 	everParked atomic.Bool
+	empty      *staged[wire.Parked] // the making of emptyState; the turn guards it
 
 	statesMu sync.Mutex
 	states   []state // oldest first
@@ -146,10 +150,20 @@ type parking struct {
 	kept     bool
 }
 
-// park begins a state, which the caller must discard. All is paused.
+// park begins a state, which the caller must discard. All is paused, and the caller has the turn.
 func (s *Sandbox) park(p wire.ParkParams) *parking {
 	p.ID, p.ProcessLimit = rand.Text(), s.box.policy.Limits.Pids
-	return &parking{staged: stage(s, wire.Park, p), sandbox: s, id: p.ID, packages: s.packages.Current()}
+	made := &parking{sandbox: s, packages: s.packages.Current()}
+	if !s.junction.sessions.Load() {
+		// Until there is a session, all checkpoints share one state, which stays.
+		if p.ID, p.Pinned = emptyState, true; s.empty == nil {
+			s.empty = stage(s, wire.Park, p)
+		}
+		made.id, made.staged = p.ID, s.empty
+	} else {
+		made.id, made.staged = p.ID, stage(s, wire.Park, p)
+	}
+	return made
 }
 
 // sessions waits for the state, and says what is in it. The caller has the turn.
@@ -176,7 +190,7 @@ func (p *parking) keepFor(cp *checkpoint.Checkpoint) error {
 	if err == nil {
 		err = s.engine.store.Extend(cp, checkpoint.Beside{State: p.id, Sessions: sessions, Packages: p.packages})
 	}
-	if err != nil {
+	if err != nil || p.id == emptyState {
 		return err
 	}
 	if s.thinned == nil {
@@ -190,7 +204,7 @@ func (p *parking) keepFor(cp *checkpoint.Checkpoint) error {
 
 // discard drops the state, if there is one and it was not kept.
 func (p *parking) discard() {
-	if p != nil && !p.kept {
+	if p != nil && p.id != emptyState && !p.kept {
 		<-p.done
 		p.sandbox.dropStates(p.id)
 	}

@@ -35,7 +35,6 @@ type recall struct {
 // restoreAll goes to a checkpoint. The caller has the turn, and keeps new calls out.
 func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint) (*Outcome, []wire.RestoredSession, error) {
 	r := &recall{Sandbox: s, target: target, gone: whyGone}
-	defer s.dropOrphans()
 	defer func() { r.resuming.abandon(); r.present.discard() }()
 	o, err := s.restoreFiles(ctx, target, restoring{present: saving{paused: r.begin}, veto: r.ready, applied: r.commit})
 	if err != nil {
@@ -59,7 +58,7 @@ func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint)
 // begin starts both forks, which then overlap the save of the present.
 func (r *recall) begin(context.Context) error {
 	// Resume goes first, so that the new state evicts another.
-	if beside := r.target.Beside; beside != nil {
+	if beside := r.target.Beside; beside != nil && (beside.State != emptyState || r.junction.sessions.Load()) {
 		r.resuming = stage(r.Sandbox, wire.Resume, wire.StateParams{ID: beside.State})
 	}
 	r.present = r.park(wire.ParkParams{Auto: true})

@@ -55,6 +55,18 @@ def test_every_session_goes_backward_and_forward_with_the_files(sandbox):
     assert sandbox.files.read("f") == "2"
 
 
+def test_a_later_session_writes_nothing_after_the_restore(sandbox):
+    empty = sandbox.checkpoint()
+    sandbox.python().run("""
+import threading
+def scribble():
+    while True: open("f", "w").close()
+threading.Thread(target=scribble).start()
+""")
+    assert sources(sandbox.restore(empty)) == {"default": "ended"}
+    assert (sandbox.files.exists("f"), sandbox.sessions()) == (False, [])
+
+
 def test_a_restore_without_memory_says_so_and_leaves_the_session(make_sandbox, workspace):
     with make_sandbox() as first:
         first.python().run("x = 'first'; open('f', 'w').write(x)", check=True)
