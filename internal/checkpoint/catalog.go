@@ -107,7 +107,7 @@ func (c *Checkpoint) insert(tx *eventlog.Tx, generation int64) error {
 	}
 	_, err = tx.Append(c.Workspace, EventSaved, map[string]any{
 		"id": c.ID, "label": c.Label, "auto": c.Auto, "root": c.Root,
-		"files": c.Files, "bytes": c.Bytes, "added": c.Added, "skipped": c.SkippedTotal,
+		"files": c.Files, "bytes": c.Bytes, "added": c.Added, "skipped": c.SkippedTotal, "full_scan": c.Cost.Full,
 	})
 	return err
 }

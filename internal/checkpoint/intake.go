@@ -161,11 +161,13 @@ func (w *packer) pack(b *batch) error {
 	w.out.reset()
 	for i, o := range objects {
 		have, err := w.has(o)
-		if have {
+		switch {
+		case err != nil:
+		case have:
 			w.settle(o)
-		} else if err == nil && w.packs.mayInline && len(b.data) < tinyBatch {
+		case w.packs.mayInline && len(b.data) < tinyBatch:
 			w.out.add(object{o.digest, location{size: uint32(len(contents[i]))}}, contents[i])
-		} else if err == nil {
+		default:
 			err = w.compress(o.digest, contents[i])
 		}
 		if err != nil {

@@ -218,18 +218,24 @@ func (a *applier) adjust(dir int, path string, want *tree.Entry) error {
 }
 
 func setMode(fd int, mode uint32) error {
-	if err := unix.Chmod(procPath(fd), mode); err != nil {
+	err := unix.Fchmod(fd, mode)
+	if isAny(err, unix.EBADF) { // held by O_PATH
+		err = unix.Chmod(procPath(fd), mode)
+	}
+	if err != nil {
 		return fmt.Errorf("set mode %04o: %w", mode, err)
 	}
 	return nil
 }
 
-// setTime sets the mtime of an open file. If that is a symlink, the link in
-// /proc leads to it and no further.
+// setTime sets the mtime of an open file, which may be a symlink.
 func setTime(fd int, t tree.Time) error {
 	mtime, err := unix.TimeToTimespec(time.Unix(t.Sec, t.Nsec))
 	if err == nil {
-		err = unix.UtimesNanoAt(unix.AT_FDCWD, procPath(fd), []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, 0)
+		times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}
+		if err = unix.UtimesNanoAt(fd, "", times, unix.AT_EMPTY_PATH); isAny(err, unix.EINVAL, unix.ENOENT) { // before Linux 5.8
+			err = unix.UtimesNanoAt(unix.AT_FDCWD, procPath(fd), times, 0)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("set time: %w", err)

@@ -126,7 +126,7 @@ func TestUnreadablePaths(t *testing.T) {
 	h.chmod("unsearchable", 0o400)
 	var want []wire.Skipped
 	if _, err := os.ReadFile(h.abs("file")); err != nil { // with the guest's capabilities, all of it is saved
-		for _, path := range []wire.Text{"file", "shut", "unsearchable/file"} {
+		for _, path := range []wire.Text{"file", "shut", "unsearchable"} {
 			want = append(want, wire.Skipped{Path: path, Why: tree.WhyUnreadable})
 		}
 	}
