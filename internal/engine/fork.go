@@ -43,8 +43,9 @@ type forking struct {
 	*Sandbox
 	wire.ForkParams
 	parent *Sandbox
-	from   *checkpoint.Checkpoint
-	result wire.Forked
+	// from is the checkpoint that it starts from, and first its own record of that.
+	from, first *checkpoint.Checkpoint
+	result      wire.Forked
 }
 
 func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none wire.Forked, err error) {
@@ -91,9 +92,19 @@ func (f *forking) choose(ctx context.Context) error {
 		return err
 	}
 	return f.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
-		f.from, err = f.engine.store.Adopt(tx, f.from, scratchWorkspace(f.scratch), "forked", false)
+		f.first, err = f.engine.store.Adopt(tx, f.from, scratchWorkspace(f.scratch), "forked", false)
 		return err
 	})
+}
+
+// recollect gives the fork the packages, and its first checkpoint the memory, of the one that it starts from.
+func (f *forking) recollect(ctx context.Context) error {
+	if f.result.Warnings = f.descend(ctx, f.parent, f.from, f.Cloudpickle); f.from.Beside == nil {
+		return nil
+	}
+	beside := *f.from.Beside
+	beside.Durable = false // or it would outlive the fork
+	return f.engine.store.Extend(f.first, beside)
 }
 
 func (f *forking) open(ctx context.Context) (err error) {
@@ -107,7 +118,9 @@ func (f *forking) open(ctx context.Context) (err error) {
 	if err := f.choose(ctx); err != nil {
 		return err
 	}
-	f.result.Warnings = f.descend(ctx, f.parent, f.from, f.Cloudpickle)
+	if err := f.recollect(ctx); err != nil {
+		return err
+	}
 	if err = f.start(ctx); fault.Is(err, wire.NoOverlay) {
 		e.notify("forks get whole copies of the workspace here: %v", err)
 		f.family.noOverlays.Store(true)
@@ -123,7 +136,7 @@ func (f *forking) open(ctx context.Context) (err error) {
 		e.notify("the fork has no sessions: %s", whyFilesOnly)
 	}
 	for i := range beside.Sessions {
-		session := f.revive(ctx, f.from, i, whyGone)
+		session := f.revive(ctx, f.first, i, whyGone)
 		switch f.result.Sessions = append(f.result.Sessions, session); {
 		case session.Source == wire.MemoryLive:
 		case session.Source != wire.MemorySaved:
@@ -132,8 +145,8 @@ func (f *forking) open(ctx context.Context) (err error) {
 			e.notify("session %q was copied by its variables, and lacks %s: %s", session.Name, lossNames(session.Missing), session.Why)
 		}
 	}
-	f.result.Checkpoint = describeCheckpoint(f.from)
-	f.family.welcome(f.parent, f.Sandbox, f.from)
+	f.result.Checkpoint = describeCheckpoint(f.first)
+	f.family.welcome(f.parent, f.Sandbox, f.first)
 	return nil
 }
 
@@ -164,7 +177,7 @@ func (f *forking) start(ctx context.Context) error {
 	// The same keys, as its sessions have the parent's stand-ins.
 	f.box = &sandbox{Guest: guest, engine: e, policy: p, workspace: scratchWorkspace(f.scratch), scope: parent.scope}
 	f.box.net = &network{box: f.box, keys: parent.net.keys, rules: liveRules{mode: p.Network, reach: p.Reach}, traffic: traffic{engine: e}}
-	f.saved.Store(f.from)
+	f.saved.Store(f.first)
 	if len(steps) > 0 {
 		f.saved.Store(f.under.holds) // what its journal counts from
 		if _, err := e.store.ApplyWith(ctx, guest.Conn(), steps, wire.ApplyParams{Uncovered: true, Disposable: true}); err != nil {
@@ -200,10 +213,10 @@ func (f *forking) layOut(ctx context.Context) (folders view.Fork, steps []tree.S
 		return folders, nil, err
 	}
 	if f.Copy || f.family.noOverlays.Load() {
-		_, folders.Borrowed, err = f.parent.writeOut(ctx, f.from, folders.Files)
+		_, folders.Borrowed, err = f.parent.writeOut(ctx, f.first, folders.Files)
 		return folders, nil, err
 	}
-	if f.under, steps, err = f.family.layerFor(ctx, f.parent, f.from); err != nil {
+	if f.under, steps, err = f.family.layerFor(ctx, f.parent, f.first); err != nil {
 		return folders, nil, err
 	}
 	for _, rel := range f.under.excluded {
