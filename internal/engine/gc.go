@@ -69,7 +69,7 @@ func (e *Engine) collect(ctx context.Context, r retention, drops map[string][]st
 		if err != nil {
 			return err
 		}
-		pruned, err := e.prune(workspace, r, drop)
+		pruned, err := e.prune(workspace, e.retentionIn(workspace, r), drop)
 		if held.release(); err != nil {
 			return err
 		}
@@ -81,9 +81,67 @@ func (e *Engine) collect(ctx context.Context, r retention, drops map[string][]st
 	})
 	defer waiting.Stop()
 	collected, err := e.store.Collect(ctx)
+	if err == nil {
+		err = e.noteCollected()
+	}
 	collected.BytesFreed += result.BytesFreed
 	result.Collected = collected
 	return err
+}
+
+// retentionIn returns r, but no limit for a scratch folder in which no sandbox
+// works. That is a family's, whose checkpoints are there for forks and merges.
+func (e *Engine) retentionIn(workspace string, r retention) retention {
+	if policy.Within(e.scratches(), workspace) {
+		if open, _ := e.changes(isOpen+` AND workspace = ?`, workspace); len(open) == 0 {
+			return retention{count: -1}
+		}
+	}
+	return r
+}
+
+// A collection reads all that every checkpoint in the store names. So the database
+// counts the checkpoints dropped since the last, and what they had added to the store.
+const (
+	maxDropped      = 500
+	maxDroppedBytes = 256 << 20
+	droppedShare    = 16
+)
+
+// collectIfDue collects if that is worth its time. As a sandbox closes, one part in droppedShare of the store is.
+func (e *Engine) collectIfDue(ctx context.Context, closing bool) error {
+	var dropped, bytes int64
+	err := e.db.Read(func(tx *eventlog.Tx) error {
+		return tx.Query(`SELECT dropped, dropped_bytes FROM store`, func(r eventlog.Row) error {
+			dropped, bytes = r.Int(0), r.Int(1)
+			return nil
+		})
+	})
+	due := dropped >= maxDropped || bytes >= maxDroppedBytes
+	if closing && bytes > 0 && !due {
+		var size int64
+		size, err = e.store.Size()
+		due = bytes*droppedShare >= size
+	}
+	if err == nil && due {
+		_, err = e.tryCollect(ctx)
+	}
+	return err
+}
+
+// tryCollect collects, unless somebody holds the store.
+func (e *Engine) tryCollect(ctx context.Context) (checkpoint.Collected, error) {
+	collected, ran, err := e.store.TryCollect(ctx)
+	if ran && ctx.Err() == nil { // also if it met damage, or it would be tried at every turn
+		err = cmp.Or(err, e.noteCollected())
+	}
+	return collected, err
+}
+
+func (e *Engine) noteCollected() error {
+	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		return tx.Exec(`UPDATE store SET dropped = 0, dropped_bytes = 0 WHERE dropped > 0`)
+	})
 }
 
 // gcTargets returns each workspace to prune, with the checkpoints to drop there.

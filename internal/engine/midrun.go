@@ -80,7 +80,7 @@ func (r *run) saveMidway(ctx context.Context, last *checkpoint.Checkpoint, untid
 		Also: r.reach,
 	})
 	if err == nil && cp.ID != last.ID {
-		if untidy.add(cp); untidy.due(box.policy.Checkpoints) {
+		if *untidy++; untidy.due(box.policy.Checkpoints) {
 			_ = untidy.clear(ctx, &box, false)
 		}
 	}

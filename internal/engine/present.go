@@ -171,7 +171,7 @@ func (s *Sandbox) save(ctx context.Context, o saving) (*checkpoint.Checkpoint, e
 		return nil, err
 	}
 	if last == nil || cp.ID != last.ID {
-		s.untidy.add(cp)
+		s.untidy++
 	}
 	s.saved.Store(cp)
 	s.savedAt = began

@@ -106,7 +106,7 @@ func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change
 			}
 		}
 	}
-	_, _, _ = e.store.TryCollect(ctx) // what the dead process half wrote; gc reports any trouble
+	_, _ = e.tryCollect(ctx) // what the dead process half wrote; gc reports any trouble
 	return nil
 }
 

@@ -101,46 +101,27 @@ func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) er
 	if _, err := e.prune(workspace, r, nil); err != nil {
 		return err
 	}
-	_, _, err = e.store.TryCollect(ctx)
+	_, err = e.tryCollect(ctx)
 	return err
 }
 
-// A collection reads the listings of every checkpoint in the store, so one who
-// saves all the time waits until it is worth that.
-const (
-	maxUncollected      = 500
-	maxUncollectedBytes = 256 << 20
-	tidyEvery           = 50 // saves, at the most
-)
+// tidyEvery is the most saves that a lasting sandbox or a long run makes before it applies retention.
+const tidyEvery = 50
 
-// backlog is the tidying that a lasting sandbox or a long run has put off.
-type backlog struct {
-	saves   int   // since retention was applied
-	dropped int   // since the last collection
-	added   int64 // likewise
+// backlog counts those saves.
+type backlog int
+
+func (b backlog) due(p policy.Checkpoints) bool {
+	return int(b) >= min(cmp.Or(p.KeepRuns, tidyEvery), tidyEvery)
 }
 
-// add counts a checkpoint.
-func (b *backlog) add(cp *checkpoint.Checkpoint) { b.saves, b.added = b.saves+1, b.added+cp.Added }
-
-// due reports whether it is time to apply retention.
-func (b *backlog) due(p policy.Checkpoints) bool {
-	return b.saves >= min(cmp.Or(p.KeepRuns, tidyEvery), tidyEvery)
-}
-
-// clear applies retention, and collects if enough has been dropped, or anything and this is the last time.
-func (b *backlog) clear(ctx context.Context, box *sandbox, last bool) error {
-	b.saves = 0
-	pruned, err := box.engine.prune(box.workspace, retentionOf(box.policy.Checkpoints), nil)
-	b.dropped += pruned.Checkpoints
-	if err != nil || b.dropped == 0 || !last && b.dropped < maxUncollected && b.added < maxUncollectedBytes {
+// clear applies retention. The caller holds the workspace's lock.
+func (b *backlog) clear(ctx context.Context, box *sandbox, closing bool) error {
+	*b = 0
+	if _, err := box.engine.prune(box.workspace, retentionOf(box.policy.Checkpoints), nil); err != nil {
 		return err
 	}
-	_, ran, err := box.engine.store.TryCollect(ctx)
-	if ran {
-		*b = backlog{}
-	}
-	return err
+	return box.engine.collectIfDue(ctx, closing)
 }
 
 // tidyIfDue applies retention now and then. The caller has the turn, and the workspace's lock.

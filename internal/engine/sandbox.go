@@ -100,7 +100,7 @@ func (s *sandbox) saveWith(ctx context.Context, o checkpoint.SaveOptions) (*chec
 	}
 	cp, err := e.store.Save(ctx, s.Conn(), o)
 	if fault.Is(err, fault.NoSpace) {
-		if freed, _, _ := e.store.TryCollect(ctx); freed.BytesFreed > 0 {
+		if freed, _ := e.tryCollect(ctx); freed.BytesFreed > 0 {
 			cp, err = e.store.Save(ctx, s.Conn(), o)
 		}
 	}

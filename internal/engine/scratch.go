@@ -28,13 +28,13 @@ func (s *Sandbox) makeScratch() (workspace string, err error) {
 }
 
 // removeScratch removes a scratch workspace with all its history but the events
-// and the durable checkpoints. With collect, it also frees their room in the store.
+// and the durable checkpoints. With collect, it also frees their room in the store, if that is due.
 func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder, collect bool) error {
 	saved, err := e.forget(scratchWorkspace(folder))
 	if err != nil {
 		folder.Release() // it stays, for a sweep to find its checkpoints by
 	} else if err = folder.Remove(); err == nil && saved && collect {
-		_, _, err = e.store.TryCollect(ctx)
+		err = e.collectIfDue(ctx, true)
 	}
 	if err != nil {
 		return fmt.Errorf("remove the scratch workspace: %w", err)

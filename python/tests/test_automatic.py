@@ -206,3 +206,13 @@ def test_a_restore_that_is_killed_is_finished_by_the_next_use(
     assert os.listdir(workspace) == ["many"]
     assert cli("redo", "--yes").returncode == 0
     assert os.listdir(workspace) == ["made"]
+
+
+def test_a_scratch_sandbox_frees_its_space_once_that_is_worth_it(make_sandbox, workspace, cli):
+    (workspace / "large").write_bytes(os.urandom(1 << 20))
+    make_sandbox().checkpoint()
+    for size, collections in ((40_000, 0), (40_000, 1), (10, 1)):
+        with make_sandbox(workspace=None) as scratch:
+            scratch.files.write("a", os.urandom(size))
+            scratch.run("true")
+        assert cli("log", "--all", "--json").stdout.count("store.collected") == collections
