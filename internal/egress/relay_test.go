@@ -27,7 +27,7 @@ func TestRequestsToTheProxy(t *testing.T) {
 	c := r.open(wire.ToProxy, "", 0)
 	c.send(get("http://a.example.com/1?q", "a.example.com", "Proxy-Authorization: mine") +
 		"POST http://A.example.com:80 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;x=y\r\nab\r\n1\r\nc\r\n0\r\n\r\n" +
-		get("http://b.example.com/3", "b.example.com") + get("http://a.example.com@c.example.com/", "c.example.com"))
+		get("http://b.example.com/3", "b.example.com") + get("http://c.example.com/", "c.example.com"))
 	equal(t, c.response(), "200 GET a.example.com /1?q ")
 	equal(t, c.response(), "200 POST A.example.com:80 / abc")
 	equal(t, c.response(), "200 GET b.example.com /3 ")
@@ -38,6 +38,10 @@ func TestRequestsToTheProxy(t *testing.T) {
 	c = r.open(wire.ToProxy, "", 0).send("PUT http://a.example.com/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n")
 	equal(t, c.response(), "100 ")
 	equal(t, c.send("up").response(), "200 PUT a.example.com / up")
+
+	long := strings.Repeat("0123456789", 100<<10)
+	c.send(fmt.Sprintf("PUT http://a.example.com/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(long), long))
+	equal(t, c.response() == "200 PUT a.example.com / "+long, true)
 
 	for request, status := range map[string]string{
 		get("http://a.example.com/", "b.example.com"):                                      "403 ",
@@ -98,6 +102,7 @@ func TestEveryRequestInATunnelMustNameItsHost(t *testing.T) {
 		"\r\n\r\n" + good: "200 ",
 		fmt.Sprintf("POST / HTTP/1.1\r\nHost: a.example.com\r\nContent-Length: %d\r\n\r\n%s", len(bad), bad): "200 ",
 		"\r\n\r\n" + bad: "403 ",
+		get(`http://a.example.com\@b.example.com/bad`, "a.example.com"):                 "403 ",
 		get("http://b.example.com/bad", "a.example.com"):                                "403 ",
 		get("/bad", "a.example.com", "Host: b.example.com"):                             "400 ",
 		get("/bad", "a.example.com", "Host : b.example.com"):                            "400 ",

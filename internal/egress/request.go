@@ -94,7 +94,12 @@ func copyBody(w *bufio.Writer, conn io.Writer, content io.Reader, length int64) 
 	switch {
 	case length == 0:
 	case length == http1.Chunked:
-		_, err = io.Copy(http1.Chunks{W: w}, content)
+		// A stream of events keeps a small buffer, and only a download gets a large one.
+		const small, large = 64 << 10, 256 << 10
+		var n int64
+		if n, err = io.CopyBuffer(http1.Chunks{W: w}, io.LimitReader(content, small), make([]byte, 4<<10)); n == small && err == nil {
+			_, err = io.CopyBuffer(http1.Chunks{W: w}, content, make([]byte, large))
+		}
 	case length > 0 && length <= int64(w.Available()):
 		_, err = io.CopyBuffer(struct{ io.Writer }{w}, content, make([]byte, length))
 	default:

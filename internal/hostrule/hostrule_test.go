@@ -39,6 +39,8 @@ func TestABadRuleComesWithAWayOut(t *testing.T) {
 	for hint, texts := range map[string][]string{
 		"write api.example.com:8443": {"https://me@API.example.com:8443/v1", "api.example.com:8443/"},
 		"--net public":               {"*", "*.com", "*:443"},
+		"write *.example.com":        {".example.com"},
+		"one rule for each":          {"a.com,b.com", "a.com:80,443"},
 		forms: {
 			"", ".", "a..b", "a b", "a\x00b", "a.com..", "a.*.com", "*a.com", "*.10.0.1", "a.com:", "a.com:0", "a.com:65536", "a.com:9-8", "a.com:+1", ":80",
 			"256.1.1.1", "1.2.3.4.5", "08.1.1.1", "a.1", "4294967296", "10.0.0.0/33", "fe80::1%eth0", "[a.com]", "\xff.com",

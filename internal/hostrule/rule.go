@@ -26,6 +26,12 @@ func ParseDeny(text string) (Rule, error) {
 	if err == nil {
 		return rule, nil
 	}
+	bad := fault.New(fault.Invalid, "bad network rule %.80q: %w", text, err)
+	if meant, err := parse("*" + text); err == nil && strings.HasPrefix(text, ".") {
+		return Rule{}, bad.WithHint("write %s", meant)
+	} else if strings.Contains(text, ",") {
+		return Rule{}, bad.WithHint("give one rule for each host or port")
+	}
 	// The usual mistake is to paste a URL.
 	host := text
 	if _, rest, isURL := strings.Cut(text, "://"); isURL {
@@ -36,7 +42,7 @@ func ParseDeny(text string) (Rule, error) {
 	if meant, err := parse(host); err == nil && (!meant.prefix.IsValid() || strings.Contains(text, "://")) {
 		return Rule{}, fault.New(fault.Invalid, "the network rule %.80q is more than a host and a port", text).WithHint("write %s", meant)
 	}
-	return Rule{}, fault.New(fault.Invalid, "bad network rule %.80q: %w", text, err).WithHint(forms)
+	return Rule{}, bad.WithHint(forms)
 }
 
 // ParseAllow is ParseDeny, but refuses * and the like of *.com.

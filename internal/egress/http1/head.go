@@ -177,8 +177,8 @@ func knownVersion(v string) bool { return v == "HTTP/1.1" || v == "HTTP/1.0" }
 // Old reports whether the client speaks HTTP/1.0, and so knows no chunks.
 func (r *Request) Old() bool { return r.Version == "HTTP/1.0" }
 
-// URL splits the target. The scheme and authority are empty unless it has them,
-// and the authority is without any user name.
+// URL splits the target. The scheme and authority are empty unless it has them. A user name
+// stays in the authority, which is then no host: servers disagree on where one ends.
 func (r *Request) URL() (scheme, authority, path string) {
 	if r.Method == "CONNECT" {
 		return "", r.Target, ""
@@ -189,13 +189,13 @@ func (r *Request) URL() (scheme, authority, path string) {
 	if scheme, authority, _ = strings.Cut(r.Target, "://"); authority == "" {
 		return "", r.Target, ""
 	}
-	if i := strings.IndexAny(authority, `/?#\`); i >= 0 {
+	if i := strings.IndexAny(authority, "/?"); i >= 0 {
 		authority, path = authority[:i], authority[i:]
 	}
 	if !strings.HasPrefix(path, "/") {
 		path = "/" + path
 	}
-	return strings.ToLower(scheme), authority[strings.LastIndexByte(authority, '@')+1:], path
+	return strings.ToLower(scheme), authority, path
 }
 
 // Bytes returns the request as it is sent.

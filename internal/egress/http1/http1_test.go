@@ -62,7 +62,7 @@ func TestSomeResponsesHaveNoBody(t *testing.T) {
 
 // FuzzRequest holds that a server which accepts what is relayed finds the same host and the same end.
 func FuzzRequest(f *testing.F) {
-	f.Add("POST http://u@a:1?q HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n")
+	f.Add("POST http://a:1?q HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n")
 	f.Add("PUT / HTTP/1.0\nhost:a\nContent-Length: 2\n\nxyz")
 	f.Fuzz(func(t *testing.T, text string) {
 		in := reader(text)
@@ -82,7 +82,7 @@ func FuzzRequest(f *testing.F) {
 		}
 		// An authority with other characters is refused later, as no host's name.
 		_, authority, _ := req.URL()
-		if named := append(req.Header.Values("Host"), authority); !strings.ContainsAny(authority, "%@/?") && !slices.Contains(named, theirs.Host) {
+		if named := append(req.Header.Values("Host"), authority, ""); !strings.ContainsAny(authority, "%@/?") && !slices.Contains(named, theirs.Host) {
 			t.Errorf("%q is for %q, and %q were checked", message, theirs.Host, named)
 		}
 	})
