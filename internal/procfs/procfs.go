@@ -170,23 +170,3 @@ func HoldsSocket(inode uint32) bool {
 	}
 	return false
 }
-
-// Inode returns the kernel's own numbers for the file behind one of our
-// descriptors. On btrfs and overlayfs, stat gives others.
-func Inode(fd int) (device uint32, inode uint64, err error) {
-	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
-	if err != nil {
-		return 0, 0, err
-	}
-	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	if err != nil {
-		return 0, 0, err
-	}
-	_, line, _ := strings.Cut("\n"+string(mounts), "\n"+field(info, "mnt_id")+" ")
-	var parent, major, minor uint32
-	if _, err := fmt.Sscanf(line, "%d %d:%d", &parent, &major, &minor); err != nil {
-		return 0, 0, fmt.Errorf("find the mount of descriptor %d: %w", fd, err)
-	}
-	inode, err = strconv.ParseUint(field(info, "ino"), 10, 64)
-	return major<<20 | minor, inode, err
-}

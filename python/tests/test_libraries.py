@@ -33,7 +33,7 @@ def session(make_sandbox, module):
         ),
         (
             "duckdb",
-            "import duckdb; db = duckdb.connect(config={'threads': 2})\n"
+            "import duckdb; db = duckdb.connect(config={'threads': 8})\n"
             "db.execute('create table t as select range as n from range(500000)')",
             "db.sql('select n % 3, sum(n) from t group by 1 order by 1').fetchall()",
         ),
@@ -48,6 +48,8 @@ def test_it_works_on_both_sides_of_a_checkpoint(make_sandbox, module, setup, wor
         assert py.run(work, check=True).value == expected
         assert sandbox.restore(checkpoint).sessions[0].source == "live"
         assert py.run(work, check=True).value == expected
+    if module == "duckdb":  # it joins the threads that it lost
+        py.run("other = duckdb.connect(config={'threads': 8}); db.close()", check=True, timeout=60)
 
 
 def test_polars_says_that_it_cannot_compute_and_keeps_its_data(make_sandbox):

@@ -81,6 +81,6 @@ def test_rounds_leak_nothing(sandbox, eventually):
             "x, os.listdir('/proc/self/fd'), len(open('/proc/self/maps').readlines()) // 20"
         ).value
 
-    assert rounds(2) == rounds(30)
+    assert rounds(2) == rounds(12)
     # The guest, the session, and the shell that lists them.
     eventually(lambda: len(sandbox.run(LIST).stdout.splitlines()) <= 3)

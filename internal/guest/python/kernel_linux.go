@@ -36,7 +36,16 @@ sources = dict(zip(parts[::2], parts[1::2]))
 core = type(sys)("_redoubt.core")
 core.__builtins__ = dict(vars(__builtins__))
 exec(compile(sources[b"core"], "<redoubt core>", "exec"), vars(core))
-core.main(sources, %d)`
+core.main(sources, %q)`
+
+// startingEnv is for the interpreter's start alone: the kernel unsets these again.
+var startingEnv = [...]string{
+	// Since 3.13, -c imports linecache before boot can take the workspace off the path.
+	"PYTHONSAFEPATH=1",
+	// A fork puts the stacks of the threads that it lost into glibc's cache. If that overflows,
+	// they are unmapped, and to join one of those threads, as DuckDB does at close, crashes.
+	"GLIBC_TUNABLES=glibc.pthread.stack_cache_size=17179869184",
+}
 
 // sources is each module's name and then its text, with a zero byte between any two.
 var sources = sync.OnceValue(func() []byte {
@@ -111,11 +120,12 @@ func spawn(jobs *shell.Shell, settings wire.Settings, background *backlog) (*ker
 	defer unix.Close(socket)
 	k := &kernel{link: link, output: output}
 
-	// Since 3.13, -c imports linecache before boot can take the workspace off
-	// the path. The kernel unsets this variable again, if it is told to.
-	env, unset := settings.Env, 0
-	if !slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "PYTHONSAFEPATH=") }) {
-		env, unset = append(slices.Clip(env), "PYTHONSAFEPATH=1"), 1
+	env, unset := slices.Clip(settings.Env), ""
+	for _, pair := range startingEnv {
+		name, _, _ := strings.Cut(pair, "=")
+		if !slices.ContainsFunc(env, func(other string) bool { return strings.HasPrefix(other, name+"=") }) {
+			env, unset = append(env, pair), unset+" "+name
+		}
 	}
 	// With -u, C's stdio is unbuffered too, so its output cannot linger until a later cell.
 	k.Process, err = jobs.Start(shell.Spec{

@@ -292,13 +292,13 @@ def display(*objects: object, **options: object) -> None:
         show.display(one)
 
 
-def main(sources: dict[bytes, bytes], unset_safe_path: int) -> None:
+def main(sources: dict[bytes, bytes], unset: str) -> None:
     os.dup2(3, CHANNEL, inheritable=False)
     os.close(3)
     _signal.signal(_signal.SIGINT, on_interrupt)
     faulthandler.enable(all_threads=False)
-    if unset_safe_path:
-        del os.environ["PYTHONSAFEPATH"]
+    for name in unset.split():
+        os.environ.pop(name, None)
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
 

@@ -43,6 +43,8 @@ def rest_openmp() -> None:
 
 
 def repair(workers: bool, native: list[str]) -> None:
+    if native:
+        retire_stacks()
     if "polars" in native or "rayon" in native:
         disable_polars()
     if not workers:
@@ -68,6 +70,26 @@ def repair(workers: bool, native: list[str]) -> None:
                 kinds[type(found)](found)
             except Exception:  # it was half made, or its insides have changed
                 pass
+
+
+def retire_stacks() -> None:
+    """Makes new threads too large for the stacks of lost ones.
+
+    A thread's handle is the address of its stack. To join a lost thread returns at once, unless
+    another thread has taken its stack.
+    """
+    try:
+        import ctypes
+
+        libc, size = ctypes.CDLL(None), ctypes.c_size_t()
+        attributes = (ctypes.c_long * 16)()  # room for a pthread_attr_t
+        if not libc.pthread_getattr_default_np(attributes):
+            libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+            size.value += os.sysconf("SC_PAGE_SIZE")
+            libc.pthread_attr_setstacksize(attributes, size)
+            libc.pthread_setattr_default_np(attributes)
+    except (ImportError, AttributeError):
+        pass
 
 
 def fail(future: Any) -> None:

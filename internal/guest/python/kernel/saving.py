@@ -13,6 +13,7 @@ import importlib
 import importlib.util
 import io
 import json
+import marshal
 import os
 import pickle
 import sys
@@ -128,9 +129,10 @@ class Pickled:
         kind = type(value)
         if kind is types.CodeType:
             self.has_code = True
-        elif kind is io.TextIOWrapper and value not in (sys.stdout, sys.stderr):
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop its cell's name
+        if kind is io.TextIOWrapper and value not in (sys.stdout, sys.stderr):
             raise TypeError("an open file cannot be saved")  # cloudpickle would save its text
-        elif kind is CACHED and is_ours(value):
+        if kind is CACHED and is_ours(value):
             return cached, (value.__wrapped__, value.cache_parameters())
         if by_value is None:
             if kind is types.ModuleType:
