@@ -36,9 +36,10 @@ type transport interface {
 // client makes calls over a transport.
 type client struct {
 	transport
-	onNotice func(Notice)
-	idle     chan *connection
-	lastID   atomic.Int64
+	onNotice  func(Notice)
+	idle      chan *connection
+	lastID    atomic.Int64
+	sandboxes atomic.Int64 // that are open or opening: one, and its forks
 }
 
 type connection struct {
@@ -82,7 +83,11 @@ func (c *client) keep(conn *connection) {
 	}
 }
 
-func (c *client) shutDown() error {
+// letGo ends the transport after its last sandbox.
+func (c *client) letGo() error {
+	if c.sandboxes.Add(-1) > 0 {
+		return nil
+	}
 	err := c.close()
 	for {
 		select {

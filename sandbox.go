@@ -7,6 +7,7 @@ import (
 	"log"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
@@ -110,6 +111,8 @@ type Sandbox struct {
 	info     Info
 	close    func() error
 	writable []string
+	origin   *Origin
+	last     atomic.Pointer[Checkpoint]
 }
 
 // Info describes an open sandbox.
@@ -132,11 +135,17 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 		o.OnNotice = logAlarm
 	}
 	c := newClient(b, o.OnNotice)
+	c.sandboxes.Add(1)
 	var opened wire.Opened
 	if err := c.do(ctx, call{Method: wire.OpenSandbox.Name, Params: o.params()}, &opened); err != nil {
-		_ = c.shutDown()
+		_ = c.letGo()
 		return nil, err
 	}
+	return newSandbox(c, opened), nil
+}
+
+// newSandbox takes over one of the client's count of sandboxes.
+func newSandbox(c *client, opened wire.Opened) *Sandbox {
 	sb := &Sandbox{client: c, info: Info{opened.ID, string(opened.Workspace), opened.Scratch, string(opened.Python), opened.Enforced}}
 	for _, folder := range append([]string{sb.info.Workspace}, opened.Writable...) {
 		folder = realPath(folder)
@@ -144,13 +153,17 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 		writable.Store(folder, nil)
 	}
 	sb.close = sync.OnceValue(func() error {
-		err := sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, nil)
-		if exit := c.shutDown(); err == nil || errors.Is(err, ErrClosed) {
+		var closed wire.Closed
+		err := sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, &closed)
+		if closed.Checkpoint != nil {
+			sb.last.Store(new(newCheckpoint(*closed.Checkpoint)))
+		}
+		if exit := c.letGo(); err == nil || errors.Is(err, ErrClosed) {
 			return exit
 		}
 		return err
 	})
-	return sb, nil
+	return sb
 }
 
 // Info describes the sandbox.

@@ -56,6 +56,7 @@ func serve() error {
 	g.serveFiles()
 	g.serveSessions()
 	g.serveSnapshots()
+	g.serveForks()
 	host, err := wire.Accept(conn)
 	if err != nil {
 		return err
