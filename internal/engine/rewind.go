@@ -145,10 +145,11 @@ func (r *rewinder) run(ctx context.Context, subject *change, o RewindOptions, ve
 	if err := e.store.Verify(ctx, plan.Steps); err != nil {
 		return nil, err
 	}
-	if err := r.open(); err != nil {
-		return nil, err
+	idle := len(plan.Steps) == 0
+	if err = r.open(idle); err == nil && !idle {
+		err = r.apply(ctx, plan)
 	}
-	if err := r.apply(ctx, plan); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	outcome.Applied = true

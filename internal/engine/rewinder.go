@@ -87,14 +87,15 @@ func (r *rewinder) event(failure error) Rewinding {
 }
 
 // open records the change, durably, so that a workspace that power loss leaves half restored is known to be.
-func (r *rewinder) open() error {
+// One that has nothing to do is closed at once.
+func (r *rewinder) open(idle bool) error {
 	c, e, durability := r.change, r.box.engine, eventlog.Durable
 	if r.fleeting {
 		durability = eventlog.Logged
 	}
 	// To finish it again needs its checkpoints, and a fork's go with the fork.
 	keep := func(tx *eventlog.Tx, cp *checkpoint.Checkpoint, id *string) (err error) {
-		if cp != nil && cp.Workspace != c.workspace && !r.box.forked() {
+		if cp != nil && !idle && cp.Workspace != c.workspace && !r.box.forked() {
 			if cp, err = e.store.Adopt(tx, cp, c.workspace, "a copy of "+cp.ID, true); err == nil {
 				*id = cp.ID
 			}
@@ -105,9 +106,24 @@ func (r *rewinder) open() error {
 		if err := cmp.Or(keep(tx, r.base, &c.Base), keep(tx, r.target, &c.Target), c.insert(tx)); err != nil {
 			return err
 		}
-		_, err := tx.Append(c.workspace, EventRewindStarted, r.event(nil))
-		return err
+		if _, err := tx.Append(c.workspace, EventRewindStarted, r.event(nil)); err != nil || !idle {
+			return err
+		}
+		return r.conclude(tx, r.present, nil)
 	})
+}
+
+// conclude closes the change, with the checkpoint of its result.
+func (r *rewinder) conclude(tx *eventlog.Tx, after *checkpoint.Checkpoint, failure error) error {
+	c := r.change
+	if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
+		c.state = stateUnchanged
+	}
+	_, err := tx.Append(c.workspace, EventRewindFinished, r.event(failure))
+	if err == nil && failure == nil && len(c.Only) == 0 {
+		err = markTakenBack(tx, c)
+	}
+	return cmp.Or(err, c.update(tx))
 }
 
 // passing reports whether trying again later could work.
@@ -128,14 +144,7 @@ func (r *rewinder) finish(ctx context.Context, failure error) error {
 	err := failure
 	if failure == nil || !r.passing(ctx, failure) {
 		_, err = r.saveResult(ctx, "after "+c.kind, func(tx *eventlog.Tx, after *checkpoint.Checkpoint) error {
-			if c.after, c.state = after.ID, stateDone; after.Root == r.present.Root && c.before == r.present.ID {
-				c.state = stateUnchanged
-			}
-			_, err := tx.Append(c.workspace, EventRewindFinished, r.event(failure))
-			if err == nil && failure == nil && len(c.Only) == 0 {
-				err = markTakenBack(tx, c)
-			}
-			return cmp.Or(err, c.update(tx))
+			return r.conclude(tx, after, failure)
 		})
 	}
 	if err != nil {
