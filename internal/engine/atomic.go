@@ -145,54 +145,65 @@ func (t *transaction) rollBack() error {
 	defer admit()
 	var resuming *staged[wire.Resumed]
 	defer func() { resuming.abandon() }()
+	resume := func(context.Context) error {
+		resumed, err := resuming.proceed()
+		for _, m := range resumed.Sessions {
+			if m.Missed != "" {
+				err = errors.New(remark(m.Missed))
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("the files are as before, but not the variables: %w", err)
+		}
+		return nil
+	}
 	_, err = t.restoreFiles(t.life, t.files, restoring{
 		present: saving{paused: func(context.Context) error {
 			resuming = stage(t.Sandbox, wire.Resume, wire.StateParams{ID: t.state.id})
 			return nil
 		}},
-		veto: func(o *Outcome) error { return cmp.Or(t.check(o), resuming.started()) },
-		applied: func(context.Context) error {
-			resumed, err := resuming.proceed()
-			for _, m := range resumed.Sessions {
-				if m.Session == t.call.session && m.Missed != "" {
-					err = errors.New(remark(m.Missed))
-				}
+		veto: func(o *Outcome) error {
+			others, err := t.check(o)
+			// Beside others, not even a file's time is put back.
+			if err = cmp.Or(err, resuming.started()); err == nil && (others || t.saved.Load().Root == t.files.Root) {
+				return cmp.Or(resume(t.life), errFilesStay)
 			}
-			if err != nil {
-				return fmt.Errorf("the files are as before, but not the variables: %w", err)
-			}
-			return nil
+			return err
 		},
+		applied: resume,
 	})
+	if errors.Is(err, errFilesStay) {
+		return nil
+	}
 	return err
 }
 
-// check refuses a rollback that could take back more than the cell did. Nothing
-// says who wrote a file, so any change counts if anyone else could have made it.
-func (t *transaction) check(o *Outcome) error {
+// errFilesStay ends a rollback that needed only the variables.
+var errFilesStay = errors.New("no file is to be restored")
+
+// check refuses a rollback that could take back more than the cell did. Nothing says
+// who wrote a file, so any change counts if there were others who could have made it.
+func (t *transaction) check(o *Outcome) (others bool, err error) {
 	writers, replaced := t.junction.met(t.call)
 	if replaced != "" {
-		return fmt.Errorf("%s ran meanwhile, and would be taken back too", replaced)
-	}
-	if len(o.Files) == 0 {
-		return nil
+		return true, fmt.Errorf("%s ran meanwhile, and would be taken back too", replaced)
 	}
 	for i, method := range writers {
 		writers[i] = "a call of " + method
 	}
-	others, err := t.engine.changes(`workspace = ? AND id != ? AND (state = ? OR kind = ? AND started > ?)`,
-		t.box.workspace, t.record.id, stateOpen, KindRun, t.began.UnixNano())
-	if len(others) > 0 {
+	runs, err := t.engine.changes(`workspace = ? AND kind = ? AND id != ? AND (state = ? OR started > ?)`,
+		t.box.workspace, KindRun, t.record.id, stateOpen, t.began.UnixNano())
+	if len(runs) > 0 {
 		writers = append(writers, "another sandbox in this workspace")
 	}
-	if writers = union(writers, t.background); len(writers) == 0 || err != nil {
-		return err
+	if writers = union(writers, t.background); len(writers) == 0 || len(o.Files) == 0 || err != nil {
+		return len(writers) > 0, err
 	}
 	var files []string
 	for _, f := range o.Files {
 		files = append(files, string(f.Path))
 	}
-	return fmt.Errorf("%s changed, perhaps by %s; checkpoint %s has the files as they were",
+	return true, fmt.Errorf("%s changed, perhaps by %s; checkpoint %s has the files as they were",
 		strings.Join(first(files, 5), ", "), strings.Join(first(writers, 5), " or "), t.files.ID)
 }
 

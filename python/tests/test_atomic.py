@@ -99,6 +99,13 @@ def test_what_others_may_have_written_is_not_taken_back(sandbox, make_sandbox, e
         refused(running.result(), "shell.exec")
     assert sandbox.files.read("theirs") == "theirs\n"
 
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(py.run, "x.append(2)" + meet("a", "b") + "1 / 0", atomic=True)
+        eventually(lambda: sandbox.files.exists("/tmp/a"))
+        sandbox.run("touch -d 2001-02-03 theirs; touch /tmp/b", check=True)
+        assert running.result().rolled_back
+    assert sandbox.files.stat("theirs").modified.year == 2001
+
     job = sandbox.start("sleep 600")
     refused(py.run(fails.format(""), atomic=True), f"job {job.id}")
     assert py.run("x.append(2); 1 / 0", atomic=True).rolled_back, "no file changed"
