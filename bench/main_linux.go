@@ -1,6 +1,6 @@
 // Bench measures Redoubt beside its peers, and prints a Markdown report:
 //
-//	go run ./bench -redoubt bin/redoubt [-only start,edit,first,chunk]
+//	go run ./bench -redoubt bin/redoubt [-only start,network,edit,first,chunk]
 //
 // It drives the real programs from outside, in scratch folders, and checks that
 // each did its work. Started by root, it measures as an ordinary user. A missed
@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
 
 // benchmark is one of the cases that -only selects.
@@ -29,6 +31,7 @@ type benchmark struct {
 // The start is measured first, before the others give the disk work to do.
 var benchmarks = []benchmark{
 	{"start", []string{"git", "bwrap", "node", "socat", "rg"}, (*lab).start},
+	{"network", []string{"bwrap", "node", "socat", "rg", "curl", "unshare", "nsenter"}, (*lab).network},
 	{"edit", []string{"git"}, (*lab).edit},
 	{"first", []string{"git"}, (*lab).first},
 	{"chunk", nil, (*lab).chunk},
@@ -39,9 +42,10 @@ type options struct {
 }
 
 func main() {
+	testnet.Keep()
 	var o options
 	flag.StringVar(&o.redoubt, "redoubt", "bin/redoubt", "the `program` to measure")
-	flag.StringVar(&o.only, "only", "start,edit,first,chunk", "the `cases` to run")
+	flag.StringVar(&o.only, "only", "start,network,edit,first,chunk", "the `cases` to run")
 	// /tmp is often in memory, where a flush is free and no project lives.
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "a `folder` on the disk to measure, with 4 GB free")
 	flag.StringVar(&o.cache, "cache", ".cache", "the `folder` in which to install srt")
@@ -85,7 +89,7 @@ func selectBenchmarks(only string) ([]benchmark, error) {
 	names := strings.Split(only, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
-			return nil, fmt.Errorf("unknown case %q; there are start, edit, first and chunk", name)
+			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first and chunk", name)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return !slices.Contains(names, b.name) }), nil

@@ -16,7 +16,7 @@ const (
 )
 
 // packages has the Debian package of each program whose name is another.
-var packages = map[string]string{"bwrap": "bubblewrap", "node": "nodejs", "rg": "ripgrep"}
+var packages = map[string]string{"bwrap": "bubblewrap", "node": "nodejs", "rg": "ripgrep", "unshare": "util-linux", "nsenter": "util-linux"}
 
 // equip puts every program that the benchmarks need in the lab's bin folder,
 // so that a missing one is reported before anything is measured.

@@ -10,15 +10,18 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
+	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
 
-// bin holds redoubt, probe, and probe32, which is probe for the 32-bit ABI.
+// bin holds redoubt, get, probe, and probe32, which is probe for the 32-bit ABI.
 var bin string
 
 func TestMain(m *testing.M) {
+	testnet.Keep()
 	foreign := map[string]string{"amd64": "386", "arm64": "arm"}[runtime.GOARCH]
 	testmain.Run(func(dir string) int { bin = dir; return m.Run() },
 		testmain.Program{Name: "redoubt", Package: "../cmd/redoubt"},
+		testmain.Program{Name: "get", Package: "./testdata/get"},
 		testmain.Program{Name: "probe", Package: "./testdata/probe"},
 		testmain.Program{Name: "probe32", Package: "./testdata/probe", Arch: foreign},
 	)
