@@ -28,6 +28,8 @@ func (b *builder) addAuthority() error {
 		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
 	} {
 		if roots = certificates(b.readInside(file)); roots != nil {
+			// GnuTLS reads no variable, and neither does a program that was started with none.
+			b.replace(b.resolve(file).path, encodePEM(slices.Concat(roots, own)))
 			break
 		}
 	}
