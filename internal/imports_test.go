@@ -27,7 +27,7 @@ var layers = []struct {
 	{"egress", []string{"egress"}, []string{"plain"}},
 	{"engine", []string{"engine", "options"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver"}},
 	{"faces", []string{"cli", "bridge"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
-	{"tests", []string{"testmain"}, nil},
+	{"tests", []string{"testmain", "testnet"}, nil},
 }
 
 func goList(t *testing.T, args ...string) []string {
