@@ -169,7 +169,7 @@ func (p *Proxy) Recheck() {
 			verdict = rules.CheckAddr(l.target, l.addr, l.own)
 		}
 		if !verdict.Allowed && p.forget(l) {
-			p.deny(decision(l.decision.Via, l.target, verdict))
+			p.config.Report(decision(l.decision.Via, l.target, verdict))
 			l.client.Reset()
 			l.abort()
 		}

@@ -99,7 +99,7 @@ func askForTunnel(conn net.Conn, r *route) error {
 		}
 		return err
 	}
-	req := http1.Request{Method: "CONNECT", Target: r.target.String(), Version: "HTTP/1.1"}
+	req := http1.Request{Method: http1.Connect, Target: r.target.String(), Version: "HTTP/1.1"}
 	req.Header.Set("Host", req.Target)
 	authorize(&req.Header, r.parent)
 	if _, err := conn.Write(req.Bytes()); err != nil {

@@ -31,7 +31,7 @@ func (s *session) requests(admit func(*http1.Request) error, early []byte) error
 		if s.promptly(func() { req, err = http1.ReadRequest(s.in) }); err != nil {
 			return s.badRequest(err)
 		}
-		if req.Method == "CONNECT" && s.via == ViaHTTP {
+		if req.Method == http1.Connect && s.via == ViaHTTP {
 			return s.proxyConnect(req)
 		}
 		if err := admit(req); err != nil {
@@ -41,7 +41,7 @@ func (s *session) requests(admit func(*http1.Request) error, early []byte) error
 			return err
 		}
 		// What follows a request to switch protocols is checked like any other, unless the server agrees.
-		if early = nil; req.Method == "CONNECT" || req.Header.Values("Upgrade") != nil {
+		if early = nil; req.Method == http1.Connect || req.Header.Values("Upgrade") != nil {
 			if switched, err := s.await(); err != nil {
 				return err
 			} else if switched {

@@ -102,7 +102,7 @@ func (s *session) dialTunnel(name string, port uint16, checked func()) (*link, *
 // turnAway refuses a connection past the bound, and reads nothing.
 func (p *Proxy) turnAway(want wire.Want, pipe *wire.Pipe) {
 	reason := fmt.Sprintf("the sandbox has %d connections open, which is the limit", cap(p.slots))
-	p.deny(Decision{Via: ViaDirect, Target: "a new connection", Reason: reason})
+	p.config.Report(Decision{Via: ViaDirect, Target: "a new connection", Reason: reason})
 	if want.Purpose == wire.ToProxy {
 		(&session{Proxy: p, pipe: pipe, client: pipe}).hangUp((&refusal{wire.Busy, 503, reason}).response())
 	} else {
@@ -175,7 +175,7 @@ func (s *session) badRequest(err error) error {
 		return err
 	}
 	if s.via != ViaHTTP {
-		s.deny(Decision{Via: s.via, Target: s.up.link.target.String(), Reason: err.Error()})
+		s.config.Report(Decision{Via: s.via, Target: s.up.link.target.String(), Reason: err.Error()})
 	}
 	return &refusal{wire.Denied, status, err.Error()}
 }

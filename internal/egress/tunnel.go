@@ -86,7 +86,7 @@ func (s *session) tunnelRequest(req *http1.Request) error {
 			return refused
 		}
 	}
-	if req.Method == "CONNECT" && (l.forward || s.config.Secrets.Guards(l.target)) {
+	if req.Method == http1.Connect && (l.forward || s.config.Secrets.Guards(l.target)) {
 		return s.deny(Decision{Via: s.via, Target: l.target.String(), Reason: "a tunnel inside this one could not be checked"})
 	}
 	if l.forward {
@@ -103,7 +103,7 @@ func (s *session) tunnelTLS() error {
 	if s.promptly(func() { name, hello, err = readHello(s.in) }); errors.Is(err, wire.ErrReset) {
 		return err
 	} else if err != nil {
-		s.deny(Decision{Via: s.via, Target: t.String(), Reason: "its TLS ClientHello is malformed or late"})
+		s.config.Report(Decision{Via: s.via, Target: t.String(), Reason: "its TLS ClientHello is malformed or late"})
 		return farewell(accessDenied)
 	}
 	if name != "" && s.agree(t, "TLS server name", name) != nil {

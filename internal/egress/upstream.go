@@ -175,7 +175,7 @@ func (r *responder) respond(x exchange) (more bool, err error) {
 }
 
 func (r *responder) pass(x exchange, res *http1.Response) (more bool, err error) {
-	switched := res.Status == 101 && x.Header.Values("Upgrade") != nil || x.Method == "CONNECT" && res.Status/100 == 2
+	switched := res.Status == 101 && x.Header.Values("Upgrade") != nil || x.Method == http1.Connect && res.Status/100 == 2
 	if switched {
 		res.Length = http1.UntilClose
 	}

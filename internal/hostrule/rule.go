@@ -104,11 +104,12 @@ func parse(text string) (r Rule, err error) {
 // String gives the normal spelling.
 func (r Rule) String() string {
 	host := r.name
-	if r.wild {
+	switch {
+	case r.wild:
 		host = "*" + host
-	} else if r.prefix.IsSingleIP() {
+	case r.prefix.IsSingleIP():
 		host = r.prefix.Addr().String()
-	} else if r.prefix.IsValid() {
+	case r.prefix.IsValid():
 		host = r.prefix.String()
 	}
 	switch r.low {

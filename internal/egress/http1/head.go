@@ -19,6 +19,9 @@ import (
 // MaxHead bounds a message's first line and headers together, and its trailers.
 const MaxHead = 64 << 10
 
+// Connect is the method that asks for a tunnel.
+const Connect = "CONNECT"
+
 // The lengths of a body that are not a number of bytes.
 const (
 	Chunked    = -1
@@ -180,7 +183,7 @@ func (r *Request) Old() bool { return r.Version == "HTTP/1.0" }
 // URL splits the target. The scheme and authority are empty unless it has them. A user name
 // stays in the authority, which is then no host: servers disagree on where one ends.
 func (r *Request) URL() (scheme, authority, path string) {
-	if r.Method == "CONNECT" {
+	if r.Method == Connect {
 		return "", r.Target, ""
 	}
 	if r.Target[0] == '/' || r.Target == "*" {
@@ -224,7 +227,7 @@ func ReadResponse(r *bufio.Reader, method string) (*Response, error) {
 		return nil, malformed("a bad status line")
 	}
 	res := &Response{Line: first, Status: status, Header: header}
-	if method == "HEAD" || status < 200 || status == 204 || status == 304 || method == "CONNECT" && status < 300 {
+	if method == "HEAD" || status < 200 || status == 204 || status == 304 || method == Connect && status < 300 {
 		return res, nil
 	}
 	if header.Values("Transfer-Encoding") != nil {

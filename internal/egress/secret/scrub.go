@@ -2,6 +2,7 @@ package secret
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"slices"
 )
@@ -99,7 +100,7 @@ func (s *scrubbed) Read(p []byte) (int, error) {
 		}
 		var n int
 		n, s.err = s.source.Read(p)
-		s.ready = s.next(p[:n], s.err == io.EOF)
+		s.ready = s.next(p[:n], errors.Is(s.err, io.EOF))
 	}
 	n := copy(p, s.ready)
 	s.ready = s.ready[n:]
