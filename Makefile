@@ -46,9 +46,10 @@ lint-go:
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
-	"$$tools/mypy" python/src/redoubt python/hatch_build.py bench/sdk.py examples; \
+	"$$tools/mypy" python/src/redoubt python/hatch_build.py bench/*.py examples; \
 	"$$tools/mypy" internal/guest/python
 
 bench: build
-	go run ./bench -redoubt bin/redoubt
-	$(TOOLS); "$$tools/python" bench/sdk.py
+	go build -o bin/redoubt-bench ./bench
+	bin/redoubt-bench -redoubt bin/redoubt
+	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -22,9 +23,9 @@ const medianSize, sizeSpread = 3000, 1.2
 
 // corpus is a large tree of made-up source code, the same on every run.
 type corpus struct {
-	dir   string
-	files []string
-	bytes int64
+	dir         string
+	files, dirs []string
+	bytes       int64
 	*author
 }
 
@@ -33,34 +34,43 @@ func (l *lab) largeTree() (*corpus, error) {
 	if l.large != nil {
 		return l.large, nil
 	}
-	c := &corpus{dir: filepath.Join(l.user.home, "large"), author: newAuthor()}
-	folders := c.folders()
-	for i := range corpusFiles {
+	c, err := plantCorpus(l.ctx, filepath.Join(l.user.home, "large"), corpusFiles)
+	if err != nil {
+		return nil, err
+	}
+	l.large = c
+	l.report.note("The large tree has %d files of source-like text in %d folders, %s in all.", len(c.files), len(c.dirs), megabytes(c.bytes))
+	return c, cmp.Or(l.user.own(c.dir), l.flush())
+}
+
+// plantCorpus writes one with that many files, and folders in proportion.
+func plantCorpus(ctx context.Context, dir string, files int) (*corpus, error) {
+	c := &corpus{dir: dir, author: newAuthor()}
+	c.dirs = c.folders(files)
+	for i := range files {
 		folder := i // git would not record an empty one
-		if i >= len(folders) {
-			folder = int(math.Pow(c.rng.Float64(), 2) * float64(len(folders))) // a few are crowded
+		if i >= len(c.dirs) {
+			folder = int(math.Pow(c.rng.Float64(), 2) * float64(len(c.dirs))) // a few are crowded
 		}
-		c.files = append(c.files, filepath.Join(folders[folder], c.word()+strconv.Itoa(i)+".go"))
+		c.files = append(c.files, filepath.Join(c.dirs[folder], c.word()+strconv.Itoa(i)+".go"))
 	}
 	slices.Sort(c.files) // the order of a clone, which decides where the inodes lie
 	var text []byte
 	for _, name := range c.files {
 		text = c.appendSource(text[:0], int(medianSize*math.Exp(sizeSpread*c.rng.NormFloat64())))
 		path := filepath.Join(c.dir, name)
-		if err := cmp.Or(l.ctx.Err(), os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, text, 0o644)); err != nil {
+		if err := cmp.Or(ctx.Err(), os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, text, 0o644)); err != nil {
 			return nil, err
 		}
 		c.bytes += int64(len(text))
 	}
-	l.large = c
-	l.report.note("The large tree has %d files of source-like text in %d folders, %s in all.", len(c.files), len(folders), megabytes(c.bytes))
-	return c, cmp.Or(l.user.own(c.dir), l.flush())
+	return c, nil
 }
 
-func (c *corpus) folders() (all []string) {
+func (c *corpus) folders(files int) (all []string) {
 	above := []string{""}
 	for _, count := range foldersByDepth {
-		level := make([]string, count)
+		level := make([]string, max(1, count*files/corpusFiles))
 		for i := range level {
 			level[i] = filepath.Join(above[c.rng.IntN(len(above))], c.word()+strconv.Itoa(i))
 		}
