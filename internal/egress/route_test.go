@@ -148,7 +148,9 @@ func TestOnlyAHandshakeHasATimeLimit(t *testing.T) {
 	idle, begun := r.tunnel(ViaDirect, "a.example.com", 7), r.tunnel(ViaDirect, "a.example.com", 7).send("hi").expect("hi")
 	var slow []*client
 	for _, start := range []string{"", "GET http://a.example.com/ HTTP/1.1\r\nHo", "\x05\x02"} {
-		slow = append(slow, r.open(wire.ToProxy, "", 0).send(start))
+		c := r.open(wire.ToProxy, "", 0)
+		_, _ = io.WriteString(c, start) // on a slow machine, the time may be up already
+		slow = append(slow, c)
 	}
 	for _, c := range slow {
 		equal(t, string(must(io.ReadAll(c))), "")
