@@ -70,10 +70,8 @@ def test_a_diff_sees_changes_in_place_and_not_equal_values(sandbox):
     py = sandbox.python()
     py.run(DEFINITIONS + "numbers = {0, 8}; twins = [shared[:], shared[:]]; words = ['ab'] * 2")
     checkpoint = sandbox.checkpoint()
-    py.run(
-        "numbers = {8, 0}; twins = [shared[:]] * 2; words[0] = 'AB'.lower(); point = Point(3, {'b', 'a'})"
-    )
-    py.run("def fail():\n    raise ValueError(scale)")
+    py.run("numbers = {8, 0}; twins = [shared[:]] * 2; words[0] = 'AB'.lower()")
+    py.run("point = Point(3, {'b', 'a'})\ndef fail():\n    raise ValueError(scale)")
     assert changed(sandbox, checkpoint) == set()
     py.run(
         "next(squares); db.execute('insert into t values (1)'); point.tags.add(1); circle.append(1)"

@@ -115,11 +115,12 @@ func stopped(cell *wire.Cell, cause error) string {
 // death buries the kernel after a call that failed with err, and explains.
 func (t *turn) death(err error, killed bool, report *wire.Report) string {
 	how := t.bury(report)
-	if errors.Is(context.Cause(t.ctx), errReplaced) {
+	switch {
+	case errors.Is(context.Cause(t.ctx), errReplaced):
 		return "the interpreter was replaced by a restore"
-	} else if killed {
+	case killed:
 		how = fmt.Sprintf("was killed, as it had not stopped after %v", interruptions*interruptGrace)
-	} else if errors.Is(err, errGarbled) {
+	case errors.Is(err, errGarbled):
 		how = fmt.Sprintf("was ended, as %v", err)
 	}
 	return "the interpreter " + how + "; the session's variables are lost"

@@ -50,12 +50,14 @@ func (s *state) end() {
 
 // states is a sandbox's states. The zero value has none.
 type states struct {
-	mu       sync.Mutex
-	all      []*state // the one that was used longest ago first
+	weighing sync.Mutex
+
+	mu       sync.Mutex // guards the rest
+	all      []*state   // the one that was used longest ago first
 	made     int64
 	evicted  []wire.Loss
 	untold   int // how many of the last evicted no Park has reported
-	weighing bool
+	weighDue bool
 }
 
 // add returns the states that went unasked since it last did.
@@ -73,10 +75,8 @@ func (t *states) add(made *state) []wire.Loss {
 		if made.ProcessLimit > 0 {
 			most = min(most, made.ProcessLimit/4)
 		}
-		for t.count(func(s *state) int { return min(1, len(s.processes())) }) > maxStates && t.evictOne(fmt.Sprintf("only %d checkpoints keep theirs", maxStates)) {
-		}
-		for t.count(func(s *state) int { return len(s.processes()) }) > most && t.evictOne(fmt.Sprintf("at most %d processes are parked", most)) {
-		}
+		t.bound(maxStates, "only %d checkpoints keep theirs", func(processes int) int { return min(1, processes) })
+		t.bound(most, "at most %d processes are parked", func(processes int) int { return processes })
 		// States without a process cost next to nothing, but not nothing.
 		if len(t.all) > maxEvicted {
 			t.evict(t.all[0], fmt.Sprintf("only the last %d checkpoints are remembered", maxEvicted))
@@ -87,13 +87,19 @@ func (t *states) add(made *state) []wire.Loss {
 	return untold
 }
 
-func (t *states) count(weight func(*state) int) (sum int) {
-	for _, s := range t.all {
-		if !s.Pinned {
-			sum += weight(s)
+// bound evicts states until they weigh no more than limit.
+func (t *states) bound(limit int, why string, weight func(processes int) int) {
+	for {
+		total := 0
+		for _, s := range t.all {
+			if !s.Pinned {
+				total += weight(len(s.processes()))
+			}
+		}
+		if total <= limit || !t.evictOne(fmt.Sprintf(why, limit)) {
+			return
 		}
 	}
-	return sum
 }
 
 // sweep evicts the states all of whose processes were killed.
@@ -158,17 +164,19 @@ func (t *states) drop(ids ...string) {
 func (t *states) weighSoon(s *Sessions) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.weighing || len(t.all) < 2 {
+	if t.weighDue || len(t.all) < 2 {
 		return
 	}
-	t.weighing = true
+	t.weighDue = true
 	time.AfterFunc(weighDelay, func() {
+		t.weighing.Lock()
+		defer t.weighing.Unlock()
+		t.mu.Lock()
+		t.weighDue = false // first, as a call may end while they are weighed
+		t.mu.Unlock()
 		var machine unix.Sysinfo_t
 		_ = unix.Sysinfo(&machine)
 		t.trim(int64(machine.Totalram)*int64(machine.Unit)/memoryDivisor, s.livePIDs)
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.weighing = false
 	})
 }
 

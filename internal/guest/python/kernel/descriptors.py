@@ -9,13 +9,15 @@ from __future__ import annotations
 import fcntl
 import os
 import stat
-from _functools import partial
 
 from .channel import place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from functools import partial
+else:
+    from _functools import partial  # functools would import much more
 
 DELETED = " (deleted)"
 MAX_COPIED = 1 << 30
@@ -206,6 +208,9 @@ class Descriptors:
                     relock(one.number, words)
             except OSError as error:
                 notes.append(f"the lock on {one.path}: {error.strerror}")
+        for one in self.all:
+            one.make = None  # these are cycles, which would wait for a full collection
+        self.last_steps.clear()
         return notes
 
 
