@@ -1,4 +1,4 @@
-"""The example, and the code in the docs, as written."""
+"""The examples, and the code in the docs, as written."""
 
 import re
 from pathlib import Path
@@ -17,6 +17,16 @@ def test_the_spreadsheet(start_script, workspace):
     assert "error: KeyError\n{'North': 2550.5, 'South': 2000.0, 'West': 2050.0}\n" in output
     with PIL.Image.open(workspace / "chart.png") as chart:
         assert len(chart.getcolors(1 << 20)) > 2
+
+
+@pytest.mark.once
+def test_the_cleanings(start_script):
+    example = start_script((REPOSITORY / "examples/cleanings.py").read_text())
+    output = example.stdout.read()
+    assert example.wait() == 0
+    ranking = ["interpolate", "repeat the last reading", "fill with the mean", "a slip of the pen"]
+    assert [line[8:] for line in output.splitlines()[:4]] == ranking
+    assert re.search(r"files:\n +added +clean.csv +\+337\nvariables:\n +changed +df .*\n$", output)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
