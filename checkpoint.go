@@ -128,10 +128,7 @@ func (sb *Sandbox) Restore(ctx context.Context, checkpoint string, o *RestoreOpt
 	var out wire.Restored
 	in := wire.RestoreParams{CheckpointID: checkpoint, Paths: o.Paths, DryRun: o.DryRun, Force: o.Force}
 	err := sb.do(ctx, call{Method: wire.RestoreState.Name, Params: in}, &out)
-	sessions := convert(out.Sessions, func(s wire.RestoredSession) RestoredSession {
-		return RestoredSession{s.Name, s.Source, s.Why, s.LeftBehind, convert(s.Missing, newLoss)}
-	})
-	return Restored{out.RestoredTo, out.Saved, out.FilesChanged, out.RestoredFiles, sessions, out.Warnings}, err
+	return Restored{out.RestoredTo, out.Saved, out.FilesChanged, out.RestoredFiles, restoredSessions(out.Sessions), out.Warnings}, err
 }
 
 // DiffOptions says what to compare.

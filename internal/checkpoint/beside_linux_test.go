@@ -16,8 +16,10 @@ func (f *fixture) attach(c *Checkpoint, contents files, random *rand.Rand, failu
 	return f.Attach(f.Context(), c, SaveOptions{}, func(a *Attachments) (Beside, error) {
 		for name, text := range contents {
 			must(f, a.Add(name, func(w io.Writer) (err error) {
-				for n := 0; text != "" && err == nil; text = text[n:] {
-					n, err = io.WriteString(w, text[:min(len(text), random.IntN(1<<random.IntN(24)))])
+				for text != "" && err == nil {
+					n := min(len(text), random.IntN(1<<random.IntN(24)))
+					_, err = io.WriteString(w, text[:n])
+					text = text[n:]
 				}
 				return err
 			}))
