@@ -255,13 +255,23 @@ func (s *Sandbox) depart(ctx context.Context, lost bool) error {
 		_, saveErr = s.save(ctx, saving{label: "at its end", auto: true, unsynced: true})
 	}
 	var err error
-	if s.left, err = s.family.bury(s.engine, s.relative, s.saved.Load()); err != nil {
+	if s.left, err = s.family.bury(s.engine, s.relative, s.lastSaved()); err != nil {
 		return fmt.Errorf("keep the fork's last checkpoint: %w", err)
 	}
 	if lost || saveErr != nil {
 		s.note(wire.NoteAlarm, fmt.Sprintf("the fork's last changes could not be saved, so checkpoint %s is an earlier one: %v", s.left.ID, cmp.Or(saveErr, wire.ErrLost)))
 	}
 	return nil
+}
+
+// lastSaved returns the newest checkpoint of the workspace, or nil. Until a fork makes
+// one, saved may be that of its layer, which is an older state than it began with.
+func (s *Sandbox) lastSaved() *checkpoint.Checkpoint {
+	last := s.saved.Load()
+	if s.under != nil && last == s.under.holds {
+		return s.relative.first
+	}
+	return last
 }
 
 // Left describes what a closed sandbox leaves behind.
