@@ -100,7 +100,7 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 	v.packs = s.newPackWriter(v.checkSpace)
 	defer v.packs.discard()
 	v.request = v.params()
-	if v.packs.mayInline = v.request.Base != nil; o.Unsynced {
+	if v.packs.mayInline = v.request.Base != nil || o.Unsynced; o.Unsynced {
 		v.packs.durability = eventlog.Logged
 	}
 

@@ -21,7 +21,7 @@ type sandbox struct {
 	driver.Guest
 	engine    *Engine
 	policy    policy.Policy
-	workspace string
+	workspace string // the key that history is kept under, which for a fork is not View().Workspace
 	scope     wire.ScanParams
 	net       *network
 }

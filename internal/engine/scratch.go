@@ -56,7 +56,7 @@ func (e *Engine) forget(workspace string) (saved bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	open, err := e.changes(`workspace = ? AND kind = ? AND state = ?`, workspace, KindRun, stateOpen)
+	open, err := e.changes(isOpen+` AND workspace = ? AND kind = ?`, workspace, KindRun)
 	return len(ids) > 0, cmp.Or(err, e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
 		for _, run := range open {
 			e.alive(run) // which removes a dead one's lock

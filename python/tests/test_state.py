@@ -79,12 +79,12 @@ def test_checkpoint_diff_and_restore(sandbox, workspace):
     assert sandbox.run("true").ok
 
 
-def test_a_large_diff_is_cut_short(sandbox):
+def test_a_large_diff_is_whole(sandbox):
     sandbox.checkpoint()
     sandbox.run("seq 1000000 >numbers")
     diff = sandbox.diff()
-    assert (diff.truncated, diff.files[0].lines_added) == (True, 1_000_000)
-    assert len(diff.patch) <= 4 << 20
+    assert (diff.truncated, diff.files[0].lines_added) == (False, 1_000_000)
+    assert diff.patch.endswith("\n+1000000\n")
 
 
 def test_a_checkpoint_is_of_one_instant_and_work_goes_on(sandbox, workspace, eventually):
