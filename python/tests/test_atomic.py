@@ -64,6 +64,7 @@ def test_every_way_to_fail_is_taken_back(sandbox, eventually):
 
 
 @pytest.mark.once
+@pytest.mark.filterwarnings("ignore:no cgroup")
 def test_running_out_of_memory_is_taken_back(make_sandbox):
     sandbox = make_sandbox(memory="200M")
     code = DAMAGE + "while True: x.append(b'x' * (8 << 20))"
