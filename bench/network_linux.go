@@ -101,8 +101,8 @@ func (s *site) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	left, err := strconv.Atoi(r.URL.Path[1:])
 	s.served.Add(1)
 	out.Header().Set("Content-Length", strconv.Itoa(left))
-	for n := 0; left > 0 && err == nil; left -= n {
-		n, err = out.Write(zeros[:min(left, len(zeros))])
+	for ; left > 0 && err == nil; left -= len(zeros) {
+		_, err = out.Write(zeros[:min(left, len(zeros))])
 	}
 }
 
