@@ -106,7 +106,6 @@ func TestBadNetworkSettingsRunNothing(t *testing.T) {
 		"--net none --allow a.test":       "does not go with",
 		"--net host --deny a.test":        "cannot be enforced",
 		"--host-port 0":                   "--host-port",
-		"--publish 8080:80":               "below 1024",
 		"--publish 80:":                   "[HOSTPORT:]PORT",
 		"--publish " + port + ":8000":     port,
 		"--secret UNSET_KEY@a.test":       "UNSET_KEY is not set",
@@ -197,10 +196,29 @@ func TestASecretIsUsedAndNeverSeen(t *testing.T) {
 		"--secret", "APP_KEY@"+server, "--env", "APP_KEY", "--env", "APP_*").ok().shows("accepted", "APP_KEY=", "APP_COPY=Bearer ").lacks(key)
 	w.with("APP_KEY=").sh(ask("$APP_KEY"), "--secret", "APP_KEY@"+server, "--env", "APP_KEY="+key).ok().shows("accepted").lacks(key)
 	w.sh(ask("$APP_KEY"), "--allow", server).exits(22)
+	// To take the network away must not bring the key in.
+	w.write(w.beyond+"/p.json", `{"network": {"secrets": ["APP_KEY@a.test", "UNSET_KEY@a.test"]}, "env": ["APP_*"]}`)
+	w.sh("env; echo "+key, "--policy", w.beyond+"/p.json", "--net", "none").ok().shows("APP_COPY=Bearer ").lacks(key)
+	w.sh("true", "--secret", "ABCDEF0123456789ABCDEF@a.test").refused("is not set").lacks("0123456789")
 	check(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(name); strings.Contains(string(data), key) {
 			t.Errorf("%s holds the key", name)
 		}
 		return err
 	}))
+}
+
+func TestAServerInsideMayTakeALowPort(t *testing.T) {
+	w := newWorld(t)
+	w.need("python3")
+	const setting = "/proc/sys/net/ipv4/ip_unprivileged_port_start"
+	before, err := os.ReadFile(setting)
+	check(t, err)
+	w.sh(w.socketScript(`
+server = create_server(("", 80))
+create_connection(("localhost", 80))
+for port in 53, 1017, 1018:
+    fails([errno.EADDRINUSE], create_server, ("", port))
+`), "--net", "allow").ok()
+	w.sh("cat "+setting, "--net", "host").ok().prints(string(before))
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -24,11 +25,12 @@ type publication struct {
 	mirrored bool // it is there only while something listens inside
 }
 
-// Publish makes a port inside reachable on the host's loopback, until Close. With
-// hostPort 0 the system chooses, unless the port is published already.
+// Publish makes a port inside reachable on the host's loopback, until Close. With hostPort 0
+// it keeps the address that it has already, or else gets the same number, or else any.
 func (p *Proxy) Publish(hostPort, port int) (netip.AddrPort, error) {
 	if port < 1 || port > math.MaxUint16 || hostPort < 0 || hostPort > math.MaxUint16 {
-		return netip.AddrPort{}, fault.New(fault.Invalid, "cannot publish %d:%d: a port is from 1 to 65535", hostPort, port)
+		return netip.AddrPort{}, fault.New(fault.Invalid, "cannot publish %d:%d: a port is from 1 to 65535", hostPort, port).
+			WithHint("name the port that the server inside listens on")
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -38,7 +40,11 @@ func (p *Proxy) Publish(hostPort, port int) (netip.AddrPort, error) {
 			return pub.address, nil
 		}
 	}
-	return p.listen(uint16(hostPort), uint16(port), false)
+	address, err := p.listen(uint16(cmp.Or(hostPort, port)), uint16(port), false)
+	if err != nil && hostPort == 0 {
+		return p.listen(0, uint16(port), false)
+	}
+	return address, err
 }
 
 // listen needs mu.
@@ -122,7 +128,7 @@ func (p *Proxy) setMirrored(ports []uint16) {
 		}
 	}
 	for _, port := range ports {
-		// No command can bind a low port, so only a guest that lies would ask root's host for one.
+		// A low port is trusted to be the system's, so only the owner can publish on one.
 		if port >= 1024 && p.published[port] == nil {
 			_, _ = p.listen(port, port, true) // the host may be using it, and the server inside works all the same
 		}

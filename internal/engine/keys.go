@@ -23,14 +23,12 @@ type keys struct {
 }
 
 // loadKeys reads the secrets' values, and tells host what the sandbox gets in their place.
+// Without a network they are of no use, and need not be set, but are kept from it all the same.
 func loadKeys(p policy.Policy, host *view.Host) (k keys, err error) {
-	if !p.Network.Proxied() {
-		return k, nil
-	}
 	var all []secret.Secret
 	for _, s := range p.Secrets() {
 		value := p.SecretValue(s.Name, host.Env)
-		if value == "" && !s.Optional {
+		if value == "" && !s.Optional && p.Network.Proxied() {
 			return k, fault.New(fault.Invalid, "--secret: the variable %s is not set, or is empty", shownName(s.Name)).
 				WithHint("export it first; write its name without a $")
 		} else if value != "" {
@@ -39,7 +37,7 @@ func loadKeys(p policy.Policy, host *view.Host) (k keys, err error) {
 	}
 	environ := host.Env.Pairs()
 	if len(all) == 0 {
-		if trust.Custom(environ) {
+		if p.Network.Proxied() && trust.Custom(environ) {
 			host.Authority = string(trust.Bundle(environ))
 		}
 		return k, nil
@@ -62,7 +60,7 @@ func loadKeys(p policy.Policy, host *view.Host) (k keys, err error) {
 
 // shownName cuts short what may be a value: a shell makes one of $KEY@HOST.
 func shownName(name string) string {
-	if name == strings.ToUpper(name) || len(name) < 2*minConcealed {
+	if name == strings.ToUpper(name) && strings.Contains(name, "_") || len(name) < 2*minConcealed {
 		return name
 	}
 	return name[:4] + "…"

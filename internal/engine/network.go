@@ -1,11 +1,7 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress"
@@ -15,9 +11,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// minInsidePort is the lowest port that a command can bind, as it has no capabilities.
-const minInsidePort = 1024
-
 // network is the host's side of a sandbox's connections.
 type network struct {
 	box     *sandbox
@@ -25,15 +18,9 @@ type network struct {
 	rules   liveRules
 	traffic traffic
 
-	mu        sync.Mutex    // guards the rest
-	proxy     *egress.Proxy // nil until something needs it
-	published []publication
-	closed    bool
-}
-
-type publication struct {
-	port    int
-	address netip.AddrPort
+	mu     sync.Mutex    // guards the rest
+	proxy  *egress.Proxy // nil until something needs it
+	closed bool
 }
 
 // connect opens what the policy asks for, and returns the variables of the sandbox's commands.
@@ -111,42 +98,22 @@ func (n *network) close() {
 
 // publish leads a port of the host's loopback to one inside, unless one does already.
 func (n *network) publish(port, hostPort int) (wire.Published, error) {
-	if port < minInsidePort {
-		return wire.Published{}, fault.New(fault.Invalid, "cannot publish port %d: no server in a sandbox can listen below %d", port, minInsidePort).
-			WithHint("move the server to a port such as 8080")
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
 		return wire.Published{}, fault.New(fault.Closed, "the sandbox is closed").WithHint("open another")
 	}
-	i := slices.IndexFunc(n.published, func(p publication) bool {
-		return p.port == port && (hostPort == 0 || hostPort == int(p.address.Port()))
-	})
-	if i >= 0 {
-		return wire.Published{Port: port, Address: n.published[i].address.String()}, nil
-	}
 	n.serve()
-	address, err := n.proxy.Publish(cmp.Or(hostPort, port), port)
-	if err != nil && hostPort == 0 {
-		address, err = n.proxy.Publish(0, port)
-	}
+	address, err := n.proxy.Publish(hostPort, port)
 	if err != nil {
 		return wire.Published{}, err
 	}
-	n.published = append(n.published, publication{port, address})
 	published := wire.Published{Port: port, Address: address.String()}
 	n.traffic.published(published)
 	return published, nil
 }
 
 func (s *Sandbox) publish(_ context.Context, p wire.PublishParams, _ Streams) (none wire.Published, err error) {
-	if _, err := policy.ParsePort(fmt.Sprint(p.Port)); err != nil {
-		return none, err
-	}
-	if _, err := policy.ParsePort(fmt.Sprint(p.HostPort)); err != nil && p.HostPort != 0 {
-		return none, err
-	}
 	if s.box.policy.Network == policy.NetHost {
 		return none, fault.New(fault.Invalid, `there is nothing to publish with network mode "host"`).
 			WithHint("a server inside listens on the host itself, at 127.0.0.1:%d", p.Port)

@@ -11,8 +11,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
-// The ports that a guest keeps on the sandbox's loopback. No command can bind
-// one below 1024, so no server of theirs misses them.
+// The ports that a guest keeps on the sandbox's loopback. It takes them before any
+// command starts, and they are low so that no server of theirs misses them.
 const (
 	DNSPort   = 53
 	ProxyPort = 1017 // HTTP, CONNECT and SOCKS5

@@ -5,19 +5,34 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 )
 
+// pattern matches in any case, as servers change that of what they take for a name. So real is folded.
 type pattern struct{ real, standIn []byte }
+
+// fold returns a copy with ASCII in lower case, and every byte in its place.
+func fold(data []byte) []byte {
+	folded := make([]byte, len(data))
+	for i, b := range data {
+		if 'A' <= b && b <= 'Z' {
+			b += 'a' - 'A'
+		}
+		folded[i] = b
+	}
+	return folded
+}
 
 // patterns is sorted longest first, so that a value wins over one that it starts with.
 type patterns []pattern
 
 // with leaves ps as it is.
 func (ps patterns) with(value, standIn string) patterns {
-	if slices.ContainsFunc(ps, func(p pattern) bool { return string(p.real) == value }) {
+	folded := fold([]byte(value))
+	if slices.ContainsFunc(ps, func(p pattern) bool { return bytes.Equal(p.real, folded) }) {
 		return ps
 	}
-	ps = append(slices.Clip(ps), pattern{[]byte(value), []byte(standIn)})
+	ps = append(slices.Clip(ps), pattern{folded, []byte(standIn)})
 	slices.SortStableFunc(ps, func(a, b pattern) int { return len(b.real) - len(a.real) })
 	return ps
 }
@@ -28,8 +43,8 @@ func (ps patterns) keepLength() bool {
 
 func (ps patterns) scrub(data []byte) []byte { return (&scrubber{patterns: ps}).next(data, true) }
 
-// scrubber replaces values in a stream. It holds back only an end that could be
-// the start of a value, so an event that ends in a newline is never delayed.
+// scrubber replaces values in a stream. It holds back only an end that is
+// unfinished, so an event that ends in a newline is never delayed.
 type scrubber struct {
 	patterns
 	held, out []byte
@@ -42,21 +57,21 @@ func (s *scrubber) next(data []byte, last bool) []byte {
 	}
 	// found holds each pattern's next place, so that the data is searched once for each.
 	found := make([]int, len(s.patterns))
-	pos, open := 0, -1
+	folded, pos, open := fold(data), 0, -1
 	for i := range found {
 		found[i] = -1
 	}
 	for s.out = s.out[:0]; ; {
 		if open < pos {
 			if open = len(data); !last {
-				open = s.unfinished(data, pos)
+				open = s.unfinished(folded, pos)
 			}
 		}
 		first, at := -1, open
 		for i, p := range s.patterns {
 			if found[i] < pos {
 				found[i] = len(data)
-				if j := bytes.Index(data[pos:], p.real); j >= 0 {
+				if j := bytes.Index(folded[pos:], p.real); j >= 0 {
 					found[i] = pos + j
 				}
 			}
@@ -72,17 +87,25 @@ func (s *scrubber) next(data []byte, last bool) []byte {
 	}
 }
 
-// unfinished returns the first place, from pos on, at which the rest of data is the start of a value.
-func (ps patterns) unfinished(data []byte, pos int) int {
-	open := len(data)
-	for _, p := range ps {
-		for i := max(pos, len(data)-len(p.real)+1); i < open; i++ {
-			if data[i] == p.real[0] && bytes.HasPrefix(p.real, data[i:]) {
-				open = i
-			}
-		}
+// unfinished returns the first place, from pos on, at which some value like these could start
+// and not end. The values themselves must have no say: the sandbox sees where a stream is cut,
+// and could try out one letter after another in text that a server sends back.
+func (ps patterns) unfinished(folded []byte, pos int) int {
+	from := max(pos, len(folded)-len(ps[0].real)+1)
+	ends := endsKey
+	if slices.ContainsFunc(ps, func(p pattern) bool { return slices.ContainsFunc(p.real, endsKey) }) {
+		ends = func(b byte) bool { return b == '\n' }
+	}
+	open := len(folded)
+	for open > from && !ends(folded[open-1]) {
+		open--
 	}
 	return open
+}
+
+// endsKey reports whether a folded byte is in no usual key, escaped or not.
+func endsKey(b byte) bool {
+	return strings.IndexByte(`abcdefghijklmnopqrstuvwxyz0123456789-_.~+/=%\`, b) < 0
 }
 
 // scrubbed reads through a scrubber. If the source fails, what was held back is dropped.

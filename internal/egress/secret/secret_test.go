@@ -111,8 +111,8 @@ func checkScrub(t *testing.T, a, b, text string, size int) {
 	s := scrubber{patterns: ps}
 	var got []byte
 	for piece := range slices.Chunk([]byte(text), size) {
-		if got = append(got, s.next(piece, false)...); !strings.HasPrefix(a, string(s.held)) && !strings.HasPrefix(b, string(s.held)) {
-			t.Fatalf("%q is held back for neither %q nor %q", s.held, a, b)
+		if got = append(got, s.next(piece, false)...); len(s.held) >= max(len(a), len(b)) || bytes.Contains(s.held, []byte("\n")) {
+			t.Fatalf("%q is held back for %q and %q", s.held, a, b)
 		}
 	}
 	if got, want := string(append(got, s.next(nil, true)...)), strings.NewReplacer(pairs...).Replace(text); got != want {
@@ -125,7 +125,7 @@ func TestScrubbingIgnoresWhereAStreamIsCut(t *testing.T) {
 	word := func(most int) string {
 		b := make([]byte, 1+random.IntN(most))
 		for i := range b {
-			b[i] = "xy"[random.IntN(2)]
+			b[i] = "xyxyxy "[random.IntN(7)]
 		}
 		return string(b)
 	}
@@ -134,11 +134,43 @@ func TestScrubbingIgnoresWhereAStreamIsCut(t *testing.T) {
 	}
 }
 
+// A sandbox sees where chunks and frames end, and when. If it can have text of its own sent
+// back, a scrubber that held back only the start of a value would give that away letter by letter.
+func TestWhatIsHeldBackSaysNothingOfTheValue(t *testing.T) {
+	for _, values := range [][2]string{{"dummy-0123456789", "other-9876543210"}, {"dummy pass word!", "other pass word?"}} {
+		for _, guess := range []string{"d", "say dum", "say.dummy", "dummy p", "dummy-012345678", strings.Repeat("x", 40) + "dummy"} {
+			var passed [2]string
+			for i, value := range values {
+				passed[i] = string((&scrubber{patterns: patterns{}.with(value, "#")}).next([]byte(guess), false))
+			}
+			if passed[0] != passed[1] {
+				t.Errorf("%q tells %q apart: %q", guess, values, passed)
+			}
+		}
+	}
+	for _, event := range []string{"data: dummy\n\n", `{"a":"dummy"}`, "dummy "} {
+		if got := (&scrubber{patterns: vault(Secret{"K", "dummy+0123/456789=", "a.com"}).patterns}).next([]byte(event), false); string(got) != event {
+			t.Errorf("of %q, only %q is passed on", event, got)
+		}
+	}
+}
+
+// A server that takes a header's value for a name, as in a CORS preflight, gives it back in another case.
+func TestAnEchoInAnotherCaseIsScrubbed(t *testing.T) {
+	const value = "dummy-0123/456789-abcDEF"
+	v := vault(Secret{"K", value, "a.com"})
+	for _, echo := range []string{strings.ToLower(value), strings.ToUpper(value), "Dummy-0123/456789-Abcdef", "dummy-0123%2f456789-abcDEF"} {
+		if got := v.Scrub("Is " + echo); !strings.HasPrefix(got, "Is "+standIn("K", value)) {
+			t.Errorf("%s gives %s", echo, got)
+		}
+	}
+}
+
 func FuzzScrub(f *testing.F) {
 	f.Add("abab", "ba", "aababbabab", uint8(2))
 	f.Fuzz(func(t *testing.T, a, b, text string, size uint8) {
-		if a != "" && b != "" {
-			checkScrub(t, a, b, text, 1+int(size))
+		if a != "" && b != "" && !strings.Contains(a+b, "\n") {
+			checkScrub(t, a, b, string(fold([]byte(text))), 1+int(size))
 		}
 	})
 }
@@ -151,7 +183,7 @@ func TestWebSocketFrames(t *testing.T) {
 	long := func(first byte, payload string) string {
 		return string(binary.BigEndian.AppendUint64([]byte{first, 127}, uint64(len(payload)))) + payload
 	}
-	filler := strings.Repeat("x", maxPiece-3)
+	filler := strings.Repeat(" ", maxPiece-3)
 	for stream, want := range map[string]string{
 		"\x01\x04 sec\x89\x06secret\x80\x03ret":  "\x01\x01 \x89\x06######\x80\x06######",
 		"\x81\x03sec\x81\x03ret\x81\x00":         "\x81\x03sec\x81\x03ret\x81\x00",
@@ -184,7 +216,7 @@ func FuzzFrames(f *testing.F) {
 		for out := must(scrubFrames(append(stream, frameFinal, 0))); len(out) > 0; out = out[2+out[1]:] {
 			message = append(message, out[2:2+out[1]]...)
 		}
-		if !bytes.Equal(message, bytes.ReplaceAll(data, []byte("secret"), []byte("######"))) {
+		if !bytes.Equal(fold(message), bytes.ReplaceAll(fold(data), []byte("secret"), []byte("######"))) {
 			t.Errorf("%q gives %q", data, message)
 		}
 	})

@@ -4,7 +4,7 @@
 // with a certificate from the vault's own authority, swaps the real value into request
 // headers, and scrubs it from all that comes back.
 //
-// Scrubbing finds the value as it is, in the usual JSON, URL and HTML escapes, and in the
+// Scrubbing finds the value in any case, in the usual JSON, URL and HTML escapes, and in the
 // Basic credentials that were sent. A server that gives it back in another form, in
 // pieces, or by another way gives it away.
 package secret
