@@ -54,6 +54,7 @@ type relative struct {
 	sandbox *Sandbox // nil once it is closed
 	// first and last are what it began and ended with. Both are dropped some time after it is closed.
 	first, last *checkpoint.Checkpoint
+	merged      []string // the ids of what keep has kept of it, which are dropped with those
 }
 
 func (f *family) key() string { return scratchWorkspace(f.folder) }
@@ -123,7 +124,7 @@ func (f *family) bury(e *Engine, r *relative, last *checkpoint.Checkpoint) (left
 			left = adopt(last, f.workspace, label)
 		}
 		for _, old := range forgotten {
-			err = cmp.Or(err, e.store.Drop(tx, []string{old.first.ID, old.last.ID}))
+			err = cmp.Or(err, e.store.Drop(tx, append([]string{old.first.ID, old.last.ID}, old.merged...)))
 		}
 		return err
 	}); err != nil {
@@ -136,6 +137,28 @@ func (f *family) bury(e *Engine, r *relative, last *checkpoint.Checkpoint) (left
 	r.first, r.last = first, kept
 	f.departed = append(slices.Delete(f.departed, 0, len(forgotten)), r)
 	return left, nil
+}
+
+// keep copies a fork's checkpoint that was merged, in place of an earlier such copy if there is one.
+func (f *family) keep(e *Engine, id string, cp, earlier *checkpoint.Checkpoint) (kept *checkpoint.Checkpoint, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r := f.relatives[id]
+	if r == nil {
+		return cp, nil // forgotten meanwhile, so it cannot be merged again
+	}
+	var replaced []string
+	if earlier != nil {
+		replaced = append(replaced, earlier.ID)
+	}
+	if err := e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
+		kept, err = e.store.Adopt(tx, cp, f.key(), "merged from fork "+id, true)
+		return cmp.Or(err, e.store.Drop(tx, replaced))
+	}); err != nil {
+		return nil, err
+	}
+	r.merged = append(slices.DeleteFunc(r.merged, func(id string) bool { return slices.Contains(replaced, id) }), kept.ID)
+	return kept, nil
 }
 
 // find returns a copy of a fork's record, and the checkpoint at which its line

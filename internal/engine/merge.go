@@ -14,7 +14,7 @@ import (
 
 // merged remembers how much of a fork a sandbox already has.
 type merged struct {
-	fork     *checkpoint.Checkpoint // as it was then
+	fork     *checkpoint.Checkpoint // as it was then; the family's copy, since a fork's own go when it closes
 	all      bool
 	restores int64 // the sandbox's count then: any since may have taken the merge back
 }
@@ -44,10 +44,9 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 		return m, err
 	}
 	defer admit()
-	if last, ok := s.merged[fork.id]; ok && last.restores == s.restores && (last.all || !p.All) {
-		if gone, err := s.engine.store.Gone([]string{last.fork.ID}); err == nil && len(gone) == 0 {
-			base = last.fork
-		}
+	last, again := s.merged[fork.id]
+	if again && last.restores == s.restores && (last.all || !p.All) {
+		base = last.fork
 	}
 	o, err := s.mergeFiles(ctx, base, target, p.All, restoring{
 		RewindOptions: RewindOptions{DryRun: p.DryRun, Force: p.Force, Paths: paths}, veto: s.couldWrite,
@@ -56,7 +55,11 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 		return m, err
 	}
 	if o.Applied && len(paths) == 0 {
-		s.merged[fork.id] = merged{target, p.All, s.restores}
+		if kept, err := s.family.keep(s.engine, fork.id, target, last.fork); err != nil {
+			o.Warnings = append(o.Warnings, fmt.Sprintf("another merge of fork %s would bring these changes again: %v", fork.id, err))
+		} else {
+			s.merged[fork.id] = merged{kept, p.All, s.restores}
+		}
 	}
 	m.Saved, m.FilesChanged, m.Warnings = o.Saved, len(o.Files), o.Warnings
 	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
