@@ -57,6 +57,10 @@ class Model:
         self.rng, self.stack = random.Random(seed), stack
         self.workspace = workspace if seed % 3 else None
         self.family, self.saved, self.ends, self.steps = [], [], [], []
+        # Each seed has its own habits, or long runs of one kind of step would be too rare.
+        usual = {self.cell: 8, self.edit: 6, self.checkpoint: 4, self.restore: 3, self.diff: 2}
+        usual.update({self.fork: 3, self.merge: 4, self.close: 1.5})
+        self.habits = {act: n * self.rng.choice([0.2, 1, 1, 3]) for act, n in usual.items()}
 
     def say(self, member, *what):
         self.steps.append(f"{member.sandbox.id}: " + " ".join(map(str, what)))
@@ -70,13 +74,11 @@ class Model:
             sandbox = self.stack.enter_context(redoubt.Sandbox(self.workspace))
             self.family = [Member(sandbox, State(dict(files)))]
             self.ends = self.ends if self.workspace else []
-        actions = {self.cell: 8, self.edit: 6, self.checkpoint: 4, self.restore: 4, self.diff: 2}
-        actions.update({self.fork: 3, self.merge: 3, self.close: 1.5})
-        [action] = self.rng.choices(list(actions), list(actions.values()))
+        [action] = self.rng.choices(list(self.habits), list(self.habits.values()))
         action(self.rng.choice(self.open_members()))
         # Not always, as a look could hide a fault by refreshing something.
         for member in self.open_members():
-            if self.rng.random() < 0.4:
+            if self.rng.random() < 0.2:
                 self.compare(member)
 
     def compare(self, member):
@@ -232,7 +234,8 @@ class Model:
 
     def merge(self, member):
         line = member.line()
-        if not (fork := self.rng.choice([m for m in self.family if m not in line] or [None])):
+        others = [*(m for m in self.family if m not in line), *list(member.merged) * 3]
+        if not (fork := self.rng.choice(others or [None])):
             return
         parting = next(one for one in fork.line() if one.parent in line)
         base, force = member.merged.get(fork, parting.began), self.rng.random() < 0.4
