@@ -94,7 +94,7 @@ func (s *Sandbox) saveBefore(ctx context.Context, b *beginning, asked time.Time)
 // withoutCheckpoint refuses a call whose checkpoint failed. Only a removal from a
 // workspace that has outgrown its checkpoints goes ahead, as that is the way out.
 func (s *Sandbox) withoutCheckpoint(b *beginning, err error) error {
-	f, last := fault.From(err), s.saved.Load()
+	f, last := fault.From(err), s.lastSaved()
 	switch {
 	case f.Code != fault.TooLarge && f.Code != fault.NoSpace && f.Code != fault.Damaged:
 		return err
