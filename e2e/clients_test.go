@@ -4,6 +4,9 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -135,7 +138,7 @@ func (n *internet) reachesOnly(c client, abi, allowed, refused string) {
 		ways = append(ways, way)
 	}
 	visited, logged := len(n.visits.String()), len(n.connections())
-	n.run("REDOUBT_LANDLOCK_ABI="+abi, text, "--allow", allowed).ok().prints(strings.Repeat("hello\nrefused\n", len(ways))).
+	n.with("REDOUBT_LANDLOCK_ABI="+abi).run(text, "--allow", allowed).ok().prints(strings.Repeat("hello\nrefused\n", len(ways))).
 		says("redoubt: "+refused, "was refused: no rule allows it", "add --allow "+refused).lacks("--allow " + allowed)
 	if visits := n.visits.String()[visited:]; !strings.Contains(visits, allowed) || strings.Contains(visits, refused) {
 		n.t.Errorf("with %s allowed, the servers saw:\n%s", allowed, visits)
@@ -163,11 +166,30 @@ func (n *internet) usesASecret() {
 	n.t.Helper()
 	const key = "dummy-0123456789-abcdefghij"
 	visited := len(n.visits.String())
-	out := n.run("API_KEY="+key, fetch(oneHost, "https")+"; "+fetch(otherHost, "https")+`; echo "$API_KEY"`,
+	out := n.with("API_KEY="+key).run(fetch(oneHost, "https")+"; "+fetch(otherHost, "https")+`; echo "$API_KEY"`,
 		"--secret", "API_KEY@"+oneHost, "--allow", otherHost).ok().shows("hello\nhello\n").lacks(key)
 	standIn := strings.TrimPrefix(out.line(), "hello\nhello\n")
 	got := slices.Compact(slices.Collect(strings.Lines(n.visits.String()[visited:])))
 	if want := []string{oneHost + " " + key + "\n", otherHost + " " + standIn + "\n"}; !slices.Equal(got, want) {
 		n.t.Errorf("the servers saw %q, want %q", got, want)
+	}
+}
+
+// Inside, root's files are nobody's, and ssh refuses to include such a file. Most
+// systems have one, from systemd or for a crypto policy. Only an ordinary user meets this.
+func TestSSHWithTheSystemsIncludes(t *testing.T) {
+	w := newWorld(t)
+	w.need("ssh")
+	const rootsFile = "/etc/gai.conf" // all comments, as it comes
+	if text, err := os.ReadFile(rootsFile); err != nil || regexp.MustCompile(`(?m)^[^#\n]`).Match(text) {
+		testmain.Missing(t, rootsFile+" is missing or has been edited")
+	}
+	dir := w.beyond + "/etc/ssh"
+	w.write(dir+"/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n")
+	w.write(dir+"/ssh_config.d/50-site.conf", "Match all\n\tinclude = \"policy.config\" missing\nPort 2222\n")
+	check(t, errors.Join(os.Symlink(rootsFile, dir+"/ssh_config.d/20-systemd.conf"), os.Symlink(rootsFile, dir+"/policy.config")))
+	n := w.online()
+	for _, mode := range []string{"allow", "host"} {
+		n.run("ssh -G "+oneHost, "--net", mode).ok().shows("\nport 2222\n")
 	}
 }

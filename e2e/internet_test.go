@@ -34,9 +34,10 @@ type internet struct {
 	*world
 	network *testnet.Network
 	// visits has a line for each request, with its host and its header X-Key.
-	visits syncBuffer
+	visits *syncBuffer
 }
 
+// online starts the servers. What is in the folder etc of w.beyond by then covers /etc.
 func (w *world) online() *internet {
 	w.need("unshare", "nsenter")
 	etc := w.beyond + "/etc"
@@ -44,10 +45,10 @@ func (w *world) online() *internet {
 	w.write(etc+"/passwd", fmt.Sprintf("user:x:%d:%d::%s:/bin/sh\n", os.Getuid(), os.Getgid(), w.home)) // ssh insists on one
 	network, err := testnet.New(nil, etc, 22, 80, 443)
 	check(w.t, err)
-	n := &internet{world: w, network: network}
+	n := &internet{world: w, network: network, visits: &syncBuffer{}}
 	site := n.site()
 	certificate, stop := network.ServeWeb(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		fmt.Fprintln(&n.visits, r.Host, r.Header.Get("X-Key"))
+		fmt.Fprintln(n.visits, r.Host, r.Header.Get("X-Key"))
 		site.ServeHTTP(out, r)
 	}))
 	w.t.Cleanup(func() { stop(); check(w.t, network.Close()) })
@@ -57,11 +58,15 @@ func (w *world) online() *internet {
 	return n
 }
 
+func (n *internet) with(env ...string) *internet {
+	return &internet{n.world.with(env...), n.network, n.visits}
+}
+
 // run runs a script in a sandbox that is started on the network.
-func (n *internet) run(env, text string, flags ...string) *result {
+func (n *internet) run(text string, flags ...string) *result {
 	n.t.Helper()
 	argv := slices.Concat(n.network.Enter(n.dir), []string{"redoubt"}, script(text, flags))
-	return n.launch(n.with(env).command(argv[0], argv[1:]...)).wait()
+	return n.launch(n.command(argv[0], argv[1:]...)).wait()
 }
 
 // site has the word hello as a page, in a wheel and in an npm package.
@@ -111,7 +116,7 @@ func (n *internet) serveSSH(l net.Listener) {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			if client, channels, requests, err := ssh.NewServerConn(conn, config); err == nil {
 				// SSH does not name the host, so the tests log in under its name.
-				fmt.Fprintln(&n.visits, client.User(), "")
+				fmt.Fprintln(n.visits, client.User(), "")
 				go ssh.DiscardRequests(requests)
 				for offered := range channels {
 					w.uploadPack(offered)

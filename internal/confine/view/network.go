@@ -15,6 +15,7 @@ import (
 
 // addProxy points programs at the guest's proxy port and at its DNS stub.
 func (b *builder) addProxy() error {
+	b.addSSHIncludes()
 	if !b.policy.Network.Proxied() {
 		return nil
 	}
