@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
 func unixSockets(n int) (fds []int, err error) {
@@ -18,8 +20,12 @@ func unixSockets(n int) (fds []int, err error) {
 	return fds, nil
 }
 
-// writeOwn makes the plan's files, and binds sockets to the paths of the plan's.
+// writeOwn sets up a network of the sandbox's own, makes the plan's files, and binds sockets to the paths of the plan's.
 func (b *rootBuilder) writeOwn(sockets []int) error {
+	if b.Network != policy.NetHost && !b.FilesOnly {
+		// The setting is the namespace's. Where /proc/sys is read-only, servers need a high port, as they would outside.
+		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
+	}
 	for _, file := range b.Plan.Files {
 		fd, err := unix.Openat(b.root, inside(file.Path), unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
 		if err != nil {

@@ -162,7 +162,7 @@ func (e *Engine) Allow(p policy.Policy, id int64, hosts []string) (*Allowed, err
 	if err = cmp.Or(err, e.openLog()); err != nil {
 		return nil, err
 	}
-	live, err := e.changes(`state = ? AND kind = ?`, stateOpen, KindRun)
+	live, err := e.changes(isOpen+` AND kind = ?`, KindRun)
 	if err != nil {
 		return nil, err
 	}

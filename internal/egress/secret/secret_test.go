@@ -95,8 +95,8 @@ func TestEscapesAndEncodingsAreScrubbed(t *testing.T) {
 			t.Errorf("%s: %s", coding, got)
 		}
 	}
-	cut := &scrubbed{scrubber: scrubber{patterns: v.patterns}, source: io.MultiReader(strings.NewReader("a "+value[:20]), iotest.ErrReader(io.ErrUnexpectedEOF))}
-	if got, err := io.ReadAll(cut); string(got) != "a " || err == nil {
+	cut := &scrubbed{scrubber: scrubber{patterns: v.patterns}, source: io.MultiReader(strings.NewReader("a\n"+value[:20]), iotest.ErrReader(io.ErrUnexpectedEOF))}
+	if got, err := io.ReadAll(cut); string(got) != "a\n" || err == nil {
 		t.Errorf("a body that is cut short gives %q, %v", got, err)
 	}
 }
