@@ -38,7 +38,8 @@ var benchmarks = []benchmark{
 }
 
 type options struct {
-	redoubt, dir, cache, only string
+	redoubt, dir, cache, only, plant string
+	files                            int
 }
 
 func main() {
@@ -49,6 +50,8 @@ func main() {
 	// /tmp is often in memory, where a flush is free and no project lives.
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "a `folder` on the disk to measure, with 4 GB free")
 	flag.StringVar(&o.cache, "cache", ".cache", "the `folder` in which to install srt")
+	flag.StringVar(&o.plant, "plant", "", "only write the large tree in this `folder`, for the SDK's benchmarks")
+	flag.IntVar(&o.files, "files", corpusFiles, "the `number` of files for -plant")
 	flag.Parse()
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -59,6 +62,10 @@ func main() {
 func run(o options) (err error) {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; select cases with -only", flag.Arg(0))
+	}
+	if o.plant != "" {
+		_, err := plantCorpus(context.Background(), o.plant, o.files)
+		return err
 	}
 	selected, err := selectBenchmarks(o.only)
 	if err != nil {
