@@ -11,12 +11,12 @@ import os
 import random
 from dataclasses import dataclass, field
 
-import edits
 import pytest
+
+import edits
+import redoubt
 import reference
 from reference import Entry, State, Stream, changes, is_folder, log_of, pickled
-
-import redoubt
 
 FIRST, LAST = map(int, os.environ.get("REDOUBT_SEEDS", "0-3").split("-"))
 STEPS, MAX_OPEN = 100, 4
@@ -71,9 +71,12 @@ class Model:
     def step(self):
         if not self.open_members():
             files = self.family[0].state.files if self.family and self.workspace else {}
-            sandbox = self.stack.enter_context(redoubt.Sandbox(self.workspace))
+            auto = self.rng.random() < 0.6
+            sandbox = redoubt.Sandbox(self.workspace, auto_checkpoint=auto)
+            self.stack.enter_context(sandbox)
             self.family = [Member(sandbox, State(dict(files)))]
             self.ends = self.ends if self.workspace else []
+            self.say(self.family[0], "open", self.workspace, f"auto_checkpoint={auto}")
         [action] = self.rng.choices(list(self.habits), list(self.habits.values()))
         action(self.rng.choice(self.open_members()))
         # Not always, as a look could hide a fault by refreshing something.
@@ -179,7 +182,7 @@ class Model:
         kept = saved.durable or not saved.holder.sandbox.closed
         allowed = ["live"] if live else ["live", "saved"] if kept else ["live", "saved", "none"]
         for name in SESSIONS:
-            then, source = copy.deepcopy(saved.state.sessions.get(name)), sources.get(name)
+            then, source = (copy.deepcopy(saved.state.sessions.get(name)), sources.get(name))
             assert not then or source in allowed, reported
             if source != "none":
                 sessions[name] = (pickled(then or {}) if source == "saved" else then) or {}
@@ -224,7 +227,7 @@ class Model:
         options = {"copy": self.rng.random() < 0.25, "separate": self.rng.random() < 0.1}
         self.say(member, "fork", chosen and chosen.id, options)
         sandbox = self.stack.enter_context(member.sandbox.fork(chosen and chosen.id, **options))
-        origin, source = sandbox.origin, chosen or Saved("", member.state.copy(), member, member)
+        origin, source = (sandbox.origin, chosen or Saved("", member.state.copy(), member, member))
         fork = Member(sandbox, State(dict(source.state.files)), member, source.state.files)
         self.say(fork, "began at", origin.checkpoint.id, origin.sessions)
         self.family.append(fork)
