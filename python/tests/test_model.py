@@ -236,10 +236,13 @@ class Model:
         self.recall(fork, source, origin.sessions, live)
 
     def merge(self, member):
+        others = [one for one in self.family if one not in member.line()]
+        if others:
+            still_open = [one for one in others if not one.sandbox.closed]
+            self.merge_from(member, self.rng.choice(others + still_open * 4))
+
+    def merge_from(self, member, fork):
         line = member.line()
-        others = [*(m for m in self.family if m not in line), *list(member.merged) * 3]
-        if not (fork := self.rng.choice(others or [None])):
-            return
         parting = next(one for one in fork.line() if one.parent in line)
         base, force = member.merged.get(fork, parting.began), self.rng.random() < 0.4
         files, conflict = reference.merge(base, fork.state.files, member.state.files)
@@ -263,6 +266,9 @@ class Model:
             last = member.sandbox.last_checkpoint
             self.say(member, "which left", last.id)
             self.ends.append(Saved(last.id, State(member.state.files, None), member))
+        for other in self.open_members():
+            if member in other.merged:
+                self.merge_from(other, member)
 
 
 @pytest.mark.once
