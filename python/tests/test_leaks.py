@@ -13,7 +13,7 @@ pytestmark = pytest.mark.once
 # Parked processes are meant to pile up to a quarter of this, which the first rounds reach.
 PIDS, FIRST_ROUNDS = 48, 20
 # By how much each may grow. Go's heaps come and go by a few MiB.
-SLACK = {"bridge KiB": 6 << 10, "guest KiB": 4 << 10, "interpreter KiB": 512}
+SLACK = {"bridge KiB": 5 << 10, "guest KiB": 4 << 10, "interpreter KiB": 512}
 
 
 def children(pid):
@@ -58,8 +58,8 @@ def usage(home):
 class Watch:
     """Notes what is in use, to say later what has grown."""
 
-    def __init__(self, home, eventually):
-        self.home, self.eventually = home, eventually
+    def __init__(self, home, eventually, slack=SLACK):
+        self.home, self.eventually, self.slack = home, eventually, slack
         self.before = self.measure()
 
     def measure(self):
@@ -71,8 +71,7 @@ class Watch:
 
     def grown(self):
         more = self.measure() - self.before
-        print(self.before, more)
-        return {what: count for what, count in more.items() if count > SLACK.get(what, 0)}
+        return {what: count for what, count in more.items() if count > self.slack.get(what, 0)}
 
     def assert_nothing_grew(self):
         with contextlib.suppress(AssertionError):  # no call waits for old processes to end
@@ -104,7 +103,8 @@ def test_a_thousand_restores_leak_nothing(sandbox, py, home, eventually):
             sandbox.restore(saved)
 
     rounds(FIRST_ROUNDS)
-    watch = Watch(home, eventually)
+    # The caches of the store and the database have bounds, but are still filling.
+    watch = Watch(home, eventually, {**SLACK, "bridge KiB": 10 << 10})
     rounds(1000)
     watch.assert_nothing_grew()
 
