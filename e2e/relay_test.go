@@ -228,3 +228,27 @@ input()
 		p.wait().ok()
 	})
 }
+
+func TestWhatACommandSentLastArrives(t *testing.T) {
+	w := newWorld(t)
+	const connections = 30
+	arrived := make(chan string, connections)
+	port := portOf(w.serveEach("tcp", "127.0.0.1:0", func(conn net.Conn) {
+		said, err := io.ReadAll(conn)
+		arrived <- fmt.Sprint(string(said), err)
+	}))
+	// It waits for no answer, and ends at once.
+	w.sh(w.socketScript(fmt.Sprintf(`
+for _ in range(%d):
+    with socket() as s:
+        s.connect(("127.0.0.1", %d))
+        s.sendall(b"bye")
+os._exit(0)
+`, connections, port)), "--host-port", fmt.Sprint(port)).ok()
+	w.eventually("every connection arrives", func() bool { return len(arrived) == connections })
+	for range connections {
+		if got := <-arrived; got != "bye<nil>" {
+			t.Fatalf("got %q", got)
+		}
+	}
+}

@@ -23,7 +23,7 @@ func corporate(conn net.Conn) {
 		if err != nil {
 			return
 		}
-		asked := req.RequestURI + " " + req.Header.Get("Proxy-Authorization") + ";"
+		asked := req.RequestURI + " " + req.Header.Get("Proxy-Authorization") + req.Header.Get("Max-Forwards") + ";"
 		switch {
 		case req.Host == "blocked.example.com:443":
 			fmt.Fprint(conn, "HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
@@ -61,7 +61,7 @@ func TestTheHostsProxyIsUsed(t *testing.T) {
 		equal(t, r.tunnel(ViaDirect, exempt, 7).send("direct").finish(), "direct")
 	}
 
-	equal(t, r.open(wire.ToProxy, "", 0).send(get("http://a.example.com:81/x", "a.example.com")).response(), "200 http://a.example.com:81/x ;")
+	equal(t, r.open(wire.ToProxy, "", 0).send(get("http://a.example.com:81/x", "a.example.com", "Max-Forwards: 0")).response(), "200 http://a.example.com:81/x ;")
 	// This connection is to the parent itself, which would go anywhere.
 	for _, request := range []string{get("http://evil.test/", "a.example.com"), "CONNECT a.example.com:25 HTTP/1.1\r\n\r\n", "\x00\r\n\r\n"} {
 		c := r.tunnel(ViaDirect, "a.example.com", 80)

@@ -175,6 +175,7 @@ func (s *session) proxyRequest(req *http1.Request) error {
 // address makes a request fit for the parent to forward.
 func (r *route) address(req *http1.Request, path string) {
 	req.Target = "http://" + strings.TrimSuffix(r.target.String(), ":80") + strings.TrimPrefix(path, "*")
+	req.Header.Delete("Max-Forwards") // or the parent would answer a TRACE itself, and show its password
 	authorize(&req.Header, r.parent)
 }
 

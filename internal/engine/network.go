@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -83,6 +85,24 @@ func (n *network) serve() {
 func (n *network) follow(r *run) {
 	n.rules.follow(r.id, r.event)
 	n.traffic.follow(r)
+}
+
+// drainTime is how long a run's connections may outlast its commands.
+const drainTime = 3 * time.Second
+
+// drain lets through what a run sent last. Outside a sandbox, the kernel would go on sending it.
+func (n *network) drain(ctx context.Context) {
+	n.mu.Lock()
+	serving := n.proxy != nil
+	n.mu.Unlock()
+	if !serving {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainTime)
+	defer cancel()
+	if _, err := wire.Drain.Do(ctx, n.box.Conn(), struct{}{}); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		n.box.engine.notify("a connection was still open %s after the command had ended, and is cut", drainTime)
+	}
 }
 
 // close ends every connection, and logs what is left to log. It can be called again.

@@ -176,6 +176,7 @@ func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
 	job := &Job{sandbox: r.sandbox, id: r.id}
 	outcome, err := job.run(ctx, cmd, r.env)
 	result := &RunResult{Run: r.id, ExecResult: outcome, Duration: time.Since(started)}
+	r.net.drain(ctx)
 	r.net.close()
 	if err != nil {
 		err = r.explainLaunch(r.Explain(err), cmd.Argv[0])

@@ -163,6 +163,10 @@ func (h *Host) Open(want Want) (*Pipe, error) {
 	return p, nil
 }
 
+// Drain makes the guest take no new connection outward, and returns when those that were
+// made have ended. It is for a sandbox whose commands have: their last bytes may still be inside.
+var Drain = Primitive[struct{}, struct{}]{Name: "net.drain"}
+
 // dialMethod turns its lane into a pipe to a port inside.
 const dialMethod = "net.dial"
 

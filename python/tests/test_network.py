@@ -1,6 +1,7 @@
 """The network as the SDK has it: rules that change, denials in results, ports and secrets."""
 
 import http.server
+import os
 import socket
 import subprocess
 import threading
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import redoubt
+from local_index import Index, sdist
 
 PROGRAM = Path(__file__).resolve().parents[2] / "bin/redoubt"
 
@@ -129,3 +131,20 @@ def test_no_call_brings_a_secret_in(make_sandbox, serve, monkeypatch):
     assert sb.start(["echo", key]).wait().stdout == stand_in
     with pytest.raises(redoubt.InvalidError, match="ABSENT is not set"):
         make_sandbox(secret="ABSENT@a.test")
+
+
+@pytest.mark.once
+def test_the_installer_has_neither_the_rules_nor_the_keys(make_sandbox, monkeypatch, request):
+    index = Index()
+    request.addfinalizer(index.close)
+    for name in list(os.environ):
+        if name.startswith("PIP_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in ("KEY", "dummy-0123456789"), ("PIP_CONFIG_FILE", os.devnull):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PIP_INDEX_URL", index.url())
+    build = "import os; assert not [n for n in os.environ if n == 'KEY' or n == 'HTTPS_PROXY']"
+    index.add(sdist("source", "1.0", build))
+    sb = make_sandbox(secret="KEY@a.test", deny="127.0.0.1", install="any")
+    assert [package.name for package in sb.install("source").installed] == ["source"]
+    assert targets(sb.run(fetch(index.host))) == [index.host]

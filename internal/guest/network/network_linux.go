@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,9 @@ type Network struct {
 	servers []func()
 	// open counts the connections being served, which without it could use up the guest's descriptors.
 	open chan struct{}
+
+	listeners []listener
+	accepting sync.WaitGroup // counts the listeners, and the connections that they have accepted
 }
 
 // Listen takes the ports that setup calls for. Connections wait until Serve.
@@ -53,8 +57,9 @@ func Listen(setup confine.Setup, box *confine.Sandbox) (*Network, error) {
 	}
 	for i, fd := range box.Sockets {
 		l, err := listenOn(fd)
-		errs = append(errs, err)
-		n.servers = append(n.servers, func() { n.accept(l, n.forward(wire.Want{Purpose: wire.ToSocket, Name: setup.Plan.Sockets[i].Target})) })
+		if errs = append(errs, err); err == nil {
+			n.add(l, n.forward(wire.Want{Purpose: wire.ToSocket, Name: setup.Plan.Sockets[i].Target}))
+		}
 	}
 	if setup.LocalBinding {
 		w, err := newWatcher(n)
@@ -70,6 +75,7 @@ func Listen(setup confine.Setup, box *confine.Sandbox) (*Network, error) {
 func (n *Network) Serve(host *wire.Host, table wire.Handlers) {
 	n.host = host
 	table.HandleDials(n.dialInside)
+	wire.Drain.Handle(table, n.drain)
 	for _, serve := range n.servers {
 		go serve()
 	}
@@ -87,7 +93,7 @@ func (n *Network) listen(port uint16, serve func(net.Conn)) error {
 	for _, address := range loopbacks() {
 		l, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(address, port).String())
 		if err == nil {
-			n.servers = append(n.servers, func() { n.accept(l, serve) })
+			n.add(l, serve)
 		} else if address.Is4() {
 			return err
 		}
@@ -104,33 +110,6 @@ func listenOn(fd int) (net.Listener, error) {
 	f := os.NewFile(uintptr(copied), "socket")
 	defer f.Close()
 	return net.FileListener(f)
-}
-
-func (n *Network) accept(l net.Listener, serve func(net.Conn)) {
-	for {
-		conn, err := l.Accept()
-		if err != nil {
-			time.Sleep(10 * time.Millisecond) // out of descriptors or memory, for now
-			continue
-		}
-		select {
-		case n.open <- struct{}{}:
-			go func() {
-				serve(conn)
-				_ = conn.Close()
-				<-n.open
-			}()
-		default:
-			reset(conn)
-		}
-	}
-}
-
-func reset(conn net.Conn) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = conn.Close()
 }
 
 func (n *Network) proxy(conn net.Conn) {
