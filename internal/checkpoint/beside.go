@@ -33,6 +33,8 @@ type Beside struct {
 	Packages wire.PackageSet        `json:"packages,omitzero"`
 	// Durable says that the variables are attached.
 	Durable bool `json:"durable,omitempty"`
+	// Path is where a durable one's sandbox had its workspace, which for a fork is not its key.
+	Path string `json:"path,omitempty"`
 	// Root has the form of a checkpoint's, with a file for each attachment.
 	Root tree.Digest `json:"root,omitzero"`
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -82,21 +83,22 @@ func (t *transaction) save(ctx context.Context) (missed string, err error) {
 		return "", err
 	}
 	defer release()
-	// Whatever writes between this and the pause is at work beside the cell, and known as that.
-	if t.files, err = t.present(ctx, "before an atomic cell"); err != nil {
-		return "", err
-	}
-	resume, err := t.pause(ctx)
-	if err != nil {
-		return "", err
-	}
-	t.state = t.park(wire.ParkParams{Sessions: []string{t.call.session}, Pinned: true})
-	surveyed := t.survey(ctx)
-	sessions, err := t.state.sessions()
-	for _, session := range sessions {
-		missed, t.ended = session.Why, session.LeftBehind
-	}
-	return missed, cmp.Or(err, surveyed, resume())
+	// All in one pause: a job that wrote after the save, and ended before the survey, would go unnoticed.
+	err = t.still(ctx, syscall.LOCK_SH, entry{}, func() (err error) {
+		t.state = t.park(wire.ParkParams{Sessions: []string{t.call.session}, Pinned: true})
+		if err := cmp.Or(t.survey(ctx), t.state.started()); err != nil {
+			return err
+		}
+		if t.files, err = t.unchanged(ctx); t.files == nil && err == nil {
+			t.files, err = t.Sandbox.save(ctx, automatic("before an atomic cell"))
+		}
+		sessions, parkErr := t.state.sessions()
+		for _, session := range sessions {
+			missed, t.ended = session.Why, session.LeftBehind
+		}
+		return cmp.Or(err, parkErr)
+	})
+	return missed, err
 }
 
 // survey finds what may write files and is no call. Whatever starts later is a call's doing. All is paused.
@@ -108,21 +110,23 @@ func (t *transaction) survey(ctx context.Context) error {
 		}
 	}
 	list, err := wire.ListSessions.Do(ctx, t.box.Conn(), struct{}{})
-	var idle []string
+	var names []string
 	for _, session := range list.Sessions {
-		if session.Name != t.call.session && !session.Busy {
-			idle = append(idle, session.Name)
+		if session.Name != t.call.session {
+			names = append(names, session.Name)
 		}
 	}
-	if err = cmp.Or(jobsErr, err); err != nil || len(idle) == 0 {
+	if err = cmp.Or(jobsErr, err); err != nil || len(names) == 0 {
 		return err
 	}
 	// Only an interpreter that parks says which threads and children it has.
-	others := t.park(wire.ParkParams{Sessions: idle, Pinned: true})
+	others := t.park(wire.ParkParams{Sessions: names, Pinned: true})
 	defer others.discard()
 	sessions, err := others.sessions()
 	for _, session := range sessions {
-		if slices.ContainsFunc(session.LeftBehind, mayWrite) {
+		if !session.Captured {
+			t.background = append(t.background, fmt.Sprintf("session %q", session.Name))
+		} else if slices.ContainsFunc(session.LeftBehind, mayWrite) {
 			t.background = append(t.background, fmt.Sprintf("what session %q left running", session.Name))
 		}
 	}

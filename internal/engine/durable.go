@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -35,7 +37,7 @@ func (s *Sandbox) makeDurable(ctx context.Context, cp *checkpoint.Checkpoint, cl
 }
 
 func (s *Sandbox) attach(ctx context.Context, a *checkpoint.Attachments, beside checkpoint.Beside, cloudpickle string) (checkpoint.Beside, error) {
-	beside.Durable, beside.Sessions = true, slices.Clone(beside.Sessions)
+	beside.Durable, beside.Path, beside.Sessions = true, s.family.workspace, slices.Clone(beside.Sessions)
 	for i := range beside.Sessions {
 		session := &beside.Sessions[i]
 		if !session.Captured {
@@ -61,7 +63,7 @@ func (s *Sandbox) attach(ctx context.Context, a *checkpoint.Attachments, beside 
 
 // exportVariables writes those of a parked session, and returns the ones that it could not.
 func (s *Sandbox) exportVariables(ctx context.Context, w io.Writer, p wire.SaveVariablesParams) ([]wire.Loss, error) {
-	carried, err := relay(ctx, s, wire.SaveVariables, p, Streams{Output: func(_ wire.Kind, data []byte) error {
+	carried, err := pass(ctx, s, wire.SaveVariables, p, Streams{Output: func(_ wire.Kind, data []byte) error {
 		_, err := w.Write(data)
 		return err
 	}}, false)
@@ -69,38 +71,28 @@ func (s *Sandbox) exportVariables(ctx context.Context, w io.Writer, p wire.SaveV
 }
 
 // importVariables gives a session a new interpreter, with the variables that export writes.
-func (s *Sandbox) importVariables(ctx context.Context, session string, export func(io.Writer) error) ([]wire.Loss, error) {
-	call, err := wire.LoadVariables.Start(ctx, s.box.Conn(), wire.SessionParams{Session: session})
-	if err != nil {
-		return nil, err
+// If that fails before it writes anything, the session is not touched.
+func (s *Sandbox) importVariables(ctx context.Context, session string, export func(context.Context, io.Writer) error) (lost []wire.Loss, touched bool, err error) {
+	pipe, w := io.Pipe()
+	ctx, cancel := context.WithCancel(ctx)
+	var exporting sync.WaitGroup
+	defer func() { cancel(); _ = pipe.Close(); exporting.Wait() }()
+	exporting.Go(func() { w.CloseWithError(export(ctx, w)) })
+	r := bufio.NewReaderSize(pipe, 1<<20)
+	if _, err := r.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return nil, false, err
 	}
-	exported := make(chan error, 1)
-	go func() {
-		err := export(dataWriter{call.Stream})
-		if err == nil {
-			_ = call.Send(wire.End, nil) // Wait meets any error too
-		} else if errors.Is(err, errNotTaken) {
-			err = nil
-		} else {
-			call.Close() // half of them must not pass for all
+	var failed error
+	piece := make([]byte, r.Size())
+	carried, err := pass(ctx, s, wire.LoadVariables, wire.SessionParams{Session: session}, Streams{Input: func(ctx context.Context) ([]byte, error) {
+		defer context.AfterFunc(ctx, func() { _ = pipe.Close() })()
+		n, err := r.Read(piece)
+		if !errors.Is(err, io.EOF) && ctx.Err() == nil {
+			failed = err
 		}
-		exported <- err
-	}()
-	carried, err := call.Wait(nil)
-	call.Close()
-	return losses(carried.Lost), cmp.Or(<-exported, err)
-}
-
-// errNotTaken means that a call has ended, and says why itself.
-var errNotTaken = errors.New("the call takes no more input")
-
-type dataWriter struct{ stream *wire.Stream }
-
-func (w dataWriter) Write(data []byte) (int, error) {
-	if w.stream.SendPieces(wire.Data, data) != nil {
-		return 0, errNotTaken
-	}
-	return len(data), nil
+		return piece[:n], err
+	}}, false)
+	return losses(carried.Lost), true, cmp.Or(failed, err)
 }
 
 // revive gives the checkpoint's ith session its variables, where it cannot have its
@@ -109,7 +101,7 @@ func (w dataWriter) Write(data []byte) (int, error) {
 func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, why string) wire.RestoredSession {
 	then, holder := cp.Beside.Sessions[i], s.elder.holder(cp.Beside.State)
 	t := wire.RestoredSession{Name: then.Name, Source: wire.MemoryNone, Why: why, Missing: then.Unsaved}
-	export := func(w io.Writer) error { return s.engine.store.ReadAttached(w, cp, variablesName(i)) }
+	export := func(_ context.Context, w io.Writer) error { return s.engine.store.ReadAttached(w, cp, variablesName(i)) }
 	if !then.Captured {
 		t.Why = "the checkpoint did not capture it: " + then.Why
 		return t
@@ -128,7 +120,7 @@ func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, 
 		return t
 	case then.Saved:
 	case holder != nil:
-		export = func(w io.Writer) (err error) {
+		export = func(ctx context.Context, w io.Writer) (err error) {
 			t.Missing, err = holder.exportVariables(ctx, w, wire.SaveVariablesParams{ID: cp.Beside.State, Session: then.Name, Cloudpickle: s.cloudpickle})
 			return err
 		}
@@ -136,8 +128,10 @@ func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, 
 		t.Why += ", and the checkpoint is not durable"
 		return t
 	}
-	lost, err := s.importVariables(ctx, then.Name, export)
-	if err != nil {
+	lost, touched, err := s.importVariables(ctx, then.Name, export)
+	if err != nil && !touched {
+		return wire.RestoredSession{Name: then.Name, Source: wire.MemoryNone, Why: "its variables could not be had: " + remark(err.Error())}
+	} else if err != nil {
 		s.closeSession(then.Name)
 		return wire.RestoredSession{Name: then.Name, Source: wire.MemoryEnded, Why: "its saved variables did not load: " + remark(err.Error())}
 	}

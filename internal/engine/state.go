@@ -76,17 +76,20 @@ func (s *Sandbox) checkpoints(_ context.Context, p wire.ListStatesParams, _ Stre
 	return list, err
 }
 
-// resolve is find. A scratch workspace has nothing of the user's to overwrite,
-// so it also takes any other workspace's durable checkpoint, by its whole id.
+// resolve is find, and also takes the whole id of a durable checkpoint that any fork of this
+// workspace made. A scratch one has nothing of the user's to overwrite, so it takes any workspace's.
 func (s *Sandbox) resolve(ref string) (*checkpoint.Checkpoint, error) {
 	cp, err := s.find(ref)
-	if s.scratch == nil || !fault.Is(err, fault.NotFound) {
+	if !fault.Is(err, fault.NotFound) {
 		return cp, err
 	}
-	if cp, findErr := s.engine.store.FindDurable(ref); cp != nil || findErr != nil {
+	switch cp, findErr := s.engine.store.FindDurable(ref); {
+	case findErr != nil || cp != nil && (!s.family.lasting || cp.Beside.Path == s.family.workspace):
 		return cp, findErr
+	case cp == nil && (!s.family.lasting || len(s.ancestors) > 0):
+		err = fault.From(err).WithHint("a sandbox knows its own checkpoints and its ancestors'; of its forks' it knows the durable ones, by their whole ids")
 	}
-	return nil, fault.From(err).WithHint("a scratch sandbox knows its own checkpoints and, by their whole ids, durable ones")
+	return nil, err
 }
 
 // exclude holds up new calls, and refuses if others are running, unless it is forced. The caller has the turn.

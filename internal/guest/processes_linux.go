@@ -33,7 +33,7 @@ func (g *guest) serveSessions() {
 	wire.Park.Handle(g.table, g.sessions.Park)
 	wire.Resume.Handle(g.table, g.sessions.Resume)
 	wire.DropStates.Handle(g.table, g.sessions.Drop)
-	wire.ListParked.Handle(g.table, g.sessions.ListParked)
+	wire.UnpinState.Handle(g.table, g.sessions.Unpin)
 	wire.SaveVariables.Handle(g.table, covered(g.box, g.sessions.SaveVariables))
 	wire.LoadVariables.Handle(g.table, covered(g.box, g.sessions.LoadVariables))
 	wire.DescribeState.Handle(g.table, covered(g.box, g.sessions.Describe))

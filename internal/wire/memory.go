@@ -16,8 +16,8 @@ var (
 	Resume = Primitive[StateParams, Resumed]{"memory.resume", Runs}
 	// DropStates ends the processes of some states. One that is gone is no error.
 	DropStates = Primitive[DropParams, struct{}]{"memory.drop", Reads}
-	// ListParked returns the states that are still there.
-	ListParked = Primitive[struct{}, ParkedList]{"memory.list", Reads}
+	// UnpinState puts a pinned state under the bounds, as the newest. One that is gone is no error.
+	UnpinState = Primitive[StateParams, struct{}]{"memory.unpin", Reads}
 	// SaveVariables sends a parked session's variables as Data, which only
 	// LoadVariables can read. It holds up no session, and waits for a Pause to end.
 	SaveVariables = Primitive[SaveVariablesParams, Carried]{"memory.save", Reads}
@@ -34,8 +34,8 @@ type ParkParams struct {
 	ID string `json:"id"`
 	// Sessions, if there are any, are all that is parked, and all that Resume touches.
 	Sessions []string `json:"sessions,omitempty"`
-	// Pinned is for a state that will soon be dropped. It is not evicted, evicts
-	// no other, and outlasts a session that runs out of memory.
+	// Pinned is for a state that will soon be dropped or unpinned. It is not evicted,
+	// evicts no other, and outlasts a session that runs out of memory.
 	Pinned bool `json:"pinned,omitempty"`
 	// Auto says that nobody asked for it. Such states are evicted first, but for the newest few.
 	Auto bool `json:"auto,omitempty"`
@@ -50,11 +50,6 @@ type StateParams struct {
 
 // DropParams names states.
 type DropParams struct {
-	IDs []string `json:"ids"`
-}
-
-// ParkedList is the result of ListParked.
-type ParkedList struct {
 	IDs []string `json:"ids"`
 }
 

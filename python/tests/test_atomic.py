@@ -126,6 +126,16 @@ def test_what_others_may_have_written_is_not_taken_back(sandbox, make_sandbox, e
     assert (py.get("x"), sandbox.files.exists("made")) == ([1], False)
 
 
+def test_a_job_that_ends_as_the_cell_begins_keeps_its_work(sandbox, workspace, eventually):
+    py = prepare(sandbox)
+    # It writes and exits as soon as the pause for the cell's checkpoint is over.
+    job = sandbox.start("trap 'echo done > result; exit' CONT; : > ready; while :; do :; done")
+    eventually((workspace / "ready").exists)
+    cell = py.run("while not os.path.exists('result'): time.sleep(0.01)\n1 / 0", atomic=True)
+    assert f"job {job.id}" in cell.not_rolled_back
+    assert (workspace / "result").exists()
+
+
 def test_atomic_cells_side_by_side(sandbox, eventually):
     one, two = sandbox.python("one"), sandbox.python("two")
     one.run("x = 0")

@@ -28,6 +28,8 @@ source = open("source", "rb", buffering=0); source.read(2)
 file = open("mapped", "r+b"); mapped = mmap.mmap(file.fileno(), 0)
 viewed = mmap.mmap(os.open("viewed", os.O_RDONLY), 0, prot=mmap.PROT_READ)
 anonymous = mmap.mmap(-1, 6); anonymous[:] = b"before"
+with open("/tmp/t", "w") as t: t.write("before")
+temporary = mmap.mmap(os.open("/tmp/t", os.O_RDONLY), 0, prot=mmap.PROT_READ)
 """
 
 
@@ -96,7 +98,9 @@ def test_descriptors_and_mappings_are_the_forks_own(make_sandbox, workspace, hom
         writes = "log.write('{0}'); log.flush(); mapped[:] = anonymous[:] = b'{0}'"
         fork.python().run(writes.format("forked"), check=True)
         sandbox.python().run(writes.format("parent") + "; source.read()", check=True)
-        sandbox.run("printf parent | dd of=sub/viewed conv=notrunc", check=True)
+        for name in "sub/viewed", "/tmp/t":
+            sandbox.run(f"printf parent | dd of={name} conv=notrunc", check=True)
+        assert fork.python().run("temporary[:]").value == "b'before'"
         seen = "mapped[:], anonymous[:], viewed[:], source.read()"
         assert fork.python().run(seen).value == "(b'forked', b'forked', b'before', b'fore')"
         assert sandbox.python().run(seen).value == "(b'parent', b'parent', b'parent', b'')"
@@ -151,6 +155,28 @@ def test_a_fork_starts_from_any_checkpoint_and_goes_back_to_its_parents(sandbox,
         assert sandbox.run(listing).stdout == found
     with pytest.raises(redoubt.NotFoundError):
         sandbox.fork("no such label")
+
+
+def test_a_forks_session_stays_if_its_past_cannot_be_had(sandbox):
+    sandbox.python().run("x = 1")
+    with sandbox.fork() as fork:
+        fork.python().run("x = 2")
+        sandbox.run("kill -9 $(grep -ls parked /proc/*/comm | cut -d/ -f3)", check=True)
+        [session] = fork.restore(fork.origin.checkpoint).sessions
+        assert (session.source, fork.python().get("x")) == ("none", 2)
+
+
+def test_a_forks_durable_checkpoint_restores_in_its_workspace(sandbox, make_sandbox, home):
+    sandbox.python().run("x = 1")
+    with sandbox.fork() as fork:
+        fork.python().run("x = 2; open('best', 'w').close()", check=True)
+        best = fork.checkpoint(durable=True)
+    assert sandbox.restore(best).files == ["best"]
+    assert sandbox.python().get("x") == 2
+    (home / "other").mkdir()
+    with make_sandbox(workspace=home / "other").fork() as stranger:
+        with pytest.raises(redoubt.NotFoundError):
+            stranger.restore(best)
 
 
 def test_work_in_one_neither_pauses_nor_kills_the_other(sandbox):

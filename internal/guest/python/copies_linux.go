@@ -112,9 +112,12 @@ func (i *image) describe(ctx context.Context) wire.SessionDescription {
 
 // consult has a copy serve a call, and ends it. Nothing that the call does can reach a session.
 func (p *parked) consult(ctx context.Context, c call, output func([]byte) error) error {
-	p.jobs.Gate.Enter()
-	worker, err := p.fork()
-	p.jobs.Gate.Leave()
+	var worker *parked
+	err := p.enter()
+	if err == nil {
+		worker, err = p.fork()
+		p.jobs.Gate.Leave()
+	}
 	if err != nil {
 		return fault.New(fault.NotFound, "%w", err)
 	}

@@ -136,6 +136,17 @@ func (p *parked) gone() bool {
 	return closed(p.process().Gone())
 }
 
+// enter enters the Gate, unless the process is killed first. A sandbox that closes
+// stays paused for good, and its forks may still be asking for what it had parked.
+func (p *parked) enter() error {
+	for !p.jobs.Gate.EnterUnless(p.process().Gone()) {
+		if p.gone() {
+			return errGone
+		}
+	}
+	return nil
+}
+
 func closed(c <-chan struct{}) bool {
 	select {
 	case <-c:

@@ -23,7 +23,7 @@ const (
 	weighDelay    = time.Second
 )
 
-// state is some sessions at one instant. It does not change.
+// state is some sessions at one instant. Only Pinned changes, under states.mu.
 type state struct {
 	wire.ParkParams
 	images []*image
@@ -67,24 +67,31 @@ func (t *states) add(made *state) []wire.Loss {
 	defer t.mu.Unlock()
 	t.sweep()
 	t.all = append(t.all, made)
-	if t.made++; !made.Pinned {
-		for _, p := range made.processes() {
-			p.expend(t.made)
-		}
-		most := maxParked
-		if made.ProcessLimit > 0 {
-			most = min(most, made.ProcessLimit/4)
-		}
-		t.bound(maxStates, "only %d checkpoints keep theirs", func(processes int) int { return min(1, processes) })
-		t.bound(most, "at most %d processes are parked", func(processes int) int { return processes })
-		// States without a process cost next to nothing, but not nothing.
-		if len(t.all) > maxEvicted {
-			t.evict(t.all[0], fmt.Sprintf("only the last %d checkpoints are remembered", maxEvicted))
-		}
+	if !made.Pinned {
+		t.admit(made)
 	}
 	untold := slices.Clone(t.evicted[len(t.evicted)-t.untold:])
 	t.untold = 0
 	return untold
+}
+
+// admit counts the newest state, and evicts those that it leaves no room for.
+func (t *states) admit(made *state) {
+	t.made++
+	for _, p := range made.processes() {
+		p.expend(t.made)
+	}
+	most := maxParked
+	if made.ProcessLimit > 0 {
+		most = min(most, made.ProcessLimit/4)
+	}
+	t.bound(maxStates, "only %d checkpoints keep theirs", func(processes int) int { return min(1, processes) })
+	t.bound(most, "at most %d processes are parked", func(processes int) int { return processes })
+	// States without a process cost next to nothing, but not nothing.
+	if len(t.all) > maxEvicted {
+		oldest := slices.IndexFunc(t.all, func(s *state) bool { return !s.Pinned })
+		t.evict(t.all[oldest], fmt.Sprintf("only the last %d checkpoints are remembered", maxEvicted))
+	}
 }
 
 // bound evicts states until they weigh no more than limit.
@@ -232,13 +239,14 @@ func (s *Sessions) Drop(p wire.DropParams, _ *wire.Stream) (none struct{}, err e
 	return none, nil
 }
 
-// ListParked implements wire.ListParked.
-func (s *Sessions) ListParked(struct{}, *wire.Stream) (list wire.ParkedList, err error) {
+// Unpin implements wire.UnpinState.
+func (s *Sessions) Unpin(p wire.StateParams, _ *wire.Stream) (none struct{}, _ error) {
+	found, _ := s.states.find(p.ID)
 	s.states.mu.Lock()
 	defer s.states.mu.Unlock()
-	s.states.sweep()
-	for _, one := range s.states.all {
-		list.IDs = append(list.IDs, one.ID)
+	if slices.Contains(s.states.all, found) {
+		found.Pinned = false
+		s.states.admit(found)
 	}
-	return list, nil
+	return none, nil
 }

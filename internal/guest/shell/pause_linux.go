@@ -27,16 +27,24 @@ type Gate struct {
 }
 
 // Enter waits while the sandbox is paused.
-func (g *Gate) Enter() {
+func (g *Gate) Enter() { g.EnterUnless(nil) }
+
+// EnterUnless is Enter, but gives up if stop is closed while it waits.
+func (g *Gate) EnterUnless(stop <-chan struct{}) (entered bool) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	for g.opened != nil {
 		opened := g.opened
 		g.mu.Unlock()
-		<-opened
+		select {
+		case <-opened:
+		case <-stop:
+			return false
+		}
 		g.mu.Lock()
 	}
+	defer g.mu.Unlock()
 	g.inside++
+	return true
 }
 
 // Leave undoes Enter.

@@ -45,6 +45,7 @@ class Mappings:
     """All of this process's that are shared."""
 
     def __init__(self, descriptors: Descriptors) -> None:
+        self.descriptors = descriptors
         try:
             self.all = query()
         except OSError:
@@ -70,9 +71,11 @@ class Mappings:
         notes = []
         for one in self.all:
             try:
-                if one.held and one.held == identity(os.stat(one.path)):
-                    continue
-                if one.device:
+                if one.held and not os.path.exists(one.path):
+                    # As in a fork's new /tmp. What is mapped may be a file that its parent writes.
+                    one.copy = self.descriptors.copies.setdefault((one.path, one.inode), Copy(0))
+                    copy_memory(one, one.copy, self.descriptors)
+                elif one.device or (one.held and one.held == identity(os.stat(one.path))):
                     continue
                 mode = os.O_RDWR if shared and one.rights & WRITE else os.O_RDONLY
                 fd = os.open(one.copy.path() if one.copy else one.path, mode | os.O_NONBLOCK)
@@ -82,8 +85,7 @@ class Mappings:
                     os.close(fd)
             except OSError as error:
                 notes.append(f"the mapping of {one.path}: {error.strerror}")
-                if not one.held:  # a crash is better than to read zeros
-                    one.map(0, PRIVATE | ANONYMOUS | NO_RESERVE)
+                one.map(0, PRIVATE | ANONYMOUS | NO_RESERVE)  # a crash is better than wrong data
         return notes
 
 
