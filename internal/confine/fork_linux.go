@@ -74,11 +74,6 @@ func (sc *script) texts(list []string) uintptr {
 // a process group with no parent in its session, as nobody could continue it.
 func (sc *script) forkAgain() { sc.second = len(sc.steps) }
 
-// forks reports whether the child has children of its own, and so cannot borrow our memory.
-func (sc *script) forks() bool {
-	return sc.second > 0 || slices.ContainsFunc(sc.steps, func(s step) bool { return s.call == unix.SYS_CLONE })
-}
-
 // closeFrom closes the descriptors from first on, but for the one that reports a failure.
 func (sc *script) closeFrom(first int) {
 	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, uintptr(first))

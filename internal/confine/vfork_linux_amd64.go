@@ -7,9 +7,9 @@ import "golang.org/x/sys/unix"
 func vfork(steps *step, count, failures uintptr, failure *[2]int32) (result int)
 
 // clone spares the copying of page tables, and the faults after it, which take
-// longer than a short command does.
+// longer than a short command does. A leader never execs, and so needs a copy.
 func (sc *script) clone() (uintptr, unix.Errno) {
-	if sc.forks() {
+	if sc.second > 0 {
 		return sc.fork()
 	}
 	result := vfork(&sc.steps[0], uintptr(len(sc.steps)), uintptr(sc.failures), new([2]int32))

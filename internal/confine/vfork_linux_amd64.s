@@ -3,8 +3,10 @@
 
 #define SYS_write 1
 #define SYS_clone 56
+#define SYS_wait4 61
 #define SYS_exit_group 231
 #define FLAGS $0x4111 // CLONE_VFORK | CLONE_VM | SIGCHLD
+#define CLONE_NEWPID $0x20000000
 
 // func vfork(steps *step, count, failures uintptr, failure *[2]int32) (result int)
 TEXT ·vfork(SB), NOSPLIT, $0-40
@@ -34,14 +36,32 @@ next:
 	MOVQ (step_args+8)(R12), SI
 	MOVQ (step_args+16)(R12), DX
 	MOVQ (step_args+24)(R12), R10
+	CMPQ AX, $SYS_clone
+	JEQ  forks
 	SYSCALL
 	CMPQ AX, $-4096
 	JHI  failed
+
+advance:
 	ADDQ $step__size, R12
 	INCQ R13
 	CMPQ R13, count+8(FP)
 	JLT  next
 	JMP  exit
+
+	// As handOver: the new child takes the rest, and borrows the same memory.
+forks:
+	ORQ   FLAGS, DI
+	SYSCALL
+	TESTQ AX, AX
+	JEQ   advance
+	JLT   failed
+	TESTQ CLONE_NEWPID, DI
+	JNE   exit
+	MOVQ  AX, DI
+	MOVQ  $SYS_wait4, AX
+	SYSCALL
+	JMP   exit
 
 failed:
 	NEGQ AX
