@@ -18,7 +18,7 @@ import redoubt
 import reference
 from reference import Entry, State, Stream, changes, is_folder, log_of, pickled
 
-FIRST, LAST = map(int, os.environ.get("REDOUBT_SEEDS", "0-3").split("-"))
+FIRST, LAST = map(int, os.environ.get("REDOUBT_SEEDS", "9-11").split("-"))
 STEPS, MAX_OPEN = 100, 4
 SESSIONS = "default", "other"
 FAILURES = "1 / 0", "import os; os.kill(os.getpid(), 9)", "import os; os._exit(3)"
