@@ -12,6 +12,7 @@ pytestmark = pytest.mark.once
 
 # Parked processes are meant to pile up to a quarter of this, which the first rounds reach.
 PIDS, FIRST_ROUNDS = 48, 20
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 # By how much each may grow. Go's heaps come and go by a few MiB.
 SLACK = {"bridge KiB": 5 << 10, "guest KiB": 4 << 10, "interpreter KiB": 512}
 
@@ -25,6 +26,16 @@ def descendants(pid):
     return [one for child in children(pid) for one in (child, *descendants(child))]
 
 
+def count_descriptors(folder):
+    try:
+        return len(os.listdir(folder))
+    except PermissionError:  # the folder of a guest is closed, but its size is their number
+        size = folder.stat().st_size
+    if KERNEL < (6, 2):
+        pytest.skip("to count the descriptors of a guest takes root, or Linux 6.2")
+    return size
+
+
 def usage(home):
     """Counts what all of this process's descendants hold, zombies and parked ones too."""
     used = Counter()
@@ -33,7 +44,7 @@ def usage(home):
         process = Path(f"/proc/{pid}")
         status = dict(re.findall(r"(\w+):\s+(\S+)", (process / "status").read_text()))
         used["processes"] += 1
-        if status["State"] == "Z":
+        if "RssAnon" not in status:  # a zombie, or about to be
             continue
         if status["Name"] == "redoubt-parked":
             role = "parked"
@@ -41,7 +52,7 @@ def usage(home):
             role = "interpreter"
         else:
             role = "bridge" if pid == bridge else "guest"
-        used[f"{role} descriptors"] += len(os.listdir(process / "fd"))
+        used[f"{role} descriptors"] += count_descriptors(process / "fd")
         if role != "parked":  # which are copies of the interpreter
             used[f"{role} KiB"] += int(status["RssAnon"]) + int(status["VmSwap"])
             # A thread can have mounts of its own.
@@ -124,7 +135,6 @@ def test_a_hundred_forks_leak_nothing(sandbox, py, home, eventually):
 
 
 def test_a_leak_would_be_seen(sandbox, py, home, eventually):
-    sandbox.fork().close()
     watch = Watch(home, eventually)
     py.run("kept = open('log'), b'x' * (1 << 20)", check=True)
     assert set(watch.grown()) == {"interpreter descriptors", "interpreter KiB"}
