@@ -101,7 +101,9 @@ func (s *Sandbox) importVariables(ctx context.Context, session string, export fu
 func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, why string) wire.RestoredSession {
 	then, holder := cp.Beside.Sessions[i], s.elder.holder(cp.Beside.State)
 	t := wire.RestoredSession{Name: then.Name, Source: wire.MemoryNone, Why: why, Missing: then.Unsaved}
-	export := func(_ context.Context, w io.Writer) error { return s.engine.store.ReadAttached(w, cp, variablesName(i)) }
+	export := func(_ context.Context, w io.Writer) error {
+		return s.engine.store.ReadAttached(w, cp, variablesName(i))
+	}
 	if !then.Captured {
 		t.Why = "the checkpoint did not capture it: " + then.Why
 		return t

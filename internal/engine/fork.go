@@ -33,9 +33,7 @@ type kinship struct {
 	apart string
 	left  *checkpoint.Checkpoint // the last of a fork's, once it is closed
 
-	// The turn guards these.
-	merged   map[string]merged // by the fork's id
-	restores int64
+	merged map[string]merged // by the fork's id; the turn guards it
 }
 
 // forking is a fork that is being opened.
@@ -83,8 +81,8 @@ func (f *forking) choose(ctx context.Context) error {
 	}
 	f.ancestors = append([]string{parent.box.workspace}, parent.ancestors...)
 	if f.CheckpointID == "" {
-		// Not synced: a fork does not outlive the machine.
-		f.from, err = parent.capture(ctx, saving{label: "for a fork", auto: true, unsynced: true})
+		// Not synced: a fork does not outlive the machine. Pinned, or forks that open side by side would evict each other's.
+		f.from, err = parent.capture(ctx, saving{label: "for a fork", auto: true, unsynced: true}, true)
 	} else if f.from, err = parent.resolve(f.CheckpointID); err == nil && len(f.from.Only) > 0 {
 		err = fault.New(fault.Invalid, "checkpoint %s holds only a part of the workspace", f.from.ID).WithHint("fork from another")
 	}
@@ -115,7 +113,10 @@ func (f *forking) open(ctx context.Context) (err error) {
 	if f.packages, err = packages.Open(e.StateDir); err != nil {
 		return err
 	}
-	if err := f.choose(ctx); err != nil {
+	if err = f.choose(ctx); f.CheckpointID == "" && f.from != nil {
+		defer f.parent.unpin(f.from)
+	}
+	if err != nil {
 		return err
 	}
 	if err := f.recollect(ctx); err != nil {

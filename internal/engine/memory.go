@@ -88,6 +88,13 @@ func (s *Sandbox) dropStates(ids ...string) {
 	}
 }
 
+// unpin lets a checkpoint's memory be evicted like any other's.
+func (s *Sandbox) unpin(cp *checkpoint.Checkpoint) {
+	if cp.Beside != nil && cp.Beside.State != emptyState {
+		_, _ = wire.UnpinState.Do(s.life, s.box.Conn(), wire.StateParams{ID: cp.Beside.State}) // as for dropStates
+	}
+}
+
 // staged is a call on the guest that sends Started part of the way, and goes on beside the host's work.
 type staged[Out any] struct {
 	call        *wire.Call[Out] // nil if it did not begin

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"strings"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -14,9 +16,9 @@ import (
 
 // merged remembers how much of a fork a sandbox already has.
 type merged struct {
-	fork     *checkpoint.Checkpoint // as it was then; the family's copy, since a fork's own go when it closes
-	all      bool
-	restores int64 // the sandbox's count then: any since may have taken the merge back
+	fork *checkpoint.Checkpoint // as it was then; the family's copy, since a fork's own go when it closes
+	all  bool
+	at   time.Time // the workspace's checkpoints have it from then on
 }
 
 func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m wire.Merged, err error) {
@@ -45,11 +47,18 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 	}
 	defer admit()
 	last, again := s.merged[fork.id]
-	if again && last.restores == s.restores && (last.all || !p.All) {
+	if again && (last.all || !p.All) && s.descendsFrom(last.at) {
 		base = last.fork
 	}
+	var at time.Time
 	o, err := s.mergeFiles(ctx, base, target, p.All, restoring{
-		RewindOptions: RewindOptions{DryRun: p.DryRun, Force: p.Force, Paths: paths}, veto: s.couldWrite,
+		RewindOptions: RewindOptions{DryRun: p.DryRun, Force: p.Force, Paths: paths},
+		veto: func(o *Outcome) error {
+			if at = time.Now(); len(o.Files) == 0 {
+				at = s.saved.Load().Time
+			}
+			return s.couldWrite(o)
+		},
 	})
 	if err != nil {
 		return m, err
@@ -58,7 +67,7 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 		if kept, err := s.family.keep(s.engine, fork.id, target, last.fork); err != nil {
 			o.Warnings = append(o.Warnings, fmt.Sprintf("another merge of fork %s would bring these changes again: %v", fork.id, err))
 		} else {
-			s.merged[fork.id] = merged{kept, p.All, s.restores}
+			s.merged[fork.id] = merged{kept, p.All, at}
 		}
 	}
 	m.Saved, m.FilesChanged, m.Warnings = o.Saved, len(o.Files), o.Warnings
@@ -66,6 +75,29 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 		m.Files = append(m.Files, string(f.Path))
 	}
 	return m, nil
+}
+
+// descendsFrom reports whether the workspace is known to have come from how it was
+// at some time, through whatever restores there were since, by any process.
+func (s *Sandbox) descendsFrom(then time.Time) bool {
+	key, at := s.box.workspace, time.Now()
+	restores, err := s.engine.changes(`workspace = ? AND kind IN (?, ?) AND started > ?`, key, KindRestore, KindRedo, then.UnixNano())
+	for _, c := range restores {
+		if c.started.After(at) {
+			continue // a later one went back past it
+		}
+		target, err := s.engine.store.Find(key, c.Target)
+		if err != nil || len(c.Only) > 0 || target.Time.Before(then) || isAdopted(target) {
+			return false
+		}
+		at = target.Time
+	}
+	return err == nil
+}
+
+// isAdopted reports whether a checkpoint is of another workspace's files, though it is kept with this one's.
+func isAdopted(cp *checkpoint.Checkpoint) bool {
+	return cp.Auto && (strings.HasPrefix(cp.Label, "the end of fork ") || strings.HasPrefix(cp.Label, "a copy of "))
 }
 
 // files returns a checkpoint of a fork as it is, or as it ended.

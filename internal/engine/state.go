@@ -33,7 +33,7 @@ func (s *Sandbox) checkpoint(ctx context.Context, p wire.CheckpointParams, _ Str
 	if err != nil {
 		return none, err
 	}
-	cp, err := s.capture(ctx, saving{label: p.Label, full: p.Full})
+	cp, err := s.capture(ctx, saving{label: p.Label, full: p.Full}, false)
 	// Variables are saved without the turn, which cells need for their own checkpoints.
 	if release(); err == nil && p.Durable {
 		err = s.makeDurable(ctx, cp, p.Cloudpickle)
@@ -44,11 +44,12 @@ func (s *Sandbox) checkpoint(ctx context.Context, p wire.CheckpointParams, _ Str
 	return describeCheckpoint(cp), nil
 }
 
-// capture is savePresent for files, memory and packages together. The caller has the turn.
-func (s *Sandbox) capture(ctx context.Context, o saving) (cp *checkpoint.Checkpoint, err error) {
+// capture is savePresent for files, memory and packages together. The caller has
+// the turn. If the memory is pinned, it must unpin any checkpoint that is returned.
+func (s *Sandbox) capture(ctx context.Context, o saving, pinned bool) (cp *checkpoint.Checkpoint, err error) {
 	defer s.dropOrphans()
 	err = s.still(ctx, syscall.LOCK_SH, entry{}, func() (err error) {
-		p := s.park(wire.ParkParams{Auto: o.auto})
+		p := s.park(wire.ParkParams{Auto: o.auto, Pinned: pinned})
 		defer p.discard()
 		if err = p.started(); err == nil {
 			cp, err = s.save(ctx, o)
@@ -139,9 +140,6 @@ func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) 
 		return r, err
 	}
 	defer admit()
-	if !p.DryRun {
-		s.restores++ // also for one that stops part of the way
-	}
 	var o *Outcome
 	if p.DryRun || len(paths) > 0 {
 		o, err = s.restoreFiles(ctx, target, restoring{RewindOptions: RewindOptions{DryRun: p.DryRun, Paths: paths}})

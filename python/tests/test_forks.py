@@ -166,6 +166,29 @@ def test_a_forks_session_stays_if_its_past_cannot_be_had(sandbox):
         assert (session.source, fork.python().get("x")) == ("none", 2)
 
 
+@pytest.mark.once
+def test_forks_that_open_side_by_side_keep_each_others_memory(sandbox, eventually):
+    sandbox.python().run("pass")
+    for _ in range(64):
+        sandbox.checkpoint()
+    with ThreadPoolExecutor(8) as pool:
+        forks = list(pool.map(lambda _: sandbox.fork(), range(8)))
+    assert {source for fork in forks for source in sources(fork).values()} == {"live"}
+    for fork in forks:
+        fork.close()
+    eventually(lambda: sandbox.run("cat /proc/*/comm").stdout.count("parked") == 64)
+
+
+def test_a_fork_that_is_fetching_its_past_outlasts_its_parents_close(sandbox):
+    sandbox.python().run("x = 1")
+    with sandbox.fork() as fork, ThreadPoolExecutor() as pool:
+        closing = None
+        while fork.restore(fork.origin.checkpoint).sessions[0].source == "live":
+            closing = closing or pool.submit(sandbox.close)
+        assert closing
+        assert fork.python().get("x") == 1
+
+
 def test_a_forks_durable_checkpoint_restores_in_its_workspace(sandbox, make_sandbox, home):
     sandbox.python().run("x = 1")
     with sandbox.fork() as fork:

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import redoubt
+from redoubt import _program
 
 
 def test_a_merge_brings_only_the_forks_changes_and_can_be_taken_back(sandbox, workspace):
@@ -104,3 +105,17 @@ def test_a_closed_fork_leaves_a_last_checkpoint(make_sandbox, workspace, scratch
     sandbox.restore(fork.last_checkpoint)
     assert sandbox.files.read("result") == "work\n"
     assert os.listdir(workspace) == ([] if scratch else ["result"])
+
+
+def test_a_second_merge_counts_from_the_first_while_that_is_in_the_workspace(sandbox, workspace):
+    with sandbox.fork() as fork, sandbox.fork() as other:
+        fork.files.write("note", "")
+        sandbox.merge(fork)
+        subprocess.run([_program.find(), "redo"], cwd=workspace, check=True)
+        assert sandbox.merge(fork).files == ["note"]
+        other.close()
+        sandbox.restore(other.last_checkpoint)
+        assert sandbox.merge(fork).files == ["note"]
+        sandbox.restore(sandbox.checkpoint())
+        fork.files.remove("note")
+        assert sandbox.merge(fork).files == ["note"]

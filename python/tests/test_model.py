@@ -34,6 +34,8 @@ class Member:
     began: dict = field(default_factory=dict)
     merged: dict = field(default_factory=dict)
     """The files of each fork, as they were when it was last merged."""
+    has: dict = field(default_factory=dict)
+    """The same, for the merges that no restore has gone back past."""
 
     def line(self):
         return [self, *(self.parent.line() if self.parent else ())]
@@ -50,6 +52,7 @@ class Saved:
     holder: Member | None = None
     """The one whose interpreters were parked."""
     durable: bool = False
+    has: dict = field(default_factory=dict)
 
 
 class Model:
@@ -161,7 +164,7 @@ class Model:
         durable = self.rng.random() < 0.3
         made = member.sandbox.checkpoint(durable=durable)
         self.say(member, "durable checkpoint" if durable else "checkpoint", made.id)
-        self.saved.append(Saved(made.id, member.state.copy(), member, member, durable))
+        self.saved.append(Saved(made.id, member.state.copy(), member, member, durable, member.has))
 
     def pick(self, member):
         """Returns a checkpoint that a sandbox should be able to reach, if there is one."""
@@ -193,10 +196,10 @@ class Model:
         self.say(member, "restore", saved.id)
         before, restored = member.state.copy(), member.sandbox.restore(saved.id)
         self.say(member, "which saved", restored.saved, restored.sessions)
-        self.saved.append(Saved(restored.saved, before, member, member))
+        self.saved.append(Saved(restored.saved, before, member, member, has=member.has))
         member.state.replace_files(saved.state.files)
         self.recall(member, saved, restored.sessions, live=saved.holder is member)
-        member.merged.clear()
+        member.has = saved.has if saved.owner is member else {}
 
     def diff(self, member):
         if not (since := self.pick(member)):
@@ -244,7 +247,8 @@ class Model:
     def merge_from(self, member, fork):
         line = member.line()
         parting = next(one for one in fork.line() if one.parent in line)
-        base, force = member.merged.get(fork, parting.began), self.rng.random() < 0.4
+        last, force = member.has.get(fork), self.rng.random() < 0.4
+        base = last if last is not None and last is member.merged[fork] else parting.began
         files, conflict = reference.merge(base, fork.state.files, member.state.files)
         self.say(member, "merge", fork.sandbox.id, "by force" if force else "")
         if conflict and not force:
@@ -253,9 +257,12 @@ class Model:
         else:
             merged = member.sandbox.merge(fork.sandbox, force=force)
             self.say(member, "which saved", merged.saved)
-            self.saved.append(Saved(merged.saved, State(dict(member.state.files), None), member))
-            member.state.replace_files(files)
             member.merged[fork] = dict(fork.state.files)
+            had, member.has = member.has, {**member.has, fork: member.merged[fork]}
+            before = State(dict(member.state.files), None)
+            has = had if merged.files else member.has
+            self.saved.append(Saved(merged.saved, before, member, has=has))
+            member.state.replace_files(files)
         self.compare(member)
 
     def close(self, member):

@@ -64,7 +64,9 @@ func (s *Sessions) send(p wire.InheritParams, fds []int, answer func(bequest)) e
 		answer(b)
 		return nil
 	}
-	s.jobs.Gate.Enter()
+	if err := one.process.enter(); err != nil {
+		return err
+	}
 	defer s.jobs.Gate.Leave()
 	return one.process.ask(func() error {
 		if err := one.process.link.pass(kindEmigrate, nil, fds...); err != nil {
