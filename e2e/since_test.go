@@ -66,6 +66,20 @@ func TestUndoTakesBackJustTheEndOfALongRun(t *testing.T) {
 	w.wantSoundStore()
 }
 
+func TestHooksThatARunHidFromItsEndDoNotComeBackUnseen(t *testing.T) {
+	w := newWorld(t)
+	w.host("git init -q").ok()
+	run := w.start(script("echo /tmp > .git/commondir; echo planted > .envrc; echo work > b;"+
+		"until [ -e "+w.beyond+"/go ]; do sleep 0.1; done; rm .git/commondir .envrc b", []string{"--ro", w.beyond})...)
+	w.awaitSaved("work")
+	w.age()
+	w.write(w.beyond+"/go", "")
+	run.wait().ok()
+	w.redoubt("undo", "--since", "10m").ok().says("wrote .envrc", "wrote .git/commondir")
+	w.wantFile("b", "work\n")
+	w.host("test ! -e .git/commondir").ok()
+}
+
 func TestWorkThatARunThrewAwayComesBack(t *testing.T) {
 	w := newWorld(t)
 	w.write("a", "start\n")

@@ -18,8 +18,8 @@ import (
 func (f *fixture) follow(base *Checkpoint, full string) *Checkpoint {
 	f.Helper()
 	c, err := f.trySave(SaveOptions{Journal: true, Base: base, Full: full == wire.FullAsked})
-	if must(f, err); c.Cost.Full != full {
-		f.Fatalf("the reason for a full scan is %q, want %q", c.Cost.Full, full)
+	if must(f, err); c.WhyFull != full {
+		f.Fatalf("the reason for a full scan is %q, want %q", c.WhyFull, full)
 	}
 	return c
 }
@@ -33,7 +33,7 @@ func TestSmallSavesMakeNoFile(t *testing.T) {
 		f.write(files{"d/f": strings.Repeat("x", i)})
 		last = f.follow(last, "")
 	}
-	if !slices.Equal(f.list(packsDir), packs) || last.Added == 0 || last.Cost.Sync == 0 {
+	if !slices.Equal(f.list(packsDir), packs) || last.Added == 0 {
 		t.Errorf("got %+v, and the packs %q", last, f.list(packsDir))
 	}
 	other := newFixtureIn(t, f.state, f.workspace)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -36,18 +35,15 @@ func BenchmarkSave(b *testing.B) {
 			layer := newFixtureIn(b, f.state, b.TempDir())
 			steps := f.steps(layer.save(), all)
 			b.StartTimer()
-			_, err := f.ApplyWith(b.Context(), layer.conn, steps, wire.ApplyParams{Disposable: true})
-			must(b, err)
+			must(b, f.ApplyWith(b.Context(), layer.conn, steps, wire.ApplyParams{Disposable: true}))
 		}
 	})
 	b.Run("one edit, by the journal", func(b *testing.B) {
 		f := newFixtureIn(b, b.TempDir(), f.workspace)
-		last, waited := f.follow(nil, wire.FullNoBase), time.Duration(0)
+		last := f.follow(nil, wire.FullNoBase)
 		for i := 0; b.Loop(); i++ {
 			f.write(files{"0/0/0": fmt.Sprint(i)})
 			last = f.follow(last, "")
-			waited += last.Cost.Sync
 		}
-		b.ReportMetric(float64(waited)/float64(b.N), "fsync-ns/op")
 	})
 }

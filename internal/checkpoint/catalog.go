@@ -60,14 +60,8 @@ type Checkpoint struct {
 	// Beside is nil if it holds only files.
 	Beside *Beside `json:"beside,omitempty"`
 
-	// Cost is set only by Save, and is not stored.
-	Cost Cost `json:"-"`
-}
-
-// Cost is how a checkpoint was made.
-type Cost struct {
-	Full string        // why every file was looked at, such as wire.FullOverflow; empty if the journal served
-	Sync time.Duration // spent waiting for the disk
+	// WhyFull says why every file was looked at, if it was. It is set only by Save, and is not stored.
+	WhyFull string `json:"-"`
 }
 
 // detail is the stored form of the fields that no query needs. It points into a
@@ -107,7 +101,7 @@ func (c *Checkpoint) insert(tx *eventlog.Tx, generation int64) error {
 	}
 	_, err = tx.Append(c.Workspace, EventSaved, map[string]any{
 		"id": c.ID, "label": c.Label, "auto": c.Auto, "root": c.Root,
-		"files": c.Files, "bytes": c.Bytes, "added": c.Added, "skipped": c.SkippedTotal, "full_scan": c.Cost.Full,
+		"files": c.Files, "bytes": c.Bytes, "added": c.Added, "skipped": c.SkippedTotal, "full_scan": c.WhyFull,
 	})
 	return err
 }

@@ -203,7 +203,7 @@ func TestGuestThatFailsWithoutReading(t *testing.T) {
 
 	refusal, table := fault.New(fault.Conflict, "no"), wire.Handlers{}
 	wire.Scan.Handle(table, func(wire.ScanParams, *wire.Stream) (wire.ScanResult, error) { return wire.ScanResult{}, refusal })
-	wire.Apply.Handle(table, func(wire.ApplyParams, *wire.Stream) (wire.ApplyResult, error) { return wire.ApplyResult{}, refusal })
+	wire.Apply.Handle(table, func(wire.ApplyParams, *wire.Stream) (struct{}, error) { return struct{}{}, refusal })
 	f.conn = serve(t, table)
 	_, err := f.trySave(SaveOptions{})
 	wantCode(t, err, fault.Conflict)

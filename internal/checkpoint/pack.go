@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
@@ -100,7 +99,6 @@ type packWriter struct {
 
 	mayInline  bool
 	durability eventlog.Durability
-	waited     time.Duration // by commit, for the disk
 
 	mu      sync.Mutex // guards the rest
 	file    *os.File   // the pack being filled, if any
@@ -182,14 +180,12 @@ func (w *packWriter) seal() {
 // commit puts the packs on disk, and only then names them and their objects in
 // one transaction, which also runs fn.
 func (w *packWriter) commit(objects []object, fn func(*eventlog.Tx) error) error {
-	start := time.Now()
 	if w.current != 0 {
 		w.seal()
 		dirErr := syncDir(w.store.path(packsDir))
 		if err := errors.Join(w.syncing.Wait(), dirErr); err != nil {
 			return classify(err)
 		}
-		w.waited = time.Since(start)
 	}
 	committing := false
 	err := w.store.db.Write(w.durability, func(tx *eventlog.Tx) error {
@@ -206,12 +202,9 @@ func (w *packWriter) commit(objects []object, fn func(*eventlog.Tx) error) error
 			return err
 		}
 		err := fn(tx)
-		committing, start = err == nil, time.Now()
+		committing = err == nil
 		return err
 	})
-	if w.durability == eventlog.Durable {
-		w.waited += time.Since(start)
-	}
 	// A commit that reports an I/O error may have reached the disk all the same,
 	// so its packs must stay. If it did not, they are leftovers for Collect.
 	if committing && !fault.Is(err, fault.NoSpace) {

@@ -117,19 +117,19 @@ func blame(steps []tree.Step, lost casualties) error {
 // Apply has the guest carry out the steps. It can fail part of the way through;
 // calling Verify first leaves only the guest's own failures to do that.
 func (s *Store) Apply(ctx context.Context, conn *wire.Conn, steps []tree.Step) error {
-	_, err := s.ApplyWith(ctx, conn, steps, wire.ApplyParams{})
-	return err
+	return s.ApplyWith(ctx, conn, steps, wire.ApplyParams{})
 }
 
 // ApplyWith is Apply with options. It fills in their count of steps.
-func (s *Store) ApplyWith(ctx context.Context, conn *wire.Conn, steps []tree.Step, p wire.ApplyParams) (wire.ApplyResult, error) {
+func (s *Store) ApplyWith(ctx context.Context, conn *wire.Conn, steps []tree.Step, p wire.ApplyParams) error {
 	release, err := s.Hold(ctx)
 	if err != nil {
-		return wire.ApplyResult{}, err
+		return err
 	}
 	defer release()
 	p.Steps = len(steps)
-	return converse(ctx, conn, wire.Apply, p, func(stream *wire.Stream) error { return s.sendSteps(stream, steps) }, nil)
+	_, err = converse(ctx, conn, wire.Apply, p, func(stream *wire.Stream) error { return s.sendSteps(stream, steps) }, nil)
+	return err
 }
 
 func (s *Store) sendSteps(stream *wire.Stream, steps []tree.Step) error {

@@ -115,7 +115,7 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 	if o.SkipUnchanged && v.unchanged(result) {
 		v.cache.install(o.Workspace)
 		c := *o.Base
-		c.Cost = Cost{Full: v.whyFull(result)}
+		c.WhyFull = v.whyFull(result)
 		return &c, nil
 	}
 	r := v.packs.newReader()
@@ -129,7 +129,6 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 		return nil, err
 	}
 	v.cache.install(o.Workspace)
-	c.Cost.Sync = v.packs.waited
 	return c, nil
 }
 
@@ -201,7 +200,7 @@ func (v *save) describe(result wire.ScanResult) *Checkpoint {
 		Time: time.Now().Round(0), Root: result.Root,
 		Files: max(result.Files, 0), Folders: max(result.Folders, 0), Bytes: max(result.Bytes, 0), Added: v.packs.total,
 		Hidden: v.Scan.Hidden, Exclude: v.Scan.Exclude, Only: v.Scan.Only,
-		SkippedTotal: max(result.SkippedTotal, len(result.Skipped)), Cost: Cost{Full: v.whyFull(result)},
+		SkippedTotal: max(result.SkippedTotal, len(result.Skipped)), WhyFull: v.whyFull(result),
 	}
 	for _, s := range result.Skipped[:min(len(result.Skipped), wire.MaxSkipped)] {
 		c.Skipped = append(c.Skipped, wire.Skipped{Path: s.Path[:min(len(s.Path), maxPath)], Why: s.Why[:min(len(s.Why), maxWhy)]})

@@ -54,7 +54,7 @@ func TestRecordSurvivesReopening(t *testing.T) {
 	}})
 	must(t, err)
 	found, err := newFixtureIn(t, f.state, f.workspace).Find(f.workspace, "first")
-	saved.Cost = Cost{}
+	saved.WhyFull = ""
 	if must(t, err); !reflect.DeepEqual(found, saved) || saved.Files == 0 {
 		t.Errorf("saved %+v\nfound %+v", saved, found)
 	}

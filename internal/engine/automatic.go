@@ -85,7 +85,7 @@ func (s *Sandbox) saveBefore(ctx context.Context, b *beginning, asked time.Time)
 		} else if first {
 			s.engine.warnUnreadable(cp)
 		}
-		s.watchPace(time.Since(began), cp.Cost.Full)
+		s.watchPace(time.Since(began), cp.WhyFull)
 	}
 	b.checkpoint = s.saved.Load().ID
 	return nil

@@ -75,7 +75,7 @@ func listChanges(d Diff) (wire.Diff, error) {
 
 func streamPatch(d *Diff, streams Streams) error {
 	w := bufio.NewWriterSize(frameWriter{streams, wire.Data}, 64<<10)
-	err := d.WritePatch(&boundedWriter{w, maxStreamedPatch}, patch.Options{Binary: true})
+	err := d.WritePatch(&boundedWriter{w, maxStreamedPatch}, patch.Options{Binary: true, Bare: true})
 	if errors.Is(err, io.ErrShortWrite) {
 		return fault.New(fault.TooLarge, "the patch is larger than %v", policy.Size(maxStreamedPatch)).
 			WithHint("name a path, or have git ignore the large files")

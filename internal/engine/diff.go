@@ -228,6 +228,11 @@ func (d *Diff) read(c tree.Change, whole bool) (file patch.File, notes []string,
 	if slices.ContainsFunc(d.hidden, func(name string) bool { return policy.Within(name, c.Path) }) {
 		return file, []string{status + ", and hidden by the policy; --unhide shows it"}, nil
 	}
+	if patch.Refused(c.Path, c.Old.Is(tree.Symlink) || c.New.Is(tree.Symlink)) {
+		if notes = append(notes, status+", under a name that git refuses"); whole {
+			return file, notes, nil
+		}
+	}
 	if c.Old != nil && c.New != nil && c.Old.Kind == c.New.Kind && c.Old.Mode != c.New.Mode {
 		notes = append(notes, fmt.Sprintf("mode %04o -> %04o", c.Old.Mode, c.New.Mode))
 	} else if c.Old == nil && c.New.Is(tree.File) && c.New.Mode&0o6000 != 0 {

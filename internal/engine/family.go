@@ -111,7 +111,7 @@ func (f *family) bury(e *Engine, r *relative, last *checkpoint.Checkpoint) (left
 	r.sandbox = nil
 	forgotten := f.departed[:max(0, len(f.departed)+1-maxDeparted)]
 	var first, kept *checkpoint.Checkpoint
-	label := "the end of fork " + r.id
+	label := labelForkEnd + r.id
 	if err := e.db.Write(eventlog.Durable, func(tx *eventlog.Tx) (err error) {
 		adopt := func(cp *checkpoint.Checkpoint, key, label string) (adopted *checkpoint.Checkpoint) {
 			if err == nil {

@@ -181,7 +181,7 @@ func (f *forking) start(ctx context.Context) error {
 	f.saved.Store(f.first)
 	if len(steps) > 0 {
 		f.saved.Store(f.under.holds) // what its journal counts from
-		if _, err := e.store.ApplyWith(ctx, guest.Conn(), steps, wire.ApplyParams{Uncovered: true, Disposable: true}); err != nil {
+		if err := e.store.ApplyWith(ctx, guest.Conn(), steps, wire.ApplyParams{Uncovered: true, Disposable: true}); err != nil {
 			return f.box.Explain(err)
 		}
 	}

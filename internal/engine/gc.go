@@ -83,6 +83,7 @@ func (e *Engine) collect(ctx context.Context, r retention, drops map[string][]st
 	collected, err := e.store.Collect(ctx)
 	if err == nil {
 		err = e.noteCollected()
+		e.db.Erase()
 	}
 	collected.BytesFreed += result.BytesFreed
 	result.Collected = collected
@@ -101,23 +102,24 @@ func (e *Engine) retentionIn(workspace string, r retention) retention {
 }
 
 // A collection reads all that every checkpoint in the store names. So the database
-// counts the checkpoints dropped since the last, and what they had added to the store.
+// counts the checkpoints dropped since the last, what they had added to the store, and when the first went.
 const (
 	maxDropped      = 500
 	maxDroppedBytes = 256 << 20
+	maxDroppedAge   = 24 * time.Hour
 	droppedShare    = 16
 )
 
 // collectIfDue collects if that is worth its time. As a sandbox closes, one part in droppedShare of the store is.
 func (e *Engine) collectIfDue(ctx context.Context, closing bool) error {
-	var dropped, bytes int64
+	var dropped, bytes, since int64
 	err := e.db.Read(func(tx *eventlog.Tx) error {
-		return tx.Query(`SELECT dropped, dropped_bytes FROM store`, func(r eventlog.Row) error {
-			dropped, bytes = r.Int(0), r.Int(1)
+		return tx.Query(`SELECT dropped, dropped_bytes, dropped_since FROM store`, func(r eventlog.Row) error {
+			dropped, bytes, since = r.Int(0), r.Int(1), r.Int(2)
 			return nil
 		})
 	})
-	due := dropped >= maxDropped || bytes >= maxDroppedBytes
+	due := dropped >= maxDropped || bytes >= maxDroppedBytes || dropped > 0 && time.Since(time.Unix(since, 0)) >= maxDroppedAge
 	if closing && bytes > 0 && !due {
 		var size int64
 		size, err = e.store.Size()
@@ -140,7 +142,7 @@ func (e *Engine) tryCollect(ctx context.Context) (checkpoint.Collected, error) {
 
 func (e *Engine) noteCollected() error {
 	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-		return tx.Exec(`UPDATE store SET dropped = 0, dropped_bytes = 0 WHERE dropped > 0`)
+		return tx.Exec(`UPDATE store SET dropped = 0, dropped_bytes = 0, dropped_since = NULL WHERE dropped > 0`)
 	})
 }
 

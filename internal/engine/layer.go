@@ -149,7 +149,7 @@ func (s *Sandbox) writeOut(ctx context.Context, cp *checkpoint.Checkpoint, dir s
 	if err != nil {
 		return 0, nil, err
 	}
-	_, err = e.store.ApplyWith(ctx, box.Conn(), steps, wire.ApplyParams{Disposable: true})
+	err = e.store.ApplyWith(ctx, box.Conn(), steps, wire.ApplyParams{Disposable: true})
 	return spent, excluded, cmp.Or(box.Explain(err), box.Close())
 }
 

@@ -22,7 +22,7 @@ const (
 	restShare = 10
 )
 
-func duringRun(id int64) string { return fmt.Sprintf("during run %d", id) }
+func duringRun(id int64) string { return fmt.Sprint(labelMidway, id) }
 
 // follow checkpoints a run whenever its changes settle, until stop is called.
 // Nothing is paused for that, as a program on a terminal would notice.

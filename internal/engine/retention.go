@@ -95,7 +95,7 @@ func (e *Engine) tidy(ctx context.Context, p policy.Policy, workspace string) er
 		// Calls, long runs, diffs and dry runs leave checkpoints that belong to no change.
 		auto, err := e.store.CountAuto(workspace)
 		if loose := auto - 2*len(changes); err != nil || r.count < 0 || loose <= r.count+r.count/10 {
-			return err
+			return cmp.Or(err, e.collectIfDue(ctx, false))
 		}
 	}
 	if _, err := e.prune(workspace, r, nil); err != nil {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -18,11 +20,19 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
+// How the labels begin of the checkpoints whose files may never have been reviewed.
+const (
+	labelMidway  = "during run "
+	labelForkEnd = "the end of fork "
+	labelCopy    = "a copy of "
+)
+
 // rewinder is a rewind with the present saved.
 type rewinder struct {
 	box                   *sandbox
 	change                *change
 	base, target, present *checkpoint.Checkpoint // base is nil for a restore
+	changes               []tree.Change          // of the whole plan
 	close                 func()
 	// saveResult makes the checkpoint that closes the change.
 	saveResult func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error)
@@ -74,7 +84,22 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	if r.change.Sources {
 		o.Skip = e.ignoring(roots[0], roots[1]).skips
 	}
-	return rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], o)
+	var withheld []string
+	if v := r.box.View(); r.own != nil && r.base == nil && r.target.Time.Before(r.own.started) {
+		// What did not exist as the sandbox opened has no cover, and its commands could read it.
+		o.Skip = func(name string, present, _ *tree.Entry) (bool, error) {
+			hidden := present == nil && v.Decide(path.Join(v.Workspace, name)).Access == view.Hidden
+			if hidden {
+				withheld = append(withheld, name)
+			}
+			return hidden, nil
+		}
+	}
+	plan, err := rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], o)
+	if err == nil {
+		r.changes, plan.Left = plan.Changes, append(plan.Left, withheld...)
+	}
+	return plan, err
 }
 
 func (r *rewinder) event(failure error) Rewinding {
@@ -96,7 +121,7 @@ func (r *rewinder) open(idle bool) error {
 	// To finish it again needs its checkpoints, and a fork's go with the fork.
 	keep := func(tx *eventlog.Tx, cp *checkpoint.Checkpoint, id *string) (err error) {
 		if cp != nil && !idle && cp.Workspace != c.workspace && !r.box.forked() {
-			if cp, err = e.store.Adopt(tx, cp, c.workspace, "a copy of "+cp.ID, true); err == nil {
+			if cp, err = e.store.Adopt(tx, cp, c.workspace, labelCopy+cp.ID, true); err == nil {
 				*id = cp.ID
 			}
 		}
@@ -134,8 +159,21 @@ func (r *rewinder) passing(ctx context.Context, err error) bool {
 // apply carries out a plan whose change is open, and closes that.
 func (r *rewinder) apply(ctx context.Context, plan *rewind.Plan) error {
 	time.Sleep(time.Until(plan.NotBefore))
-	_, err := r.box.engine.store.ApplyWith(ctx, r.box.Conn(), plan.Steps, wire.ApplyParams{Uncovered: r.own != nil, Disposable: r.fleeting})
-	return r.finish(ctx, r.box.Explain(err))
+	err := r.box.engine.store.ApplyWith(ctx, r.box.Conn(), plan.Steps, wire.ApplyParams{Uncovered: r.own != nil, Disposable: r.fleeting})
+	return r.finish(ctx, cmp.Or(r.box.Explain(err), r.review(ctx)))
+}
+
+// review looks for hooks among files that no review has seen: a run can make one, wait for
+// a checkpoint and delete it again, and a fork is never reviewed. A lasting sandbox does so as it saves.
+func (r *rewinder) review(ctx context.Context) error {
+	unseen := slices.ContainsFunc([]string{labelMidway, labelForkEnd, labelCopy}, func(start string) bool {
+		return r.target.Auto && strings.HasPrefix(r.target.Label, start)
+	})
+	if !unseen || r.own != nil {
+		return nil
+	}
+	_, err := r.box.review(ctx, r.change.Subject, r.box.suspects(r.changes))
+	return err
 }
 
 // finish closes the change, unless it failed in a way that the next use can mend.

@@ -111,10 +111,11 @@ func (db *DB) configure() error {
 	if err := db.conn.BusyTimeout(busyTimeout); err != nil {
 		return err
 	}
-	if runtime.GOOS == "darwin" { // where a plain fsync stops at the drive's cache
-		return db.conn.Exec(`PRAGMA fullfsync = ON`)
+	pragmas := `PRAGMA secure_delete = ON` // rows hold the contents of small files
+	if runtime.GOOS == "darwin" {          // where a plain fsync stops at the drive's cache
+		pragmas += `; PRAGMA fullfsync = ON`
 	}
-	return nil
+	return db.conn.Exec(pragmas)
 }
 
 // create makes an empty, private database file unless there is one.
@@ -165,6 +166,15 @@ func (db *DB) Sync() error {
 		return err
 	}
 	return classify(errors.Join(wal.Sync(), wal.Close()))
+}
+
+// Erase wipes the copies of deleted rows from the write-ahead log, unless another process is in a transaction.
+func (db *DB) Erase() {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.conn != nil {
+		db.trimWAL()
+	}
 }
 
 // trimWAL moves the write-ahead log into the database and empties it. It waits

@@ -29,9 +29,9 @@ CREATE TABLE checkpoints (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, work
 CREATE INDEX checkpoints_by_workspace ON checkpoints (workspace);
 CREATE TABLE objects (digest BLOB PRIMARY KEY, pack INTEGER NOT NULL, start INTEGER NOT NULL, stored INTEGER NOT NULL, size INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE packs (id INTEGER PRIMARY KEY, size INTEGER NOT NULL, data BLOB);
-CREATE TABLE store (generation INTEGER NOT NULL, dropped INTEGER NOT NULL, dropped_bytes INTEGER NOT NULL);
-INSERT INTO store VALUES (0, 0, 0);
-CREATE TRIGGER dropping AFTER DELETE ON checkpoints BEGIN UPDATE store SET dropped = dropped + 1, dropped_bytes = dropped_bytes + iif(json_valid(old.detail), coalesce(old.detail ->> 'added', 0), 0); END;
+CREATE TABLE store (generation INTEGER NOT NULL, dropped INTEGER NOT NULL, dropped_bytes INTEGER NOT NULL, dropped_since INTEGER);
+INSERT INTO store VALUES (0, 0, 0, NULL);
+CREATE TRIGGER dropping AFTER DELETE ON checkpoints BEGIN UPDATE store SET dropped = dropped + 1, dropped_since = coalesce(dropped_since, unixepoch()), dropped_bytes = dropped_bytes + iif(json_valid(old.detail), coalesce(old.detail ->> 'added', 0), 0); END;
 `
 
 // migrate brings the database to the format version that scripts end at.

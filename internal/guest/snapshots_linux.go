@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/inspect"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -8,7 +9,7 @@ import (
 
 func (g *guest) serveSnapshots() {
 	g.workspace = snapshot.New(g.setup.Plan.Workspace)
-	g.workspace.Processes = g.jobs.Running
+	g.workspace.Processes, g.workspace.Masks = g.jobs.Running, view.OwnDir
 	wire.Scan.Handle(g.table, covered(g.box, g.workspace.Scan))
 	wire.Apply.Handle(g.table, covered(g.box, g.apply))
 	wire.Changed.Handle(g.table, g.workspace.Changed)
@@ -17,7 +18,7 @@ func (g *guest) serveSnapshots() {
 	wire.Inspect.Handle(g.table, covered(g.box, inspect.Inspect))
 }
 
-func (g *guest) apply(p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+func (g *guest) apply(p wire.ApplyParams, s *wire.Stream) (struct{}, error) {
 	if p.Uncovered {
 		return g.workspace.ApplyThrough(g.box.Uncovered, p, s)
 	}

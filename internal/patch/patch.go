@@ -68,6 +68,7 @@ type Options struct {
 	Color  bool // colour lines as git does
 	Escape bool // show control characters and invalid UTF-8 as escapes
 	Binary bool // write binary changes in full, not as a note
+	Bare   bool // write no notes, as git apply refuses a patch that has nothing else
 }
 
 const (
@@ -103,6 +104,9 @@ func Write(w io.Writer, f File, o Options) (err error) {
 // Note writes "# text" on one line, always escaped, so that text cannot pass
 // for part of a patch.
 func Note(w io.Writer, text string, o Options) error {
+	if o.Bare {
+		return nil
+	}
 	o.Escape = true
 	p := printer{bufio.NewWriter(w), o}
 	p.line(yellow, "# ", text)

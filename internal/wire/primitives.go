@@ -20,7 +20,7 @@ var (
 	Scan = Primitive[ScanParams, ScanResult]{"snapshot.scan", Reads}
 	// Apply restores. The host sends each Step, followed by the Objects of a
 	// file that it creates, and then End.
-	Apply = Primitive[ApplyParams, ApplyResult]{"snapshot.apply", Writes}
+	Apply = Primitive[ApplyParams, struct{}]{"snapshot.apply", Writes}
 	// Inspect says which of some paths could now make the host run code.
 	Inspect = Primitive[InspectParams, InspectResult]{"snapshot.inspect", Reads}
 )
@@ -124,11 +124,6 @@ type ApplyParams struct {
 	Uncovered bool `json:"uncovered,omitempty"`
 	// Disposable flushes nothing, for a copy that need not survive power loss.
 	Disposable bool `json:"disposable,omitempty"`
-}
-
-// ApplyResult says what a restore cost.
-type ApplyResult struct {
-	Sync time.Duration `json:"sync_ns"` // spent waiting for the disk
 }
 
 // InspectParams names absolute paths that were created or changed.

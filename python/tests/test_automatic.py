@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -216,3 +218,82 @@ def test_a_scratch_sandbox_frees_its_space_once_that_is_worth_it(make_sandbox, w
             scratch.files.write("a", os.urandom(size))
             scratch.run("true")
         assert cli("log", "--all", "--json").stdout.count("store.collected") == collections
+
+
+def test_what_a_scratch_sandbox_held_does_not_linger(make_sandbox, workspace, home, cli):
+    state = home / ".local/state/redoubt"
+
+    def lingers():
+        return any(b"private 42" in p.read_bytes() for p in state.rglob("*") if p.is_file())
+
+    (workspace / "large").write_bytes(os.urandom(1 << 20))
+    assert cli("checkpoint").returncode == 0
+    with make_sandbox(workspace=None) as scratch:
+        scratch.run("head -c 9000 /dev/urandom >a; echo private $((6 * 7)) >>a")
+        scratch.run("true")
+    cli("run", "--", "true")
+    assert "store.collected" not in cli("log", "--all", "--json").stdout
+    with closing(sqlite3.connect(state / "redoubt.db")) as db, db:
+        db.execute("UPDATE store SET dropped_since = dropped_since - 24 * 3600")
+    assert lingers()
+    cli("run", "--", "true")
+    assert "store.collected" in cli("log", "--all", "--json").stdout
+    cli("gc")
+    assert not lingers()
+
+
+UNHEARD = {
+    "by a name that has gone": (
+        "f = open('t', 'wb', 0); os.remove('a'); os.link('t', 'a'); os.remove('t'); f.write(b'1')",
+        "f.write(b'2'); f.close()",
+    ),
+    "through an undumpable process's mapping": (
+        "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); f = open('a', 'r+b')",
+        "m = mmap.mmap(f.fileno(), 0); m[0] = 50",
+    ),
+}
+
+
+@pytest.mark.parametrize("how", UNHEARD)
+def test_a_write_that_raises_no_event_is_taken_back(sandbox, workspace, how):
+    prepare, write = UNHEARD[how]
+    (workspace / "a").write_text("1")
+    py = sandbox.python()
+    assert not py.run("import ctypes, mmap, os; " + prepare).error
+    sandbox.run("true")
+    before = sandbox.checkpoints(auto=True)[0]
+    assert not py.run(write).error
+    assert [f.path for f in sandbox.diff(before).files] == ["a"]
+    sandbox.restore(before, paths=["a"])
+    assert contents(workspace) == {"a": "1"}
+
+
+def test_a_cover_that_the_host_moves_is_not_taken_for_the_file(make_sandbox, workspace):
+    (workspace / "old").mkdir()
+    (workspace / "old/.env").write_text("secret")
+    (workspace / "old/a").write_text("plain")
+    sandbox = make_sandbox()
+    before = sandbox.checkpoint()
+    (workspace / "old").rename(workspace / "new")
+    assert "new/.env" in sandbox.restore(before).warnings[0]
+    assert contents(workspace / "old") == {"a": "plain"}
+    assert contents(workspace / "new") == {".env": "secret"}
+
+
+def test_a_restore_does_not_hand_a_sandbox_what_it_hides(make_sandbox, workspace, cli):
+    for name in ("secret", "plain"):
+        (workspace / name).write_text(name)
+    before = cli("checkpoint").stdout.strip()
+    for name in ("secret", "plain"):
+        (workspace / name).unlink()
+    with pytest.warns(redoubt.SandboxWarning, match="matches nothing"):
+        sandbox = make_sandbox(hide=["secret"])
+    assert "secret" in sandbox.restore(before).warnings[0]
+    assert contents(workspace) == {"plain": "plain"}
+
+
+def test_hooks_in_a_forks_last_checkpoint_are_reported_by_the_cli(sandbox, cli):
+    with sandbox.fork() as fork:
+        fork.run("echo planted >.envrc", check=True)
+    sandbox.close()
+    assert "wrote .envrc" in cli("restore", fork.last_checkpoint.id).stderr

@@ -49,6 +49,18 @@ def test_what_git_ignores_is_listed_and_is_in_the_patch_only_if_asked(
     assert applied(sandbox.diff(before, ignored=True), copies[1]) == everything
 
 
+def test_it_holds_nothing_that_git_would_refuse(make_sandbox, workspace, home):
+    sh(workspace, "git init -q; git init -q ../copy")
+    sandbox = make_sandbox()
+    before = sandbox.checkpoint()
+    sandbox.run(r"mkdir empty .GIT; touch .git/new .GIT/a git~1 '.git. ' 'a\.git'", check=True)
+    diff = sandbox.diff(before)
+    assert diff.patch == ""
+    assert {"empty", ".GIT/a", "git~1"} <= {f.path for f in diff.files if f.note}
+    sandbox.run("touch .gitkeep git~2", check=True)
+    assert applied(sandbox.diff(before), home / "copy") == [".gitkeep", "git~2"]
+
+
 @pytest.mark.once
 def test_binary_and_large_files_are_in_it(make_sandbox, workspace, home):
     sh(

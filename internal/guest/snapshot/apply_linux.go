@@ -15,13 +15,13 @@ import (
 
 // Apply serves wire.Apply. It stops at the first step that fails, in a state
 // that rewind can resume from, and succeeds only once its work is on disk.
-func (w *Workspace) Apply(p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+func (w *Workspace) Apply(p wire.ApplyParams, s *wire.Stream) (struct{}, error) {
 	return w.ApplyThrough(w.withRoot, p, s)
 }
 
 // ApplyThrough is Apply below the descriptor that reach lends to work. All of
 // the work is done on the goroutine that reach calls it on.
-func (w *Workspace) ApplyThrough(reach func(work func(root int) error) error, p wire.ApplyParams, s *wire.Stream) (wire.ApplyResult, error) {
+func (w *Workspace) ApplyThrough(reach func(work func(root int) error) error, p wire.ApplyParams, s *wire.Stream) (struct{}, error) {
 	a := &applier{Workspace: w, in: &inbox{stream: s}, disk: newFlusher(p)}
 	// The host may read no reply until it has sent everything.
 	defer a.in.drain()
@@ -30,7 +30,7 @@ func (w *Workspace) ApplyThrough(reach func(work func(root int) error) error, p 
 		// It may have met a write that the journal cannot see, and would again each time.
 		w.journal.distrust(wire.FullConflict)
 	}
-	return wire.ApplyResult{Sync: a.disk.waited}, err
+	return struct{}{}, err
 }
 
 func (a *applier) applyAt(root int) error {

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,7 +17,6 @@ const fewSteps = 64
 // flusher makes a restore durable.
 type flusher struct {
 	disposable, wholesale bool
-	waited                time.Duration
 	// pending holds a descriptor for each changed inode or, wholesale, each device.
 	pending map[inode]int
 }
@@ -52,7 +50,7 @@ func (f *flusher) flushFile(fd int) error {
 	if f.wholesale || f.disposable {
 		return nil
 	}
-	return f.flushWith(unix.Fsync, fd)
+	return flushWith(unix.Fsync, fd)
 }
 
 // flush flushes and closes all that was noted.
@@ -62,14 +60,13 @@ func (f *flusher) flush() (err error) {
 		if key.ino == 0 {
 			call = unix.Syncfs
 		}
-		err = cmp.Or(err, f.flushWith(call, fd))
+		err = cmp.Or(err, flushWith(call, fd))
 		release(fd)
 	}
 	return err
 }
 
-func (f *flusher) flushWith(call func(int) error, fd int) error {
-	defer func(start time.Time) { f.waited += time.Since(start) }(time.Now())
+func flushWith(call func(int) error, fd int) error {
 	_, err := restart(func() (struct{}, error) { return struct{}{}, call(fd) })
 	if err != nil && !isAny(err, unix.EINVAL, unix.EOPNOTSUPP, unix.ENOSYS) { // not every file system can
 		return fmt.Errorf("flush to disk: %w", err)

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -47,6 +49,7 @@ func (w *Workspace) Scan(p wire.ScanParams, s *wire.Stream) (wire.ScanResult, er
 type scan struct {
 	root    int // the workspace's descriptor
 	device  uint64
+	masks   uint64 // the device of Workspace.Masks, or 0
 	started time.Time
 	filter  filter
 	budget  budget
@@ -76,10 +79,16 @@ func (w *Workspace) scan(ctx context.Context, p *wire.ScanParams, host *asker, p
 	if p.Full && !isLocalDisk(volumes{}.magic(root, st.dev)) && w.journal.upper == nil {
 		previous = nil
 	}
+	var masks status
+	if w.Masks != "" {
+		if masks, err = statAt(unix.AT_FDCWD, w.Masks); err != nil {
+			return none, err
+		}
+	}
 	out := &outbox{stream: host.stream, sent: map[tree.Digest]struct{}{}}
 	newScan := func(j *journal) *scan {
 		return &scan{
-			root: root, device: st.dev, started: time.Now(), filter: newFilter(*p),
+			root: root, device: st.dev, masks: masks.dev, started: time.Now(), filter: newFilter(*p),
 			budget: budget{maxFiles: int64(p.MaxFiles), maxBytes: int64(p.MaxSize)},
 			host:   host, out: out, upper: w.journal.upper, journal: j,
 		}

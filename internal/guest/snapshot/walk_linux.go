@@ -215,6 +215,9 @@ func (w *walker) examine(f *folder, fd int, old *item, sameNames bool) (item, in
 		it, err := lost(dir, name, err)
 		return it, 0, err
 	}
+	if st.dev == w.masks && st.dev != w.device {
+		return omitted(name, tree.WhyHidden), 0, nil
+	}
 	w.meet(&st)
 
 	it := item{Entry: tree.Entry{Name: name, Kind: st.kind(), Mode: st.mode, MTime: st.mtime}}

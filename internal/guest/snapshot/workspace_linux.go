@@ -11,6 +11,9 @@ import (
 type Workspace struct {
 	// Processes, if set, lists those whose mappings the journal looks at.
 	Processes func() []int
+	// Masks, if set, is a path on the file system whose files cover hidden ones. A cover
+	// moves with the folder that it is in, to where no list of hidden paths has it.
+	Masks string
 
 	dir     string
 	journal journal
