@@ -40,6 +40,10 @@ func (s *Sandbox) close() error {
 	case <-time.After(callPatience):
 	}
 
+	if s.relative != nil {
+		// Before Landlock 6, its parent's commands can stop its guest, and so whatever has the turn.
+		defer s.box.backstop(0)()
+	}
 	s.turn <- struct{}{} // for good: a restore in progress is never cut short
 	s.sweeping.Wait()
 	s.box.net.close()

@@ -286,6 +286,17 @@ def test_what_no_checkpoint_holds_is_absent_or_read_only(make_sandbox, workspace
             assert fork.diff().files == []
 
 
+def test_what_is_hidden_now_stays_so_in_a_fork_of_an_older_checkpoint(make_sandbox, workspace):
+    (workspace / "d").mkdir()
+    for name in "d/key", "d/plain":
+        (workspace / name).write_text(name)
+    old = make_sandbox().checkpoint()
+    sandbox = make_sandbox(hide="d/key")
+    for copy in False, True:
+        with sandbox.fork(old, copy=copy) as fork:
+            assert fork.run("cat d/*; mv d e; cat e/key").stdout == "d/plain"
+
+
 def test_a_fork_has_its_own_ports_and_its_parents_rules(make_sandbox):
     sandbox = make_sandbox(net="allow")
     sandbox.allow("other.example.test", "api.example.test")
