@@ -11,6 +11,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -71,9 +72,14 @@ type Conn struct {
 type lane struct {
 	*yamux.Stream
 	reader *bufio.Reader
+	lost   atomic.Bool // its session is about to close
 }
 
-func newLane(stream *yamux.Stream) *lane { return &lane{stream, bufio.NewReader(stream)} }
+func newLane(stream *yamux.Stream) *lane {
+	l := &lane{Stream: stream}
+	l.reader = bufio.NewReader(l)
+	return l
+}
 
 // hangUp also ends any read or write, which Close alone would leave waiting.
 func (l *lane) hangUp() {
@@ -83,12 +89,15 @@ func (l *lane) hangUp() {
 
 // Dial starts the protocol on a connection to a guest, and owns it from then on.
 func Dial(conn io.ReadWriteCloser) (*Conn, error) {
-	session, err := yamux.Client(&joiner{ReadWriteCloser: conn}, muxConfig())
+	session, err := startSession(yamux.Client, conn)
 	return &Conn{session, make(chan *lane, maxIdle), make(slots, MaxPipes)}, err
 }
 
 // Close ends the connection and every call on it.
-func (c *Conn) Close() error { return c.session.Close() }
+func (c *Conn) Close() error {
+	losePipes(c.session)
+	return c.session.Close()
+}
 
 // Lost is closed when the connection has ended.
 func (c *Conn) Lost() <-chan struct{} { return c.session.CloseChan() }

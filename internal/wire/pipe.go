@@ -43,7 +43,8 @@ type Pipe struct {
 const pieceHeader = 4
 
 func newPipe(l *lane, release func()) *Pipe {
-	p := &Pipe{lane: l, release: release, done: make(chan struct{})}
+	pipeLanes.Store(l, nil)
+	p := &Pipe{lane: l, release: func() { pipeLanes.Delete(l); release() }, done: make(chan struct{})}
 	p.finish = sync.OnceFunc(func() { close(p.done) })
 	return p
 }
@@ -187,6 +188,7 @@ func (p *Pipe) close(clean bool) {
 		p.reading.Unlock()
 		p.writing.Unlock()
 		_ = p.lane.SetDeadline(time.Time{})
+		p.lane.expireIfLost()
 		// Both ends may be closing with full windows, so each must read meanwhile.
 		if !eof {
 			p.draining.Go(p.drain)

@@ -187,6 +187,19 @@ func TestPipesAreBounded(t *testing.T) {
 	l.pipe()
 }
 
+func TestALostConnectionResetsItsPipesAfterWhatHadArrived(t *testing.T) {
+	l := newLink(t)
+	guest, host := l.pipe()
+	_, err := guest.Write([]byte("last"))
+	check(t, err)
+	_, err = echo.Do(t.Context(), l.conn, "after it")
+	check(t, errors.Join(err, l.host.session.Close()))
+	<-l.conn.Lost()
+	if got, err := io.ReadAll(host); string(got) != "last" || !errors.Is(err, ErrReset) || !host.lane.lost.Load() {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestDialingAClosedPort(t *testing.T) {
 	l := newLink(t)
 	if _, err := l.conn.DialInside(t.Context(), 8); !fault.Is(err, fault.Unreachable) {

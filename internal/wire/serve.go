@@ -55,7 +55,7 @@ type Host struct {
 
 // Accept starts the protocol on the connection to the host, and owns it from then on.
 func Accept(conn io.ReadWriteCloser) (*Host, error) {
-	session, err := yamux.Server(&joiner{ReadWriteCloser: conn}, muxConfig())
+	session, err := startSession(yamux.Server, conn)
 	return &Host{session, make(slots, MaxPipes)}, err
 }
 
