@@ -97,7 +97,7 @@ func (s *Sandbox) descendsFrom(then time.Time) bool {
 
 // isAdopted reports whether a checkpoint is of another workspace's files, though it is kept with this one's.
 func isAdopted(cp *checkpoint.Checkpoint) bool {
-	return cp.Auto && (strings.HasPrefix(cp.Label, "the end of fork ") || strings.HasPrefix(cp.Label, "a copy of "))
+	return cp.Auto && (strings.HasPrefix(cp.Label, labelForkEnd) || strings.HasPrefix(cp.Label, labelCopy))
 }
 
 // files returns a checkpoint of a fork as it is, or as it ended.
