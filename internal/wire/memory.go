@@ -62,10 +62,8 @@ type Parked struct {
 
 // Resumed says what became of the sessions.
 type Resumed struct {
-	// Sessions are those of the state. One that is Missed was left as it is.
+	// Sessions are those of the state. One that is Missed was left as it is, and any other is closed.
 	Sessions []SessionMemory `json:"sessions,omitempty"`
-	// Closed are those that did not exist then.
-	Closed []string `json:"closed,omitempty"`
 }
 
 // SessionMemory says how much of a session was parked, or resumed.

@@ -76,7 +76,7 @@ forbidden = dict(
     host_unix=(dial, socket.AF_UNIX, f"{home}/granted/socket"),
     host_abstract=(dial, socket.AF_UNIX, "\\0" + home), packet=(socket.socket, 17, 3),
     netfilter=(socket.socket, 16, 3, 12),
-    **{f"unshare {flag:x}": (c, "unshare", flag) for flag in (1 << 17, 1 << 28, 1 << 29, 1 << 30)},
+    **{f"unshare {bit}": (c, "unshare", 1 << bit) for bit in (17, 25, 27, 28, 29, 30)},
 )
 result = list(succeeded(**forbidden)), sorted(set(allowed) - set(succeeded(**allowed)))
 for name, number in numbers.items():

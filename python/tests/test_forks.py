@@ -197,9 +197,9 @@ def test_a_forks_durable_checkpoint_restores_in_its_workspace(sandbox, make_sand
     assert sandbox.restore(best).files == ["best"]
     assert sandbox.python().get("x") == 2
     (home / "other").mkdir()
-    with make_sandbox(workspace=home / "other").fork() as stranger:
-        with pytest.raises(redoubt.NotFoundError):
-            stranger.restore(best)
+    other = make_sandbox(workspace=home / "other")
+    with other.fork() as stranger, pytest.raises(redoubt.NotFoundError):
+        stranger.restore(best)
 
 
 def test_work_in_one_neither_pauses_nor_kills_the_other(sandbox):

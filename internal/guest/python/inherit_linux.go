@@ -42,7 +42,7 @@ func (s *Sessions) Bequeath(fork *confine.Kin) {
 		if err = json.Unmarshal(data, &p); err == nil {
 			err = s.send(p, fds, answer)
 		}
-		if closeAll(fds); err != nil {
+		if confine.CloseAll(fds); err != nil {
 			answer(bequest{SessionMemory: wire.SessionMemory{Session: p.Session, Missed: err.Error()}})
 		}
 	}
@@ -98,7 +98,7 @@ func (h *Heir) Inherit(p wire.InheritParams, _ *wire.Stream) (wire.SessionMemory
 	if err != nil {
 		return wire.SessionMemory{}, err
 	}
-	defer closeAll(door)
+	defer confine.CloseAll(door)
 	jobs := h.Sessions.jobs
 	jobs.Gate.Enter()
 	defer jobs.Gate.Leave()

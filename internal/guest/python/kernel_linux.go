@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -112,7 +113,7 @@ func spawn(jobs *shell.Shell, settings wire.Settings, background *backlog) (*ker
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll(theirs[:])
+	defer confine.CloseAll(theirs[:])
 	link, socket, err := newLink()
 	if err != nil {
 		return nil, err
@@ -186,7 +187,7 @@ func (k *kernel) renewOutput() error {
 	if err != nil {
 		return nil //nolint:nilerr // out of descriptors: shared pipes are better than a lost session
 	}
-	defer closeAll(theirs[:])
+	defer confine.CloseAll(theirs[:])
 	k.output = output
 	return k.pass(kindPipes, nil, theirs[:]...)
 }

@@ -102,9 +102,3 @@ func withFD(f *os.File, use func(fd int)) {
 		_ = conn.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
-}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -52,7 +53,7 @@ func newOutput(background *backlog) (o *output, theirs [2]int, err error) {
 	for i := range o.pipes {
 		var fds [2]int
 		if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
-			closeAll(theirs[:i])
+			confine.CloseAll(theirs[:i])
 			return nil, theirs, fmt.Errorf("make a pipe: %w", err)
 		}
 		o.pipes[i], theirs[i] = &pipe{file: pollable(fds[0], "output"), sink: background}, fds[1]

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -240,7 +241,7 @@ func (p *parked) end() {
 func (p *parked) wake(background *backlog) (k *kernel, notes []string, err error) {
 	output, theirs, err := newOutput(background)
 	if err == nil {
-		defer closeAll(theirs[:])
+		defer confine.CloseAll(theirs[:])
 		p.link.askSenders(0)
 		p.held.Wake()
 		err = explain(p.link.pass(kindWake, nil, theirs[:]...))

@@ -35,7 +35,7 @@ func (s *Sessions) Resume(p wire.StateParams, stream *wire.Stream) (result wire.
 		next.end()
 		return result, err
 	}
-	result.Closed = s.closeNewer(from)
+	s.closeNewer(from)
 	// All go before any comes, which may need another's lock.
 	for _, one := range next.images {
 		if one.Missed == "" {
@@ -69,17 +69,15 @@ func (i image) clone() *image {
 	return &i
 }
 
-func (s *Sessions) closeNewer(than *state) (closed []string) {
+func (s *Sessions) closeNewer(than *state) {
 	s.mu.Lock()
 	names := slices.Sorted(maps.Keys(s.byName))
 	s.mu.Unlock()
 	for _, name := range names {
 		if than.covers(name) && !slices.ContainsFunc(than.images, func(one *image) bool { return one.Session == name }) {
 			s.replace(name, nil)
-			closed = append(closed, name)
 		}
 	}
-	return closed
 }
 
 // install makes a session of an image, whose process it uses up.
