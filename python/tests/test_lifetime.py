@@ -157,10 +157,11 @@ show = lambda text: print(text, end="", flush=True)
 sb = redoubt.Sandbox(".")
 py, job, saved = sb.python(), sb.start("sleep 999"), sb.checkpoint()
 py.run("import time; kept = 42")
+sb.files.write("f", "")
 try:
     {call}
 except KeyboardInterrupt:
-    sb.restore(saved)  # refused if the call were still running
+    sb.restore(saved, paths="f")  # refused if the call were still running
     left = sb.run("cat /proc/[0-9]*/cmdline").stdout.split("\\0")
     print(py.run("kept").value, "1000" in left, "999" in left)
 """)
