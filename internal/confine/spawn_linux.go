@@ -106,6 +106,7 @@ func (s *spawner) restrict() error {
 	}
 	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{
 		TrapConnect: s.trapsConnect(), TrapListen: s.LocalBinding, NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0,
+		KeepDumpable: s.Lasting,
 	})
 	if err != nil {
 		return fault.New(fault.Unsupported, "%w", err)

@@ -139,6 +139,15 @@ def test_a_parent_cannot_reach_its_forks_guest(make_sandbox, monkeypatch, abi):
                 assert b"redoubt-guest" not in sandbox.files.read_bytes(f"/proc/{pid}/cmdline")
 
 
+def test_an_interpreter_cannot_hide_from_its_forks_pause(sandbox):
+    sandbox.python().run("import ctypes, signal")
+    with sandbox.fork() as fork:
+        hide = "assert ctypes.CDLL(None).prctl(4, 0, 0, 0, 0) == 0"  # PR_SET_DUMPABLE
+        fork.python().run(f"{hide}; signal.pthread_sigmask(0, [signal.SIGCONT])", check=True)
+        fork.checkpoint()
+        assert fork.python().run("signal.SIGCONT in signal.sigpending()").value == "True"
+
+
 def test_an_interpreter_that_stays_half_outside_is_not_taken_in(sandbox):
     stay = "travel = e.travel; e.travel = lambda c, s, ns: travel(c, s, ns[:1] + ns[2:]); x = 1"
     sandbox.python().run("import _redoubt.emigrating as e; " + stay, check=True)

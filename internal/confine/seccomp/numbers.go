@@ -60,6 +60,7 @@ func numbers() map[string][4]int {
 		"open_tree_attr":    {467, 467, 467, 467},
 		"perf_event_open":   {298, 336, 241, 364},
 		"pivot_root":        {155, 217, 41, 218},
+		"prctl":             {157, 172, 167, 172},
 		"prlimit64":         {302, 340, 261, 369},
 		"quotactl":          {179, 131, 60, 131},
 		"quotactl_fd":       {443, 443, 443, 443},

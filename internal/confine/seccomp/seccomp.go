@@ -24,6 +24,9 @@ type Options struct {
 	NoUnixDatagrams bool
 	// FixCPUs forbids changing which CPUs a process runs on.
 	FixCPUs bool
+	// KeepDumpable ignores a process's wish not to be traced. One that had moved to a fork would
+	// vanish from that guest's /proc, as its memory still belongs to the parent's user namespace.
+	KeepDumpable bool
 }
 
 // Linux's values, which are the same on every ABI here.
@@ -33,6 +36,7 @@ const (
 	kill   = 0x80000000
 	errno  = 0x00050000
 
+	ignored        = errno      // with 0, which is success
 	notPermitted   = errno | 1  // EPERM
 	denied         = errno | 13 // EACCES
 	notImplemented = errno | 38 // ENOSYS, which makes libraries fall back
@@ -44,6 +48,7 @@ const (
 	tiocSTI, tiocLinux                 = 0x5412, 0x541c
 	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16
 	sockStream, sockSeqPacket          = 1, 5
+	setDumpable                        = 4
 	sockTypeMask                       = 0xf
 	nlRoute, nlSockDiag, nlUevent      = 0, 4, 15
 )
@@ -116,6 +121,10 @@ func rules(o Options) []rule {
 	}
 	if o.TrapListen {
 		list = append(list, rule{"listen", ret(notify)})
+	}
+	if o.KeepDumpable {
+		// Without an error, on which ssh-agent and others would exit.
+		list = append(list, rule{"prctl", slices.Concat(arg(0), oneOf(ignored, setDumpable), ret(allow))})
 	}
 	if o.FixCPUs {
 		list = append(list, rule{"sched_setaffinity", ret(notPermitted)})
