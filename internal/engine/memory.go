@@ -200,9 +200,6 @@ func (p *parking) keepFor(cp *checkpoint.Checkpoint) error {
 	if err != nil || p.id == emptyState {
 		return err
 	}
-	if s.thinned == nil {
-		s.thinned = func(context.Context, map[string]bool) { s.dropOrphans() }
-	}
 	s.statesMu.Lock()
 	defer s.statesMu.Unlock()
 	p.kept, s.states = true, append(s.states, state{p.id, cp.ID})

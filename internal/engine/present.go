@@ -23,8 +23,6 @@ type history struct {
 	slowSaves int       // automatic ones in a row
 	// ancestors are the keys of the sandboxes that it was forked from, nearest first.
 	ancestors []string
-	// thinned, if set, is told after retention which of this key's checkpoints are left.
-	thinned func(ctx context.Context, kept map[string]bool)
 
 	reviewed *checkpoint.Checkpoint
 	reported []string

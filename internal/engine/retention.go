@@ -129,19 +129,8 @@ func (s *Sandbox) tidyIfDue(ctx context.Context) {
 	if !s.untidy.due(s.box.policy.Checkpoints) {
 		return
 	}
-	err := s.untidy.clear(ctx, s.box, false)
-	if err == nil && s.thinned != nil {
-		kept := map[string]bool{}
-		if err = s.engine.db.Read(func(tx *eventlog.Tx) error {
-			return tx.Query(`SELECT id FROM checkpoints WHERE workspace = ?`, func(r eventlog.Row) error {
-				kept[r.Text(0)] = true
-				return nil
-			}, s.box.workspace)
-		}); err == nil {
-			s.thinned(ctx, kept)
-		}
-	}
-	if err != nil && ctx.Err() == nil {
+	defer s.dropOrphans()
+	if err := s.untidy.clear(ctx, s.box, false); err != nil && ctx.Err() == nil {
 		s.engine.notify("could not thin out old checkpoints: %v", err)
 	}
 }
