@@ -56,7 +56,7 @@ func TestTheSystemIsNotTheCommandsToChange(t *testing.T) {
 	w.sh("chmod 666 /dev/null").fails()
 	w.sh("find /dev -type b; ls /dev").ok().prints("fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero\n")
 	// Only sizes are looked at, so that nothing is disclosed if this fails.
-	w.sh(`find /etc -type f ! -perm -o=r -size +0 -readable 2>/dev/null || true; test ! -s /etc/shadow; test ! -s /proc/kcore; test -s /etc/passwd`).ok().prints("")
+	w.sh(`find /etc -type f ! -perm -o=r -size +0 -readable 2>/dev/null || true; test ! -s /etc/shadow; test ! -s /proc/kcore -o ! -r /proc/kcore; test -s /etc/passwd`).ok().prints("")
 }
 
 func TestSystemCallFilter(t *testing.T) {

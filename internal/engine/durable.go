@@ -123,7 +123,7 @@ func (s *Sandbox) revive(ctx context.Context, cp *checkpoint.Checkpoint, i int, 
 	case then.Saved:
 	case holder != nil:
 		export = func(ctx context.Context, w io.Writer) (err error) {
-			t.Missing, err = holder.exportVariables(ctx, w, wire.SaveVariablesParams{ID: cp.Beside.State, Session: then.Name, Cloudpickle: s.cloudpickle})
+			t.Missing, err = holder.exportVariables(ctx, w, wire.SaveVariablesParams{ID: cp.Beside.State, Session: then.Name, Cloudpickle: *cmp.Or(s.family.cloudpickle.Load(), new(""))})
 			return err
 		}
 	default:

@@ -37,6 +37,9 @@ type family struct {
 
 	noOverlays atomic.Bool // this machine refused one
 
+	// cloudpickle is the last that a fork was given, as in wire.ForkParams.
+	cloudpickle atomic.Pointer[string]
+
 	layering sync.Mutex // guards layer and its worth
 	layer    *layer     // the newest
 

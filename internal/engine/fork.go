@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -52,6 +53,9 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 	}
 	if err := s.family.join(s.engine); err != nil {
 		return none, err
+	}
+	if p.Cloudpickle != "" {
+		s.family.cloudpickle.Store(&p.Cloudpickle)
 	}
 	f := &forking{Sandbox: s.engine.newSandbox(s.options, s.family), ForkParams: p, parent: s}
 	if err := f.launch(f.open(ctx)); err != nil {
@@ -97,7 +101,7 @@ func (f *forking) choose(ctx context.Context) error {
 
 // recollect gives the fork the packages, and its first checkpoint the memory, of the one that it starts from.
 func (f *forking) recollect(ctx context.Context) error {
-	if f.result.Warnings = f.descend(ctx, f.parent, f.from, f.Cloudpickle); f.from.Beside == nil {
+	if f.result.Warnings = f.descend(ctx, f.parent, f.from); f.from.Beside == nil {
 		return nil
 	}
 	beside := *f.from.Beside
@@ -135,6 +139,12 @@ func (f *forking) open(ctx context.Context) (err error) {
 	beside := cmp.Or(f.from.Beside, &checkpoint.Beside{})
 	if f.from.Beside == nil && f.parent.everParked.Load() {
 		e.notify("the fork has no sessions: %s", whyFilesOnly)
+	}
+	if f.box.policy.Checkpoints.Auto {
+		// Its journal starts with a save, which needs no pause yet. If this fails, the first call tries again.
+		var saving sync.WaitGroup
+		saving.Go(func() { _, _ = f.save(ctx, automatic("forked")) })
+		defer saving.Wait()
 	}
 	for i := range beside.Sessions {
 		session := f.revive(ctx, f.first, i, whyGone)

@@ -28,8 +28,6 @@ const (
 type memory struct {
 	// elder is the sandbox that it was forked from, whose guest may hold its ancestors' states.
 	elder *Sandbox
-	// cloudpickle is for taking variables out of those, as in wire.SaveVariablesParams.
-	cloudpickle string
 
 	junction   junction
 	everParked atomic.Bool

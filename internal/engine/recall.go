@@ -146,10 +146,9 @@ func (s *Sandbox) closeSession(name string) {
 	_, _ = wire.CloseSession.Do(s.life, s.box.Conn(), wire.SessionParams{Session: name})
 }
 
-// descend makes a new fork its parent's heir, with the packages that a checkpoint
-// names. cloudpickle is as in wire.SaveVariablesParams.
-func (s *Sandbox) descend(ctx context.Context, parent *Sandbox, cp *checkpoint.Checkpoint, cloudpickle string) (warnings []string) {
-	s.elder, s.cloudpickle = parent, cloudpickle
+// descend makes a new fork its parent's heir, with the packages that a checkpoint names.
+func (s *Sandbox) descend(ctx context.Context, parent *Sandbox, cp *checkpoint.Checkpoint) (warnings []string) {
+	s.elder = parent
 	s.packages.Follow(parent.packages)
 	set := parent.packages.Current()
 	if cp.Beside != nil {

@@ -37,7 +37,7 @@ type ForkParams struct {
 	Separate bool `json:"separate,omitempty"`
 	// Copy gives it a whole copy of the workspace, in place of an overlay.
 	Copy bool `json:"copy,omitempty"`
-	// Cloudpickle is for copying variables, as in SaveVariablesParams.
+	// Cloudpickle is for copying variables, as in SaveVariablesParams. It serves the family's later forks too.
 	Cloudpickle string `json:"cloudpickle,omitempty"`
 }
 

@@ -242,14 +242,26 @@ def test_what_a_scratch_sandbox_held_does_not_linger(make_sandbox, workspace, ho
     assert not lingers()
 
 
+# A program that its user cannot read runs undumpable.
+UNDUMPABLE = """import shutil, subprocess, sys
+os.chmod(shutil.copy(sys.executable, "/tmp/python"), 0o111)
+loop = "import ctypes, mmap, sys\\nfor l in sys.stdin: exec(l); print(ctypes.CDLL(None).prctl(3))"
+child = subprocess.Popen(
+    ["/tmp/python", "-uc", loop], stdin=-1, stdout=-1, bufsize=0,
+    env={"PYTHONHOME": sys.base_prefix, "LD_LIBRARY_PATH": sys.base_prefix + "/lib"},
+)
+def tell(line):
+    child.stdin.write(line.encode() + b"\\n")
+    assert child.stdout.readline() != b"1\\n"
+"""
 UNHEARD = {
     "by a name that has gone": (
         "f = open('t', 'wb', 0); os.remove('a'); os.link('t', 'a'); os.remove('t'); f.write(b'1')",
         "f.write(b'2'); f.close()",
     ),
     "through an undumpable process's mapping": (
-        "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); f = open('a', 'r+b')",
-        "m = mmap.mmap(f.fileno(), 0); m[0] = 50",
+        UNDUMPABLE + "tell('''f = open('a', 'r+b')''')",
+        "tell('m = mmap.mmap(f.fileno(), 0); m[0] = 50')",
     ),
 }
 

@@ -70,10 +70,11 @@ class Forks:
         copies the variables and not the interpreters, so that neither sandbox's code could reach
         the other even on purpose. `copy` copies all files at once, in place of an overlay.
         """
-        source = await self._link.driver.offload(pickler_source)
+        link = self._link
+        source = None if link.has_forked else await link.driver.offload(pickler_source)
         params = {"checkpoint_id": checkpoint_id(checkpoint), "separate": separate, "copy": copy}
         fork = object.__new__(type(self))
-        fork._attach(await self._link.fork({**params, "cloudpickle": source}))
+        fork._attach(await link.fork({**params, "cloudpickle": source}))
         for message in Origin(fork._link.opened).warnings:
             warnings.warn(printable(message), SandboxWarning, stacklevel=callers_level())
         return fork

@@ -37,6 +37,7 @@ class Link:
         self.opened: dict[str, Any] = {}
         self.writable: list[str] = []
         self.sent_classes: dict[str, type] = {}
+        self.has_forked = False  # it, or the sandbox that it came from
         self._bridge: Bridge | None = None
         self._ending: dict[str, Any] = {}  # what closing it said, once it is closed
 
@@ -78,6 +79,7 @@ class Link:
         except BaseException:
             await link.close()
             raise
+        self.has_forked = link.has_forked = True
         return link
 
     def _hold(self, bridge: Bridge) -> None:
