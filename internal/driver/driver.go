@@ -37,7 +37,8 @@ type Guest interface {
 	Explain(err error) error
 	// Fork starts a guest with the same rules and limits around other folders. If it is
 	// nested, processes can move there from this one, and it dies if this one is killed.
-	Fork(ctx context.Context, folders view.Fork, nested bool) (Guest, error)
+	// It calls folders at most once, while the guest starts up.
+	Fork(ctx context.Context, nested bool, folders func() (view.Fork, error)) (Guest, error)
 	// Retire is Close, except that it spares the forks that are nested in the sandbox.
 	Retire() error
 	// Close kills everything in the sandbox.

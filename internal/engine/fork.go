@@ -44,6 +44,7 @@ type forking struct {
 	parent *Sandbox
 	// from is the checkpoint that it starts from, and first its own record of that.
 	from, first *checkpoint.Checkpoint
+	chosen      func() error // sets those, once
 	result      wire.Forked
 }
 
@@ -117,15 +118,17 @@ func (f *forking) open(ctx context.Context) (err error) {
 	if f.packages, err = packages.Open(e.StateDir); err != nil {
 		return err
 	}
-	if err = f.choose(ctx); f.CheckpointID == "" && f.from != nil {
-		defer f.parent.unpin(f.from)
-	}
-	if err != nil {
-		return err
-	}
-	if err := f.recollect(ctx); err != nil {
-		return err
-	}
+	f.chosen = sync.OnceValue(func() error {
+		if err := f.choose(ctx); err != nil {
+			return err
+		}
+		return f.recollect(ctx)
+	})
+	defer func() {
+		if f.CheckpointID == "" && f.from != nil {
+			f.parent.unpin(f.from)
+		}
+	}()
 	if err = f.start(ctx); fault.Is(err, wire.NoOverlay) {
 		e.notify("forks get whole copies of the workspace here: %v", err)
 		f.family.noOverlays.Store(true)
@@ -170,18 +173,20 @@ func lossNames(lost []wire.Loss) string {
 }
 
 // start starts the guest, with the checkpoint's files in its workspace.
-func (f *forking) start(ctx context.Context) error {
+func (f *forking) start(ctx context.Context) (err error) {
 	e, parent := f.engine, f.parent.box
-	folders, steps, err := f.layOut(ctx)
-	if err != nil {
-		return err
-	}
 	p := parent.policy
 	if p.Reach, err = f.parent.Reach(); err != nil {
 		return err
 	}
 	p.Reach.Publish = nil // those ports of the host are taken
-	guest, err := f.startGuest(ctx, folders)
+	var steps []tree.Step
+	guest, err := f.startGuest(ctx, sync.OnceValues(func() (folders view.Fork, err error) {
+		if err = f.chosen(); err == nil {
+			folders, steps, err = f.layOut(ctx)
+		}
+		return folders, err
+	}))
 	if err != nil {
 		return err
 	}
@@ -199,21 +204,37 @@ func (f *forking) start(ctx context.Context) error {
 }
 
 // startGuest nests it in the one that has the checkpoint's memory, if that can be done.
-func (f *forking) startGuest(ctx context.Context, folders view.Fork) (driver.Guest, error) {
-	f.host, f.apart = nil, "the fork was asked to be separate"
-	beside := cmp.Or(f.from.Beside, &checkpoint.Beside{})
-	if !f.Separate {
-		f.apart = whyGone
-		if holder := f.parent.holder(beside.State); holder != nil && slices.ContainsFunc(beside.Sessions, func(s wire.CapturedSession) bool { return s.Captured }) {
-			guest, err := holder.box.Fork(ctx, folders, true)
-			if !errors.Is(err, driver.ErrNoNesting) {
-				f.host = holder
-				return guest, err
-			}
-			f.apart = err.Error()
-		}
+func (f *forking) startGuest(ctx context.Context, folders func() (view.Fork, error)) (driver.Guest, error) {
+	holder, err := f.memoryHolder()
+	if err != nil {
+		return nil, err
 	}
-	return f.parent.box.Fork(ctx, folders, false)
+	if f.host, f.apart = nil, whyGone; f.Separate {
+		f.apart = "the fork was asked to be separate"
+	} else if holder != nil {
+		guest, err := holder.box.Fork(ctx, true, folders)
+		if !errors.Is(err, driver.ErrNoNesting) {
+			f.host = holder
+			return guest, err
+		}
+		f.apart = err.Error()
+	}
+	return f.parent.box.Fork(ctx, false, folders)
+}
+
+// memoryHolder returns the sandbox that has interpreters for the fork, or nil. It
+// does not wait for a checkpoint of the present, which is made while the guest starts.
+func (f *forking) memoryHolder() (*Sandbox, error) {
+	if f.CheckpointID == "" && f.parent.junction.sessions.Load() {
+		return f.parent, nil
+	}
+	if err := f.chosen(); err != nil || f.from.Beside == nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(f.from.Beside.Sessions, func(s wire.CapturedSession) bool { return s.Captured }) {
+		return nil, nil
+	}
+	return f.parent.holder(f.from.Beside.State), nil
 }
 
 // layOut makes the fork's folders, and returns the steps that are left to its guest.

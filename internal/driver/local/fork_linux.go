@@ -34,7 +34,7 @@ type nest struct {
 	dead    bool // its id may be another process's
 }
 
-func (g *guest) Fork(ctx context.Context, folders view.Fork, nested bool) (driver.Guest, error) {
+func (g *guest) Fork(ctx context.Context, nested bool, folders func() (view.Fork, error)) (driver.Guest, error) {
 	f := &guest{spec: g.spec}
 	if nested {
 		// The owner of a user namespace has every capability in those nested in it. Only
@@ -51,7 +51,11 @@ func (g *guest) Fork(ctx context.Context, folders view.Fork, nested bool) (drive
 		}
 	}
 	return f.start(ctx, func() error {
-		f.view = g.view.Fork(folders)
+		ready, err := folders()
+		if err != nil {
+			return err
+		}
+		f.view = g.view.Fork(ready)
 		return prepareHome(f.view)
 	})
 }

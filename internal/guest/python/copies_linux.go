@@ -69,7 +69,7 @@ func (s *Sessions) Describe(p wire.StateParams, stream *wire.Stream) (all wire.S
 	from := &state{}
 	if p.ID == "" {
 		s.jobs.Gate.Enter()
-		from.images = s.capture(from.covers, func() {})
+		from.images = s.capture(from.covers, 0, func() {})
 		s.jobs.Gate.Leave()
 		defer from.end()
 	} else if from, err = s.states.find(p.ID); err != nil {

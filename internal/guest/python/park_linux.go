@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
@@ -33,7 +34,11 @@ func (s *Sessions) Park(p wire.ParkParams, stream *wire.Stream) (result wire.Par
 		return result, fault.New(fault.Invalid, "a state needs an id")
 	}
 	made := &state{ParkParams: p}
-	made.images = s.capture(made.covers, func() { err = stream.Send(wire.Started, nil) })
+	var leisure time.Duration
+	if p.Pinned && p.Auto { // a fork is about to need the processes, and both CPUs
+		leisure = 2 * moveDelay
+	}
+	made.images = s.capture(made.covers, leisure, func() { err = stream.Send(wire.Started, nil) })
 	if err != nil {
 		made.end()
 		return result, err
@@ -47,8 +52,8 @@ func (s *Sessions) Park(p wire.ParkParams, stream *wire.Stream) (result wire.Par
 }
 
 // capture parks some sessions, side by side. It calls still once none of them
-// runs any more of the user's code. The caller is inside the Gate, or serves the pause.
-func (s *Sessions) capture(chosen func(name string) bool, still func()) []*image {
+// runs any more of the user's code, and has them settle after leisure. The caller is inside the Gate, or serves the pause.
+func (s *Sessions) capture(chosen func(name string) bool, leisure time.Duration, still func()) []*image {
 	var images []*image
 	var stilled, done sync.WaitGroup
 	s.mu.Lock()
@@ -76,6 +81,9 @@ func (s *Sessions) capture(chosen func(name string) bool, still func()) []*image
 				one.lost = true
 			} else if err := found.kernel.park(s.jobs, one, quiet); err != nil {
 				one.Missed = "it could not be parked: " + err.Error()
+			} else {
+				k := found.kernel
+				time.AfterFunc(leisure, func() { k.settle(&s.jobs.Gate) })
 			}
 		})
 	}
@@ -104,7 +112,6 @@ func (k *kernel) park(jobs *shell.Shell, into *image, quiet func()) (err error) 
 		}
 	}
 	k.child = into.process
-	go k.settle(&jobs.Gate)
 	return nil
 }
 
