@@ -79,7 +79,7 @@ async def test_cancelling_interrupts_the_call_and_spares_the_rest(sandbox, _):
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-        await sandbox.restore(saved)  # refused if the call were still running
+        await sandbox.restore(saved, paths=".")  # refused if the call were still running
     assert (await py.run("kept")).value == "42"
     assert "1000" not in (await sandbox.run("cat /proc/[0-9]*/cmdline")).stdout.split("\0")
 

@@ -111,7 +111,7 @@ def test_a_thousand_restores_leak_nothing(sandbox, py, home, eventually):
             saved = sandbox.checkpoint()
             cell = py.run("items.append(1); print(1, file=log, flush=True); items, log.tell()")
             assert cell.value == "([0, 1], 2)"
-            sandbox.restore(saved)
+            assert sandbox.restore(saved).warnings == []
 
     rounds(FIRST_ROUNDS)
     # The caches of the store and the database have bounds, but are still filling.
