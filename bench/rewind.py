@@ -26,7 +26,7 @@ from measuring import REPOSITORY, Measure, descendants_memory, expect, heading, 
 from redoubt import Sandbox
 
 FILES, ROWS, FORKS = 50_000, 12_500_000, 100
-# Both sides leave work behind them: a journal to commit, a process to take apart.
+# For what either side leaves to be done afterwards, such as a process to take apart.
 PAUSE = 0.15
 FRAME = """
 import numpy, pandas
@@ -43,6 +43,7 @@ class Clock:
         self.spans: list[tuple[float, float]] = []
 
     def __call__(self, work: Callable[[], object]) -> float:
+        os.sync()  # or an fsync would wait for what the other side wrote, and never synced
         time.sleep(PAUSE)
         began, start = time.time(), time.perf_counter()
         work()
