@@ -90,6 +90,14 @@ def eventually():
 
 
 @pytest.fixture
+def kill_parked(eventually):
+    """Kills a sandbox's parked processes. One may be making way for a copy, so it looks again."""
+    found = "found=$(grep -ls redoubt-parked /proc/*/comm | cut -d/ -f3)"
+    script = f'for look in 1 2 3; do {found}; kill -9 $found; echo -n "$found"; done'
+    return lambda sandbox: eventually(lambda: not sandbox.run(script).stdout)
+
+
+@pytest.fixture
 def start_script(workspace):
     """Starts Python code that uses the SDK, in a process and a group of its own, with pipes."""
     started = []

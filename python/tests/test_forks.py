@@ -157,11 +157,11 @@ def test_a_fork_starts_from_any_checkpoint_and_goes_back_to_its_parents(sandbox,
         sandbox.fork("no such label")
 
 
-def test_a_forks_session_stays_if_its_past_cannot_be_had(sandbox):
+def test_a_forks_session_stays_if_its_past_cannot_be_had(sandbox, kill_parked):
     sandbox.python().run("x = 1")
     with sandbox.fork() as fork:
         fork.python().run("x = 2")
-        sandbox.run("kill -9 $(grep -ls parked /proc/*/comm | cut -d/ -f3)", check=True)
+        kill_parked(sandbox)
         [session] = fork.restore(fork.origin.checkpoint).sessions
         assert (session.source, fork.python().get("x")) == ("none", 2)
 

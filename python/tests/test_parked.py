@@ -24,13 +24,12 @@ def test_they_survive_the_killing_of_every_python(sandbox):
     assert py.run("x").value == "1"
 
 
-def test_one_that_was_killed_is_missed_and_says_so(sandbox, eventually):
+def test_one_that_was_killed_is_missed_and_says_so(sandbox, kill_parked):
     py = sandbox.python()
     py.run("x = 1")
     checkpoint = sandbox.checkpoint()
     py.run("x = 2")
-    sandbox.run(f"{LIST} | while read p name; do [ $name = redoubt-parked ] && kill -9 $p; done")
-    eventually(lambda: not parked(sandbox))
+    kill_parked(sandbox)
     (session,) = sandbox.restore(checkpoint).sessions
     assert (session.source, "killed" in session.why, py.run("x").value) == ("none", True, "2")
 
