@@ -16,7 +16,7 @@ import (
 )
 
 func (s *Sandbox) runCell(ctx context.Context, p wire.CellParams, streams Streams) (cell wire.Cell, err error) {
-	if err := complete(&p.Bounds, s.timeout); err != nil {
+	if err := complete(&p.Bounds, s.options.Timeout); err != nil {
 		return cell, err
 	}
 	call := &passage{method: wire.RunCell.Name, session: sessionName(p.Session), writes: true, atomic: p.Atomic}

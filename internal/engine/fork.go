@@ -192,7 +192,7 @@ func (f *forking) start(ctx context.Context) (err error) {
 	}
 	// The same keys, as its sessions have the parent's stand-ins.
 	f.box = &sandbox{Guest: guest, engine: e, policy: p, workspace: scratchWorkspace(f.scratch), scope: parent.scope}
-	f.box.net = &network{box: f.box, keys: parent.net.keys, rules: liveRules{mode: p.Network, reach: p.Reach}, traffic: traffic{engine: e}}
+	f.box.net = newNetwork(f.box, p, parent.net.keys)
 	f.saved.Store(f.first)
 	if len(steps) > 0 {
 		f.saved.Store(f.under.holds) // what its journal counts from

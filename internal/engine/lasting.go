@@ -44,7 +44,6 @@ type Sandbox struct {
 	box      *sandbox
 	record   *run
 	options  OpenOptions
-	timeout  time.Duration
 	packages *packages.Folder
 	scratch  *lease.Folder // or nil
 	secrets  secrets
@@ -83,7 +82,7 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 
 // newSandbox returns one that counts as a member of the family, and must be launched.
 func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
-	s := &Sandbox{options: o, timeout: o.Timeout, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
+	s := &Sandbox{options: o, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
 	s.family, s.merged = f, map[string]merged{}
 	s.engine = &Engine{Config: e.Config, db: e.db, store: f.store}
 	s.engine.Progress = nil

@@ -25,6 +25,11 @@ type network struct {
 	closed bool
 }
 
+// newNetwork starts nothing yet. Of the policy it takes the mode and the rules.
+func newNetwork(box *sandbox, p policy.Policy, k keys) *network {
+	return &network{box: box, keys: k, rules: liveRules{mode: p.Network, reach: p.Reach}, traffic: traffic{engine: box.engine}}
+}
+
 // connect opens what the policy asks for, and returns the variables of the sandbox's commands.
 func (s *sandbox) connect() (policy.Environ, error) {
 	n, p := s.net, s.policy

@@ -110,7 +110,7 @@ type ran[Out any] interface {
 // cancellation, denials, and the limits that a cgroup saw them meet.
 func runBounded[In, Out any, PIn bounded[In], POut ran[Out]](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams) (out Out, err error) {
 	bounds := PIn(&in).Bounded()
-	if err := complete(bounds, s.timeout); err != nil {
+	if err := complete(bounds, s.options.Timeout); err != nil {
 		return out, err
 	}
 	if timeout := bounds.Timeout(); timeout > 0 {

@@ -47,7 +47,7 @@ func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*s
 		Hidden: guest.View().HiddenInWorkspace(), Exclude: p.Checkpoints.Exclude,
 		MaxFiles: p.Checkpoints.MaxFiles, MaxSize: p.Checkpoints.MaxSize,
 	}}
-	s.net = &network{box: s, keys: keys, rules: liveRules{mode: spec.Policy.Network, reach: spec.Policy.Reach}, traffic: traffic{engine: e}}
+	s.net = newNetwork(s, spec.Policy, keys)
 	return s, nil
 }
 
