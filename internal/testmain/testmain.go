@@ -37,7 +37,7 @@ func Run(suite func(bin string) (status int), programs ...Program) {
 }
 
 // Missing fails a test in CI for want of something, and elsewhere skips it.
-func Missing(t *testing.T, what string) {
+func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
 		t.Fatal(what)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -142,7 +143,7 @@ func TestWhenTheJournalGivesUp(t *testing.T) {
 			check(h.t, err)
 			limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 			if limit > 1<<17 {
-				h.t.Skip("this machine's queue is too long to fill")
+				testmain.Missing(h.t, "this machine's queue is too long to fill")
 			}
 			h.guest.journal.mu.Lock()
 			defer h.guest.journal.mu.Unlock()

@@ -3,7 +3,6 @@ package packages
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -28,9 +27,6 @@ func add(t *testing.T, f *Folder, name, version string) wire.PackageSet {
 }
 
 func TestAFolderTakesItsAncestorsSets(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("only Linux exchanges folders")
-	}
 	var family [3]*Folder
 	for i := range family {
 		f, err := Open(t.TempDir())
