@@ -12,11 +12,11 @@ TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" |
 .PHONY: build install wheel demo test test-go test-python test-vm lint lint-go lint-python bench
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/redoubt ./cmd/redoubt
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
 
 install: build
 	mkdir -p '$(PREFIX)/bin'
-	install bin/redoubt '$(PREFIX)/bin/redoubt'
+	install bin/redoubt bin/redoubtd '$(PREFIX)/bin'
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir dist ./python

@@ -19,14 +19,17 @@ var layers = []struct {
 	imports  []string
 }{
 	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture", "hostrule"}, nil},
-	{"confinement", []string{"confine", "procfs"}, []string{"plain"}},
+	{"confinement", []string{"confine", "procfs", "programs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint", "lease"}, []string{"plain"}},
 	{"drivers", []string{"driver"}, []string{"plain", "confinement"}},
 	{"packages", []string{"packages"}, []string{"plain", "lease", "confine/view", "driver"}},
 	{"egress", []string{"egress"}, []string{"plain"}},
-	{"engine", []string{"engine", "options"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver"}},
-	{"faces", []string{"cli", "bridge"}, []string{"plain", "storage", "confine/view", "drivers", "engine"}},
+	{"engine", []string{"engine", "options"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver", "programs"}},
+	{"fleet", []string{"fleet"}, []string{"plain", "storage", "confine/view", "driver", "engine"}},
+	{"apps", []string{"apps"}, []string{"plain"}},
+	{"faces", []string{"cli", "bridge", "daemon", "gateway", "mcp"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "apps"}},
+	{"compat", []string{"compat"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "faces"}},
 	{"tests", []string{"testmain", "testnet"}, nil},
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
 )
 
 // Exit statuses, beside a command's own.
@@ -40,16 +41,21 @@ type app struct {
 	flags   policyFlags
 	json    bool
 	signals *signals
-	status  int // to exit with, if there is no error
+	isLarge bool // this program is redoubtd
+	status  int  // to exit with, if there is no error
 }
 
-// Main runs the command line and returns its exit status.
-func Main(args []string) int {
-	a := &app{env: policy.ParseEnviron(os.Environ())}
+// Main runs the command line and returns its exit status. Only redoubtd gives it more commands.
+func Main(args []string, more ...Large) int {
+	a := &app{env: policy.ParseEnviron(os.Environ()), isLarge: more != nil}
+	large := a.large(more)
+	if !a.isLarge && isForLarge(large, args) {
+		return BecomeLarge() // before any signal is caught
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	a.signals = catchSignals(cancel)
-	root := a.root()
+	root := a.root(large)
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
@@ -78,7 +84,7 @@ func Main(args []string) int {
 	}
 }
 
-func (a *app) root() *cobra.Command {
+func (a *app) root(large []*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "redoubt",
 		Short: "Run commands in a sandbox, see what they changed, and take it back",
@@ -101,6 +107,7 @@ State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
 	}{
 		{"Run and review:", []*cobra.Command{a.run(), a.diff(), a.undo(), a.redo(), a.allow(), a.log()}},
 		{"Checkpoints:", []*cobra.Command{a.checkpoint(), a.checkpoints(), a.restore(), a.gc(), a.fsck()}},
+		{"Services:", large},
 		{"This machine:", []*cobra.Command{a.policy(), a.doctor()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -177,6 +184,13 @@ func (a *app) config() (engine.Config, error) {
 	}
 	host := view.Host{Env: a.env, Cwd: cwd, Root: os.Geteuid() == 0}
 	host.Executable, _ = os.Executable() // if it has no name, nothing can overwrite it
+	var sandboxes local.Driver
+	if a.isLarge {
+		// Each guest would pay for its size, in time and in memory.
+		if sandboxes.Program, err = programs.Find(programs.Small); err != nil {
+			return engine.Config{}, err
+		}
+	}
 	if dir := a.configDir(); dir != "" {
 		host.Own = append(host.Own, dir)
 	}
@@ -184,7 +198,7 @@ func (a *app) config() (engine.Config, error) {
 		host.Own = append(host.Own, usual)
 	}
 	return engine.Config{
-		StateDir: state, Driver: local.Driver{}, Host: host,
+		StateDir: state, Driver: sandboxes, Host: host,
 		Notify: func(text string) { say("%s", text) }, Alarm: soundAlarm, Progress: showProgress(),
 	}, nil
 }

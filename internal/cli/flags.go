@@ -66,6 +66,10 @@ func (f *policyFlags) policy(set *pflag.FlagSet, configDir, cwd string) (policy.
 	if set.Lookup("policy") == nil {
 		return policy.Default(), nil
 	}
+	return options.Policy(f.options(set), configDir, cwd)
+}
+
+func (f *policyFlags) options(set *pflag.FlagSet) wire.Options {
 	o := f.Options
 	o.Policy = (*wire.Text)(given(set, "policy"))
 	o.Net, o.Timeout, o.Memory, o.CPUs, o.Pids = given(set, "net"), given(set, "timeout"), given(set, "memory"), given(set, "cpus"), given(set, "pids")
@@ -74,7 +78,7 @@ func (f *policyFlags) policy(set *pflag.FlagSet, configDir, cwd string) (policy.
 			*into = new(*text == "true")
 		}
 	}
-	return options.Policy(o, configDir, cwd)
+	return o
 }
 
 // given returns a flag's text, or nil if it was not given.

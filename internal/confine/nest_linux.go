@@ -19,7 +19,7 @@ const PIDReport = 16
 //
 // The new guest becomes the other's child, and dies with it. The files are its
 // descriptors from 0 on, and attr is what Namespaces returned.
-func StartNested(parent int, files []uintptr, attr *syscall.SysProcAttr) error {
+func StartNested(program string, parent int, files []uintptr, attr *syscall.SysProcAttr) error {
 	sc := new(script)
 	sc.add("enter the parent's namespaces", unix.SYS_SETNS, uintptr(parent), unix.CLONE_NEWUSER|unix.CLONE_NEWPID)
 	for to, fd := range files {
@@ -59,7 +59,7 @@ func StartNested(parent int, files []uintptr, attr *syscall.SysProcAttr) error {
 	for _, capability := range attr.AmbientCaps {
 		sc.add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
 	}
-	sc.exec("/proc/self/exe", []string{GuestName}, nil)
+	sc.exec(program, []string{GuestName}, nil)
 
 	runtime.LockOSThread() // for its signal mask
 	defer runtime.UnlockOSThread()

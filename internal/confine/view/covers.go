@@ -10,6 +10,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
 )
 
 // Bounds on the search of /etc for root's secrets, and of a protected folder for links.
@@ -148,6 +149,11 @@ func (b *builder) addProtections() error {
 	b.coverInHome(policy.HomeStartup(), Protected, runsLater)
 	if b.host.Executable != "" {
 		b.cover(b.host.Executable, Protected, ByDefault, "Redoubt itself")
+		for _, name := range []string{programs.Small, programs.Large} { // each starts the other
+			if beside := path.Join(path.Dir(b.host.Executable), name); beside != b.host.Executable {
+				b.cover(beside, Protected, ByDefault, "Redoubt itself")
+			}
+		}
 	}
 	return b.coverForUser("--protect", b.policy.Protect, Protected)
 }

@@ -4,7 +4,10 @@
 package local
 
 // Driver is the local driver.
-type Driver struct{}
+type Driver struct {
+	// Program is what to start as the guest, if not the running one.
+	Program string
+}
 
 // Check is one thing that a machine can or cannot do for a sandbox.
 type Check struct {

@@ -35,7 +35,7 @@ type nest struct {
 }
 
 func (g *guest) Fork(ctx context.Context, nested bool, folders func() (view.Fork, error)) (driver.Guest, error) {
-	f := &guest{spec: g.spec}
+	f := &guest{spec: g.spec, program: g.program}
 	if nested {
 		// The owner of a user namespace has every capability in those nested in it. Only
 		// Landlock keeps this sandbox's commands from a new guest, and so from the host's files.
@@ -70,7 +70,7 @@ func (g *guest) spawnNested(files []uintptr, attr *syscall.SysProcAttr) error {
 	parent, err := g.parent.handle()
 	if err == nil {
 		defer unix.Close(parent)
-		err = confine.StartNested(parent, append(files, uintptr(pair[1])), attr)
+		err = confine.StartNested(g.program, parent, append(files, uintptr(pair[1])), attr)
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		err = errors.New("the kernel nests no more namespaces, as at the 32nd fork of a fork")

@@ -30,6 +30,7 @@ const landlockLimit = "REDOUBT_LANDLOCK_ABI"
 
 type guest struct {
 	spec     driver.Spec
+	program  string
 	pid      int
 	socket   *os.File
 	lastWord *os.File // the guest's stderr
@@ -42,8 +43,8 @@ type guest struct {
 }
 
 // Start implements driver.Driver.
-func (Driver) Start(ctx context.Context, spec driver.Spec) (driver.Guest, error) {
-	g := &guest{spec: spec}
+func (d Driver) Start(ctx context.Context, spec driver.Spec) (driver.Guest, error) {
+	g := &guest{spec: spec, program: cmp.Or(d.Program, "/proc/self/exe")}
 	return g.start(ctx, func() error { return g.plan(spec) })
 }
 
@@ -117,7 +118,7 @@ func (g *guest) spawn() error {
 	if g.parent != nil {
 		return g.spawnNested(files, attr)
 	}
-	g.pid, err = syscall.ForkExec("/proc/self/exe", []string{confine.GuestName}, &syscall.ProcAttr{Files: files, Sys: attr})
+	g.pid, err = syscall.ForkExec(g.program, []string{confine.GuestName}, &syscall.ProcAttr{Files: files, Sys: attr})
 	if err != nil {
 		return explainRefusal(fault.New(fault.Unsupported, "cannot make the sandbox's namespaces: %w", err))
 	}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Large makes a command that only redoubtd has the code for.
+type Large func(Invocation) *cobra.Command
+
+// large returns redoubtd's commands: those that were given, and for the others one that runs it.
+func (a *app) large(given []Large) (commands []*cobra.Command) {
+	for _, build := range given {
+		commands = append(commands, build(Invocation{a}))
+	}
+	for _, known := range []struct{ name, short string }{
+		{"serve", "Run the gateway, through which programs own many sandboxes"},
+		{"sandbox", "Make and use named sandboxes, which outlast a command"},
+		{"mcp", "Give an MCP client a sandbox"},
+	} {
+		i := slices.IndexFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == known.name })
+		if i >= 0 {
+			commands[i].Short = known.short
+		} else if given == nil {
+			commands = append(commands, &cobra.Command{
+				Use: known.name, Short: known.short, DisableFlagParsing: true,
+				Run: func(*cobra.Command, []string) { a.status = BecomeLarge() },
+			})
+		}
+	}
+	return commands
+}
+
+// isForLarge reports whether the arguments run one of those commands, or ask for its help or completions.
+func isForLarge(commands []*cobra.Command, args []string) bool {
+	if len(args) > 1 && (args[0] == "help" || len(args) > 2 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd)) {
+		args = args[1:]
+	}
+	return len(args) > 0 && slices.ContainsFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == args[0] })
+}
+
+// BecomeLarge replaces this process with redoubtd, under the same name and arguments.
+// It returns an exit status only if it cannot.
+func BecomeLarge() int {
+	path, err := programs.Find(programs.Large)
+	if err == nil {
+		err = fault.New(fault.NotRunnable, "cannot start %s: %w", path, syscall.Exec(path, os.Args, os.Environ())).WithHint("install Redoubt again")
+	}
+	complain(err)
+	return exitRefused
+}
+
+// Invocation is what a Large command shares with the others.
+type Invocation struct{ app *app }
+
+// Config describes this user, machine and state folder to an engine.
+func (i Invocation) Config() (engine.Config, error) { return i.app.config() }
+
+// ConfigDir is where the user's policy file is, or "".
+func (i Invocation) ConfigDir() string { return i.app.configDir() }
+
+// PolicyFlags gives a command the flags of run, and returns what reads them once they are parsed.
+func (i Invocation) PolicyFlags(cmd *cobra.Command) func() wire.Options {
+	i.app.flags.addAll(cmd)
+	return func() wire.Options { return i.app.flags.options(cmd.Flags()) }
+}
+
+// Exit sets the status to exit with, if the command returns no error.
+func (i Invocation) Exit(status int) { i.app.status = status }
+
+// ForwardSignals sends signals to forward, which would otherwise cancel the command's context. Nil undoes that.
+func (i Invocation) ForwardSignals(forward func(syscall.Signal)) { i.app.signals.redirect(forward) }
+
+// Say writes one line of Redoubt's own to stderr, escaped.
+func (Invocation) Say(format string, args ...any) { say(format, args...) }
+
+// ArgCount refuses too few or too many arguments.
+func (Invocation) ArgCount(least, most int) cobra.PositionalArgs { return argCount(least, most) }

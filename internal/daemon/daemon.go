@@ -1,0 +1,10 @@
+// Package daemon holds the commands that only redoubtd has the code for. Like
+// package cli, it turns arguments into calls, and results into text.
+package daemon
+
+import "github.com/redoubt-sandbox/redoubt/internal/cli"
+
+// Commands returns them, for cli.Main.
+func Commands() []cli.Large {
+	return []cli.Large{}
+}
