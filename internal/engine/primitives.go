@@ -12,45 +12,45 @@ import (
 // Primitives returns the one table of what a lasting sandbox can be asked to do.
 var Primitives = sync.OnceValue(func() []Primitive {
 	return []Primitive{
-		running(wire.RunCommand, func(c *wire.Command) bool { return c.Stdin }),
-		hosted(wire.StartJob, (*Sandbox).startJob),
-		relayed(wire.ListJobs),
-		relayed(wire.ReadJob).idle(),
-		fed(wire.WriteJob),
-		hosted(wire.WaitJob, (*Sandbox).waitJob).idle(),
-		relayed(wire.SignalJob),
-		relayed(wire.ResizeJob),
+		running(wire.RunCommand, func(c *wire.Command) bool { return c.Stdin }).about("Run a command to its end, and return its output and exit code."),
+		hosted(wire.StartJob, (*Sandbox).startJob).about("Start a command in the background, as a job."),
+		relayed(wire.ListJobs).about("List the background jobs."),
+		relayed(wire.ReadJob).idle().about("Read a job's output from an offset."),
+		fed(wire.WriteJob).about("Send the call's input to a job's standard input."),
+		hosted(wire.WaitJob, (*Sandbox).waitJob).idle().about("Wait for a job to end, and return its result."),
+		relayed(wire.SignalJob).about("Send a signal to a job."),
+		relayed(wire.ResizeJob).about("Resize a job's terminal."),
 
-		relayed(wire.ReadFile),
-		relayed(wire.WriteFile),
-		relayed(wire.ListFiles),
-		relayed(wire.StatFile),
-		relayed(wire.Mkdir),
-		relayed(wire.MoveFile),
-		relayed(wire.RemoveFile),
-		fed(wire.Upload),
-		relayed(wire.Download),
-		hosted(wire.DiffFiles, (*Sandbox).diff).idle(),
+		relayed(wire.ReadFile).about("Read a text file, or some of its lines."),
+		relayed(wire.WriteFile).about("Write a text file, or replace a passage of it."),
+		relayed(wire.ListFiles).about("List a folder."),
+		relayed(wire.StatFile).about("Describe a file, folder or link."),
+		relayed(wire.Mkdir).about("Make a folder."),
+		relayed(wire.MoveFile).about("Move or rename a file or folder."),
+		relayed(wire.RemoveFile).about("Remove a file or folder."),
+		fed(wire.Upload).about("Store the call's input as a file, or unpack it as a folder."),
+		relayed(wire.Download).about("Send a file, or a folder as an archive, as the call's data."),
+		hosted(wire.DiffFiles, (*Sandbox).diff).idle().about("Show how the files differ from a checkpoint."),
 
-		hosted(wire.AllowHosts, (*Sandbox).allow).idle(),
-		hosted(wire.DenyHosts, (*Sandbox).deny).idle(),
-		hosted(wire.PublishPort, (*Sandbox).publish).idle(),
+		hosted(wire.AllowHosts, (*Sandbox).allow).idle().about("Let the sandbox reach more hosts."),
+		hosted(wire.DenyHosts, (*Sandbox).deny).idle().about("Stop the sandbox from reaching hosts."),
+		hosted(wire.PublishPort, (*Sandbox).publish).idle().about("Make a port of the sandbox reachable on the host's loopback."),
 
-		hosted(wire.SaveState, (*Sandbox).checkpoint).idle(),
-		hosted(wire.ListStates, (*Sandbox).checkpoints).idle(),
-		hosted(wire.RestoreState, (*Sandbox).restore).idle(),
-		hosted(wire.ForkSandbox, (*Sandbox).fork).idle(),
-		hosted(wire.MergeFork, (*Sandbox).merge).idle(),
+		hosted(wire.SaveState, (*Sandbox).checkpoint).idle().about("Take a checkpoint of the files and the Python sessions."),
+		hosted(wire.ListStates, (*Sandbox).checkpoints).idle().about("List the checkpoints, newest first."),
+		hosted(wire.RestoreState, (*Sandbox).restore).idle().about("Go back to a checkpoint."),
+		hosted(wire.ForkSandbox, (*Sandbox).fork).idle().about("Make copies of the sandbox, with its files and variables."),
+		hosted(wire.MergeFork, (*Sandbox).merge).idle().about("Bring a fork's changes into this sandbox."),
 
-		hosted(wire.RunCell, (*Sandbox).runCell),
-		relayed(wire.ListVariables),
-		fed(wire.SetVariables),
-		relayed(wire.GetVariable),
-		relayed(wire.ListSessions).idle(),
-		relayed(wire.InterruptSession).idle(),
-		relayed(wire.ResetSession),
-		relayed(wire.CloseSession),
-		hosted(wire.Install, (*Sandbox).install),
+		hosted(wire.RunCell, (*Sandbox).runCell).about("Run Python code in a session that keeps its variables."),
+		relayed(wire.ListVariables).about("List a Python session's variables."),
+		fed(wire.SetVariables).about("Set variables of a Python session."),
+		relayed(wire.GetVariable).about("Get the value of a variable of a Python session."),
+		relayed(wire.ListSessions).idle().about("List the Python sessions."),
+		relayed(wire.InterruptSession).idle().about("Interrupt the code that a Python session is running."),
+		relayed(wire.ResetSession).about("Start a Python session afresh, without its variables."),
+		relayed(wire.CloseSession).about("End a Python session."),
+		hosted(wire.Install, (*Sandbox).install).about("Install Python packages for this sandbox alone."),
 	}
 })
 
@@ -59,6 +59,8 @@ type Primitive struct {
 	Name           string
 	Effect         wire.Effect
 	Params, Result reflect.Type
+	// About says what it does, to a person or a model. Its parameters are described by their jsonschema tags.
+	About string
 
 	// sharesRestore is set if a restore cannot pull the files from under it.
 	sharesRestore bool
@@ -69,6 +71,12 @@ type Primitive struct {
 // idle marks a primitive that only waits, or that takes turns with a restore anyway.
 func (p Primitive) idle() Primitive {
 	p.sharesRestore = true
+	return p
+}
+
+// about gives a primitive its description.
+func (p Primitive) about(text string) Primitive {
+	p.About = text
 	return p
 }
 
