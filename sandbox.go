@@ -172,6 +172,23 @@ func (sb *Sandbox) Info() Info { return sb.info }
 // Close ends the sandbox, with its processes and any calls in progress. It can be called again.
 func (sb *Sandbox) Close() error { return sb.close() }
 
+// Call calls any primitive, an app's too, with no input. params and result are as
+// for [json.Marshal] and [json.Unmarshal], spelled as in docs/protocol.md. Either may be nil.
+func (sb *Sandbox) Call(ctx context.Context, method string, params, result any) error {
+	encoded, err := json.Marshal(params)
+	if err != nil {
+		return failure(ErrInvalid, "%s cannot take these parameters: %w", method, err)
+	}
+	var out json.RawMessage
+	if err := sb.do(ctx, call{Method: method, Params: json.RawMessage(encoded), input: orEmpty(nil)}, &out); err != nil || result == nil {
+		return err
+	}
+	if err := json.Unmarshal(out, result); err != nil {
+		return failure(ErrInvalid, "cannot read the result of %s: %w", method, err)
+	}
+	return nil
+}
+
 func (sb *Sandbox) do(ctx context.Context, req call, result any) error {
 	req.Sandbox = sb.info.ID
 	return sb.client.do(ctx, req, result)

@@ -179,6 +179,14 @@ class _Sandbox(State, Forks, Generic[FilesT, JobT, SessionT]):
         await self._link.close()
 
     @operation
+    async def call(self, method: str, /, **params: object) -> dict[str, Any]:
+        """Calls any primitive, an app's too, and returns its result as docs/protocol.md spells it.
+
+        Parameters are JSON values, and those that are None are left out. It has no input.
+        """
+        return await self._link.call(method, params, _streams.source(b"", "the input"))
+
+    @operation
     async def run(
         self,
         command: Command,
