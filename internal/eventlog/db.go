@@ -21,6 +21,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,6 +37,9 @@ const (
 	// a process was suspended in the middle of one.
 	busyTimeout = time.Minute
 
+	// erasePatience is how long Forget waits for other processes' transactions.
+	erasePatience = 5 * time.Second
+
 	// maxWALPages trades two costs. A process that finds nobody else connected
 	// reads the whole write-ahead log, and emptying the log takes three fsyncs.
 	maxWALPages = 128
@@ -47,7 +51,21 @@ const (
 // DB is a connection to the database. It is safe for concurrent use, and runs
 // one transaction at a time: a transaction's function must not call the DB.
 type DB struct {
-	path string
+	*connection
+	sandbox string // whom its events are about
+}
+
+// For returns the same connection, with the events that it appends marked as one
+// sandbox's, or as nobody's. Closing either closes both.
+func (db *DB) For(sandbox string) *DB { return &DB{db.connection, sandbox} }
+
+// Sandbox returns what For was given.
+func (db *DB) Sandbox() string { return db.sandbox }
+
+type connection struct {
+	path    string
+	readers readers
+	changed atomic.Pointer[chan struct{}] // nil while nobody waits
 
 	mu         sync.Mutex // guards the rest
 	conn       *sqlite3.Conn
@@ -55,6 +73,7 @@ type DB struct {
 	durability Durability               // what conn is set to
 	walPages   int                      // as of the last commit
 	writes     int
+	unerased   bool // the write-ahead log holds what Forget removed
 }
 
 func (db *DB) walLimit() int {
@@ -70,7 +89,7 @@ func Open(stateDir string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{path: path, statements: map[string]*sqlite3.Stmt{}, durability: unset}
+	db := newDB(path)
 	if err := db.open(); err != nil {
 		_ = db.Close() // the first error says more
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -78,14 +97,15 @@ func Open(stateDir string) (*DB, error) {
 	return db, nil
 }
 
-func (db *DB) open() (err error) {
+func newDB(path string) *DB {
+	return &DB{connection: &connection{path: path, statements: map[string]*sqlite3.Stmt{}, durability: unset}}
+}
+
+func (db *DB) open() error {
 	if err := create(db.path); err != nil {
 		return classify(err)
 	}
-	if db.conn, err = sqlite3.OpenFlags(db.path, sqlite3.OPEN_READWRITE); err != nil {
-		return classify(err)
-	}
-	if err := db.configure(); err != nil {
+	if err := db.connect(); err != nil {
 		return classify(err)
 	}
 	if err := db.migrate(migrations()); err != nil {
@@ -95,7 +115,10 @@ func (db *DB) open() (err error) {
 	return errors.Join(makePrivate(db.path+"-wal"), makePrivate(db.path+"-shm"))
 }
 
-func (db *DB) configure() error {
+func (db *DB) connect() (err error) {
+	if db.conn, err = sqlite3.OpenFlags(db.path, sqlite3.OPEN_READWRITE); err != nil {
+		return err
+	}
 	// By default the last connection to close moves the write-ahead log into
 	// the database and deletes it, which would cost every command several fsyncs.
 	if _, err := db.conn.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true); err != nil {
@@ -145,9 +168,10 @@ func makePrivate(path string) error {
 
 // Close closes the database. Closing it again does nothing.
 func (db *DB) Close() error {
+	db.readers.close()
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if db.conn != nil && db.walPages >= maxWALPages {
+	if db.conn != nil && (db.walPages >= maxWALPages || db.unerased) {
 		db.trimWAL()
 	}
 	for _, stmt := range db.statements {
@@ -179,10 +203,13 @@ func (db *DB) Erase() {
 
 // trimWAL moves the write-ahead log into the database and empties it. It waits
 // for nobody, and a failure loses nothing: the next Write tries again.
-func (db *DB) trimWAL() {
+func (db *DB) trimWAL() { db.trimWALWithin(0) }
+
+func (db *DB) trimWALWithin(patience time.Duration) {
 	db.walPages = 0
-	_ = db.conn.BusyTimeout(0)
-	_, _, _ = db.conn.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE)
+	_ = db.conn.BusyTimeout(patience)
+	_, _, err := db.conn.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE)
+	db.unerased = db.unerased && err != nil
 	_ = db.conn.BusyTimeout(busyTimeout)
 }
 

@@ -156,7 +156,7 @@ func TestMigrationAndNewerFormat(t *testing.T) {
 	if got := eventData(t, db, Filter{}); !slices.Equal(got, []string{"2"}) {
 		t.Errorf("got %q", got)
 	}
-	if _, err := Open(dir); !fault.Is(err, fault.Unsupported) || !strings.Contains(err.Error(), "version 2") {
+	if _, err := Open(dir); !fault.Is(err, fault.Unsupported) || !strings.Contains(err.Error(), "version 3") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 // migrations returns the scripts that each take the database to the next format
 // version, starting from an empty one. A released script never changes.
-func migrations() []string { return []string{version1} }
+func migrations() []string { return []string{version1, version2} }
 
 // SQLite parses the schema whenever a command starts, so it is kept small.
 // Times are Unix nanoseconds. Package checkpoint explains its four tables.
@@ -34,9 +34,19 @@ INSERT INTO store VALUES (0, 0, 0, NULL);
 CREATE TRIGGER dropping AFTER DELETE ON checkpoints BEGIN UPDATE store SET dropped = dropped + 1, dropped_since = coalesce(dropped_since, unixepoch()), dropped_bytes = dropped_bytes + iif(json_valid(old.detail), coalesce(old.detail ->> 'added', 0), 0); END;
 `
 
+// Version 2 only adds, and rewrites no row. So it is quick on a long log, and a process
+// of version 1 that has the database open goes on working. index.go explains event_index.
+const version2 = `
+ALTER TABLE events ADD COLUMN sandbox TEXT NOT NULL DEFAULT '';
+CREATE TABLE event_index (sandbox, batch, type, method, marks, ids, PRIMARY KEY (sandbox, batch, type, method, marks)) WITHOUT ROWID;
+
+CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT UNIQUE, status TEXT NOT NULL, record TEXT NOT NULL, state TEXT NOT NULL);
+CREATE TABLE tokens (hash BLOB PRIMARY KEY, id TEXT NOT NULL UNIQUE, sandbox TEXT NOT NULL, label TEXT NOT NULL, created INTEGER NOT NULL);
+`
+
 // migrate brings the database to the format version that scripts end at.
 func (db *DB) migrate(scripts []string) error {
-	version, err := (&Tx{db}).version(len(scripts))
+	version, err := (&Tx{db: db.connection}).version(len(scripts))
 	if err != nil || version == len(scripts) {
 		return err
 	}

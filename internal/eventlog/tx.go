@@ -31,7 +31,11 @@ var errClosed = errors.New("the database is closed")
 //
 // Its methods take one SQL statement, whose arguments may be nil, bool, int,
 // int64, string or []byte. A string may hold any bytes.
-type Tx struct{ db *DB }
+type Tx struct {
+	db      *connection
+	sandbox string
+	forgot  bool
+}
 
 // Write runs fn as the only writer, and commits unless it returns an error.
 func (db *DB) Write(d Durability, fn func(*Tx) error) error {
@@ -50,12 +54,31 @@ func (db *DB) Write(d Durability, fn func(*Tx) error) error {
 		}
 		db.durability = d
 	}
-	err := db.transact(`BEGIN IMMEDIATE`, `COMMIT`, fn)
+	tx := &Tx{db: db.connection, sandbox: db.sandbox}
+	err := db.transact(tx, `BEGIN IMMEDIATE`, `COMMIT`, fn)
+	if waiting := db.changed.Swap(nil); waiting != nil {
+		close(*waiting)
+	}
+	switch db.writes++; {
+	case tx.forgot:
+		db.unerased = true
+		db.trimWALWithin(erasePatience)
 	// A write that ran out of space may have filled the disk with its own pages.
-	if db.writes++; db.walPages >= db.walLimit() || fault.Is(err, fault.NoSpace) {
+	case db.walPages >= db.walLimit(), db.unerased, fault.Is(err, fault.NoSpace):
 		db.trimWAL()
 	}
 	return err
+}
+
+// Changed returns a channel that is closed after this connection's next Write.
+// It knows nothing of other processes.
+func (db *DB) Changed() <-chan struct{} {
+	for {
+		if waiting := db.changed.Load(); waiting != nil {
+			return *waiting
+		}
+		db.changed.CompareAndSwap(nil, new(make(chan struct{})))
+	}
 }
 
 // Read runs fn on a snapshot of the database. It holds up no other process.
@@ -65,11 +88,10 @@ func (db *DB) Read(fn func(*Tx) error) error {
 	if db.conn == nil {
 		return errClosed
 	}
-	return db.transact(`BEGIN`, `ROLLBACK`, fn)
+	return db.transact(&Tx{db: db.connection}, `BEGIN`, `ROLLBACK`, fn)
 }
 
-func (db *DB) transact(begin, end string, fn func(*Tx) error) error {
-	tx := &Tx{db}
+func (db *DB) transact(tx *Tx, begin, end string, fn func(*Tx) error) error {
 	if err := tx.Exec(begin); err != nil {
 		return err
 	}
@@ -117,7 +139,7 @@ func (tx *Tx) Query(sql string, each func(Row) error, args ...any) (err error) {
 
 // take returns a prepared statement. It leaves the cache while it is in use, so
 // that a nested query with the same text gets another.
-func (db *DB) take(sql string) (*sqlite3.Stmt, error) {
+func (db *connection) take(sql string) (*sqlite3.Stmt, error) {
 	if stmt, ok := db.statements[sql]; ok {
 		delete(db.statements, sql)
 		return stmt, nil
@@ -132,7 +154,7 @@ func (db *DB) take(sql string) (*sqlite3.Stmt, error) {
 	return stmt, nil
 }
 
-func (db *DB) giveBack(sql string, stmt *sqlite3.Stmt) error {
+func (db *connection) giveBack(sql string, stmt *sqlite3.Stmt) error {
 	if _, ok := db.statements[sql]; ok || len(db.statements) >= maxStatements {
 		return classify(stmt.Close())
 	}
