@@ -20,6 +20,8 @@ type SaveOptions struct {
 	Workspace, Label string
 	Auto             bool
 	Scan             wire.ScanParams
+	// Sandbox marks the events of the save, as eventlog.DB.For does.
+	Sandbox string
 
 	// Journal has the guest note every change from this save on. Base is then the
 	// last checkpoint that such a save returned, or the one that a fork's lower layer
@@ -223,6 +225,7 @@ func (v *save) record(tx *eventlog.Tx, c *Checkpoint) error {
 			return err
 		}
 	}
+	tx.For(v.Sandbox)
 	if err := c.insert(tx, generation); err != nil || v.Also == nil {
 		return err
 	}

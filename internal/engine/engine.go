@@ -93,7 +93,7 @@ func (e *Engine) openStore() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.store == nil {
-		e.store, err = checkpoint.Open(e.StateDir, e.db)
+		e.store, err = checkpoint.Open(e.StateDir, e.db.For("")) // forks share it
 	}
 	return err
 }

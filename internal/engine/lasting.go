@@ -26,6 +26,8 @@ const maxNotes = 500
 
 // OpenOptions is what a lasting sandbox needs beside its policy.
 type OpenOptions struct {
+	// ID, if set, marks its events in the log.
+	ID string
 	// Scratch gives it a workspace of its own in place of the policy's, which goes when it closes.
 	Scratch bool
 	// Timeout is for commands and cells that name none. Zero means none.
@@ -84,7 +86,7 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
 	s := &Sandbox{options: o, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
 	s.family, s.merged = f, map[string]merged{}
-	s.engine = &Engine{Config: e.Config, db: e.db, store: f.store}
+	s.engine = &Engine{Config: e.Config, db: e.db.For(o.ID), store: f.store}
 	s.engine.Progress = nil
 	s.engine.Notify = func(text string) { s.note(wire.NoteInfo, text) }
 	s.engine.Alarm = func(a Alarm) { s.note(wire.NoteAlarm, "the sandbox "+a.Advice()) }

@@ -94,6 +94,7 @@ func (s *sandbox) saveWith(ctx context.Context, o checkpoint.SaveOptions) (*chec
 		return nil, err
 	}
 	o.Workspace, o.Quota, o.MinFree = s.workspace, s.policy.Checkpoints.Quota, s.policy.Checkpoints.MinFree
+	o.Sandbox = e.db.Sandbox()
 	if e.Progress != nil {
 		o.Progress = func(p wire.ScanProgress) { e.Progress(&p) }
 		defer e.Progress(nil)
