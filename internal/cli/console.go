@@ -34,14 +34,20 @@ type console struct {
 	ctrlC    bool // the user has pressed it
 }
 
-// connect fills in a command's streams.
-func connect(ctx context.Context, cmd *engine.Command, s *signals) *console {
+func newConsole(s *signals) *console {
 	c := &console{signals: s, keyboard: term.IsTerminal(0), start: -1}
 	if info, err := os.Stdin.Stat(); err == nil && info.Mode().IsRegular() {
 		if offset, err := os.Stdin.Seek(0, io.SeekCurrent); err == nil {
 			c.start, c.next = offset, offset
 		}
 	}
+	c.interactive = c.keyboard && isTerminal(os.Stdout) && foreground()
+	return c
+}
+
+// connect fills in a command's streams.
+func connect(ctx context.Context, cmd *engine.Command, s *signals) *console {
+	c := newConsole(s)
 	cmd.Stdin, cmd.Stdout = c, os.Stdout
 	if !sameFile(os.Stdout, os.Stderr) {
 		cmd.Stderr = os.Stderr
@@ -49,10 +55,12 @@ func connect(ctx context.Context, cmd *engine.Command, s *signals) *console {
 	if info, err := os.Stderr.Stat(); err == nil && info.Mode().IsRegular() {
 		cmd.ReportFile, _ = os.Readlink("/proc/self/fd/2")
 	}
-	if c.interactive = c.keyboard && isTerminal(os.Stdout) && foreground(); c.interactive {
+	if c.interactive {
 		cmd.Terminal = window()
 	}
-	cmd.Attach = func(job *engine.Job) func() { return c.attach(ctx, job) }
+	cmd.Attach = func(job *engine.Job) func() {
+		return c.attach(func(p wire.ControlParams) { _ = job.Control(ctx, p) }, job.Stopped) // it may have just ended
+	}
 	return c
 }
 
@@ -73,8 +81,8 @@ func window() *wire.Window {
 	return &wire.Window{Rows: uint16(rows), Cols: uint16(cols)}
 }
 
-func (c *console) attach(ctx context.Context, job *engine.Job) (detach func()) {
-	control := func(p wire.ControlParams) { _ = job.Control(ctx, p) } // it may have just ended
+// attach gives the terminal and our signals to a command. stopped receives when that is suspended from its own.
+func (c *console) attach(control func(wire.ControlParams), stopped <-chan struct{}) (detach func()) {
 	c.setStopping(false)
 	resume := func() {
 		c.setStopping(false)
@@ -102,7 +110,7 @@ func (c *console) attach(ctx context.Context, job *engine.Job) (detach func()) {
 	go func() {
 		for {
 			select {
-			case <-job.Stopped:
+			case <-stopped:
 				_ = syscall.Kill(0, syscall.SIGTSTP) // what our terminal would have done, were it not raw
 			case <-done:
 				return

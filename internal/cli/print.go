@@ -43,8 +43,11 @@ func complain(err error) {
 }
 
 func soundAlarm(alarm engine.Alarm) {
-	line := "redoubt: WARNING: " + printable.Line(fmt.Sprintf("run %d %s", alarm.Run, alarm.Advice()))
-	fmt.Fprintln(os.Stderr, paint(wantsColor(os.Stderr), boldRed, line))
+	warn(fmt.Sprintf("run %d %s", alarm.Run, alarm.Advice()))
+}
+
+func warn(text string) {
+	fmt.Fprintln(os.Stderr, paint(wantsColor(os.Stderr), boldRed, "redoubt: WARNING: "+printable.Line(text)))
 }
 
 // Colours, as ANSI codes.

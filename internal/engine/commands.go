@@ -39,6 +39,11 @@ func (s *Sandbox) explainUntil(result wire.Ran, before usage, until time.Time) {
 	}
 }
 
+// control takes no checkpoint first: that would pause the very command that it is for.
+func (s *Sandbox) control(ctx context.Context, p wire.ControlParams, streams Streams) (struct{}, error) {
+	return pass(ctx, s, wire.Control, p, Streams{Output: streams.Output}, false)
+}
+
 // shared reports whether more may be at work in the sandbox than one call. Parked interpreters count.
 func (s *Sandbox) shared() bool {
 	s.mu.Lock()

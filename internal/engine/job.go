@@ -50,7 +50,7 @@ type Job struct {
 
 // Control signals, suspends, resumes or resizes the command.
 func (j *Job) Control(ctx context.Context, p wire.ControlParams) error {
-	p.Job = j.id
+	p.Handle = j.id
 	<-j.started
 	_, err := wire.Control.Do(ctx, j.sandbox.Conn(), p)
 	return err

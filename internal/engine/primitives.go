@@ -13,6 +13,7 @@ import (
 var Primitives = sync.OnceValue(func() []Primitive {
 	return []Primitive{
 		running(wire.RunCommand, func(c *wire.Command) bool { return c.Stdin }).about("Run a command to its end, and return its output and exit code."),
+		hosted(wire.Control, (*Sandbox).control).idle().about("Signal, suspend or resize a command that shell.exec is running."),
 		hosted(wire.StartJob, (*Sandbox).startJob).about("Start a command in the background, as a job."),
 		relayed(wire.ListJobs).about("List the background jobs."),
 		relayed(wire.ReadJob).idle().about("Read a job's output from an offset."),

@@ -18,6 +18,8 @@ type Streams struct {
 	Input func(ctx context.Context) ([]byte, error)
 	// Output takes Data, Stdout and Stderr, one at a time. An error abandons the call.
 	Output func(wire.Kind, []byte) error
+	// Progress takes Started and Stopped, from a command with a handle.
+	Progress func(wire.Kind) error
 }
 
 func (s Streams) withInput(wanted bool) Streams {
@@ -30,7 +32,12 @@ func (s Streams) withInput(wanted bool) Streams {
 }
 
 func (s Streams) emit(kind wire.Kind, data []byte) error {
-	if kind != wire.Data && kind != wire.Stdout && kind != wire.Stderr {
+	if kind == wire.Started || kind == wire.Stopped {
+		if s.Progress != nil {
+			return s.Progress(kind)
+		}
+		return nil
+	} else if kind != wire.Data && kind != wire.Stdout && kind != wire.Stderr {
 		return wire.Unexpected(kind)
 	} else if s.Output == nil {
 		return nil

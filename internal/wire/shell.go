@@ -34,6 +34,8 @@ type Command struct {
 	Terminal *Window         `json:"terminal,omitempty"`
 	// Stdin says that input follows or, for a job, may. Otherwise it is at its end.
 	Stdin bool `json:"stdin,omitempty"`
+	// Handle is for RunCommand, which then also sends Started and Stopped.
+	Handle int64 `json:"handle,omitempty" jsonschema:"a number of the caller's choice, by which shell.control reaches the command while it runs"`
 	Bounds
 }
 

@@ -97,16 +97,8 @@ func (s *Shell) Attach(p wire.ExecParams, stream *wire.Stream) (result wire.Exec
 	if err != nil {
 		return result, err
 	}
-	s.mu.Lock()
-	s.attached[p.Job] = c
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.attached, p.Job)
-	}()
-	// These fail only if the host is gone, which ends the command.
-	_ = stream.Send(wire.Started, nil)
+	defer s.expose(p.Job, c, stream)()
+	// This fails only if the host is gone, which ends the command.
 	c.stdio.pump(func(kind wire.Kind, data []byte) { _ = stream.Send(kind, data) })
 	go func() {
 		if c.feed(stream) && p.Terminal == nil {
@@ -128,13 +120,30 @@ func (s *Shell) Attach(p wire.ExecParams, stream *wire.Stream) (result wire.Exec
 	return result, nil
 }
 
+// expose lets Control reach a command, and tells the host so.
+func (s *Shell) expose(handle int64, c *command, stream *wire.Stream) (withdraw func()) {
+	s.mu.Lock()
+	s.attached[handle] = c
+	s.mu.Unlock()
+	_ = stream.Send(wire.Started, nil) // fails only if the host is gone
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.attached[handle] == c {
+			delete(s.attached, handle)
+		}
+	}
+}
+
 // Control implements wire.Control.
 func (s *Shell) Control(p wire.ControlParams, _ *wire.Stream) (none struct{}, err error) {
 	s.mu.Lock()
-	c := s.attached[p.Job]
+	c := s.attached[p.Handle]
 	s.mu.Unlock()
 	if c == nil {
-		return none, fault.New(fault.NotFound, "job %d is not running", p.Job)
+		return none, fault.New(fault.NotFound, "no running command has the handle %d", p.Handle).WithHint("it may have ended")
+	} else if p.Signal < 0 || p.Signal > maxSignal {
+		return none, noSuchSignal(p.Signal)
 	}
 	if p.Window != nil {
 		err = c.stdio.resize(*p.Window)

@@ -128,7 +128,7 @@ func (s *Shell) Signal(p wire.SignalJobParams, _ *wire.Stream) (none struct{}, e
 	switch sig := unix.Signal(p.Signal); {
 	case err != nil:
 	case sig < 1 || sig > maxSignal:
-		err = fault.New(fault.Invalid, "there is no signal %d", p.Signal).WithHint("give a number from 1 to %d, such as 15 for SIGTERM", maxSignal)
+		err = noSuchSignal(p.Signal)
 	case !j.running():
 	case sig == unix.SIGKILL:
 		j.Kill()
@@ -136,6 +136,10 @@ func (s *Shell) Signal(p wire.SignalJobParams, _ *wire.Stream) (none struct{}, e
 		j.SignalTree(sig)
 	}
 	return none, err
+}
+
+func noSuchSignal(number int) error {
+	return fault.New(fault.Invalid, "there is no signal %d", number).WithHint("give a number from 1 to %d, such as 15 for SIGTERM", maxSignal)
 }
 
 // Resize implements wire.ResizeJob.

@@ -123,7 +123,7 @@ func (s *Shell) Background(p wire.Command, _ *wire.Stream) (wire.Job, error) {
 	if err := s.jobs.admit(maxStarted); err != nil {
 		return wire.Job{}, err
 	}
-	c, err := s.beginCall(p)
+	c, err := s.beginCall(p, nil)
 	if err != nil {
 		return wire.Job{}, err
 	}

@@ -23,9 +23,16 @@ func (s *Shell) Run(p wire.Command, stream *wire.Stream) (wire.Outcome, error) {
 	if err := s.jobs.admit(maxLeftBehind); err != nil {
 		return wire.Outcome{}, err
 	}
-	c, err := s.beginCall(p)
+	var stopped func()
+	if p.Handle != 0 {
+		stopped = func() { _ = stream.Send(wire.Stopped, nil) }
+	}
+	c, err := s.beginCall(p, stopped)
 	if err != nil {
 		return wire.Outcome{}, err
+	}
+	if p.Handle != 0 {
+		defer s.expose(p.Handle, c, stream)()
 	}
 	if p.Stdin {
 		go func() {
@@ -42,11 +49,12 @@ func (s *Shell) Run(p wire.Command, stream *wire.Stream) (wire.Outcome, error) {
 }
 
 // beginCall starts a command of the API's.
-func (s *Shell) beginCall(p wire.Command) (*command, error) {
+func (s *Shell) beginCall(p wire.Command, stopped func()) (*command, error) {
 	spec, err := specOf(p, s.Settings())
 	if err != nil {
 		return nil, err
 	}
+	spec.stopped = stopped
 	l := layout{noInput: !p.Stdin}
 	if p.Terminal != nil {
 		l.terminal, l.joinStderr = &wire.Window{Rows: cmp.Or(p.Terminal.Rows, 24), Cols: cmp.Or(p.Terminal.Cols, 80)}, true
