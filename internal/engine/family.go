@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -102,7 +101,7 @@ func (f *family) leave(e *Engine) (err error) {
 func (f *family) welcome(parent, fork *Sandbox, first *checkpoint.Checkpoint) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fork.relative = &relative{id: strconv.FormatInt(fork.record.id, 10), parent: parent.relative, sandbox: fork, first: first}
+	fork.relative = &relative{id: fork.id(), parent: parent.relative, sandbox: fork, first: first}
 	f.relatives[fork.relative.id] = fork.relative
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,8 +27,13 @@ const maxNotes = 500
 
 // OpenOptions is what a lasting sandbox needs beside its policy.
 type OpenOptions struct {
-	// ID, if set, marks its events in the log.
+	// ID, if set, is what it is called in place of its run's number, and marks its events in the log.
 	ID string
+	// Kept, if set, is its ID, and makes it outlive this process: see Attach. Its folder
+	// and its history stay when it closes, and the next Open with that id has them again.
+	Kept string
+	// ForkID names each fork, or refuses it. A sandbox that is kept needs it, and its forks are kept too.
+	ForkID func() (string, error)
 	// Scratch gives it a workspace of its own in place of the policy's, which goes when it closes.
 	Scratch bool
 	// Timeout is for commands and cells that name none. Zero means none.
@@ -84,6 +90,7 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 
 // newSandbox returns one that counts as a member of the family, and must be launched.
 func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
+	o.ID = cmp.Or(o.Kept, o.ID)
 	s := &Sandbox{options: o, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
 	s.family, s.merged = f, map[string]merged{}
 	s.engine = &Engine{Config: e.Config, db: e.db.For(o.ID), store: f.store}
@@ -181,11 +188,16 @@ func unattended(env policy.Environ, p policy.Policy) policy.Environ {
 	return env
 }
 
+func (s *Sandbox) id() string { return cmp.Or(s.options.ID, strconv.FormatInt(s.record.id, 10)) }
+
+// Done is closed once it takes no more calls: it is being closed or detached, or its guest is lost.
+func (s *Sandbox) Done() <-chan struct{} { return s.life.Done() }
+
 // Describe says what was opened.
 func (s *Sandbox) Describe() wire.Opened {
 	enforced, _ := json.Marshal(s.box.Enforced()) // it holds only strings and numbers
 	return wire.Opened{
-		ID: strconv.FormatInt(s.record.id, 10), Workspace: wire.Text(s.family.workspace), Scratch: s.scratch != nil,
+		ID: s.id(), Workspace: wire.Text(s.family.workspace), Scratch: s.scratch != nil,
 		Python: wire.Text(s.box.View().Python.Executable), Enforced: enforced,
 		Writable: append(wire.Texts{s.family.workspace}, s.box.View().WritableElsewhere()...),
 	}
