@@ -1,9 +1,15 @@
-// Package bridge serves a client that started this process, as docs/protocol.md
-// describes. It only translates: frames into calls on the engine, and back.
+// Package bridge serves the clients' protocol, as docs/protocol.md describes it.
+// It only translates: frames into calls, and back.
+//
+// A client that started this process gets sandboxes of its own, which end when
+// the control socket closes, as it does however the client dies:
 //
 //	err := bridge.Serve(ctx, e, configDir, os.Stdin)
 //
-// Its sandboxes end when the control socket closes, as it does however the client dies.
+// A gateway brings its own sandboxes and connections:
+//
+//	client := bridge.NewClient(dispatch)
+//	go client.Serve(ctx, conn)
 package bridge
 
 import (
@@ -21,27 +27,22 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// maxEarly bounds the cancellations that are kept for calls not yet seen.
-const maxEarly = 256
-
+// bridge holds the sandboxes of the client that started this process.
 type bridge struct {
 	engine    *engine.Engine
 	configDir string
 
-	mu        sync.Mutex // guards the rest
+	mu        sync.Mutex // guards sandboxes
 	sandboxes map[string]*engine.Sandbox
-	calls     map[string]context.CancelFunc // by the client's id
-	// early holds the last ids that were cancelled while no call had them: on
-	// its own connection, a cancellation can overtake the request.
-	early []string
 }
 
 // Serve answers the connections that arrive on control, until that closes or ctx ends.
 func Serve(ctx context.Context, e *engine.Engine, configDir string, control *os.File) error {
-	b := &bridge{engine: e, configDir: configDir, sandboxes: map[string]*engine.Sandbox{}, calls: map[string]context.CancelFunc{}}
+	b := &bridge{engine: e, configDir: configDir, sandboxes: map[string]*engine.Sandbox{}}
+	client := NewClient(b.dispatch)
 	ctx, cancel := context.WithCancel(ctx)
 	var connections sync.WaitGroup
-	err := accept(ctx, control, func(socket *os.File) { connections.Go(func() { b.serve(ctx, socket) }) })
+	err := accept(ctx, control, func(socket *os.File) { connections.Go(func() { client.Serve(ctx, socket) }) })
 
 	// Closing comes first, so that no call is given time to end gently.
 	closeAll := func() error {
@@ -62,21 +63,13 @@ func Serve(ctx context.Context, e *engine.Engine, configDir string, control *os.
 	return errors.Join(err, closeAll()) // one may have been opening
 }
 
-// dispatch makes a call. It also returns the sandbox whose notes go with the reply, if any.
-func (b *bridge) dispatch(ctx context.Context, r wire.ClientRequest, streams engine.Streams) (any, *engine.Sandbox, error) {
-	switch r.Method {
-	case wire.CancelCall.Name:
-		p, err := wire.CancelCall.Decode(r.Params)
-		if err == nil {
-			b.cancel(p.ID)
-		}
-		return struct{}{}, nil, err
-	case wire.OpenSandbox.Name:
+func (b *bridge) dispatch(ctx context.Context, r wire.ClientRequest, streams engine.Streams) (any, Notes, error) {
+	if r.Method == wire.OpenSandbox.Name {
 		s, err := b.open(ctx, r.Params)
 		if err != nil {
 			return nil, nil, err
 		}
-		return s.Describe(), s, nil
+		return s.Describe(), s.Notes, nil
 	}
 	b.mu.Lock()
 	s := b.sandboxes[r.Sandbox]
@@ -96,10 +89,10 @@ func (b *bridge) dispatch(ctx context.Context, r wire.ClientRequest, streams eng
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		delete(b.sandboxes, r.Sandbox)
-		return s.Left(), s, err
+		return s.Left(), s.Notes, err
 	}
 	result, err := s.Call(ctx, r.Method, r.Params, streams)
-	return result, s, err
+	return result, s.Notes, err
 }
 
 func (b *bridge) open(ctx context.Context, params json.RawMessage) (*engine.Sandbox, error) {
@@ -140,33 +133,4 @@ func (b *bridge) register(s *engine.Sandbox) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sandboxes[s.Describe().ID] = s
-}
-
-// track makes a call cancellable by its id.
-func (b *bridge) track(id string, cancel context.CancelFunc) (forget func()) {
-	if id == "" {
-		return func() {}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if i := slices.Index(b.early, id); i >= 0 {
-		b.early = slices.Delete(b.early, i, i+1)
-		cancel()
-	}
-	b.calls[id] = cancel
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.calls, id)
-	}
-}
-
-func (b *bridge) cancel(id string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if cancel := b.calls[id]; cancel != nil {
-		cancel()
-	} else {
-		b.early = append(b.early[max(0, len(b.early)-maxEarly):], id)
-	}
 }

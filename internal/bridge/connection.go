@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"os"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
@@ -15,6 +14,12 @@ import (
 // hangUpInterval is how often a connection whose input nobody takes is checked for its end.
 const hangUpInterval = 200 * time.Millisecond
 
+// Conn is a client's connection: a socket, or TLS over one.
+type Conn interface {
+	io.ReadWriteCloser
+	SetDeadline(time.Time) error
+}
+
 // call is the call in progress on a connection.
 type call struct {
 	cancel context.CancelFunc
@@ -23,9 +28,9 @@ type call struct {
 	wanted, input chan []byte
 }
 
-// serve reads one connection. Its calls run in a second goroutine, so that
+// Serve reads one connection, and closes it. Its calls run in a second goroutine, so that
 // the reading goes on: for its input, and to notice if the client hangs up.
-func (b *bridge) serve(ctx context.Context, socket *os.File) {
+func (c *Client) Serve(ctx context.Context, socket Conn) {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
 	stream := wire.NewBufferedStream(socket)
@@ -56,7 +61,7 @@ func (b *bridge) serve(ctx context.Context, socket *os.File) {
 			if current != nil {
 				<-current.done
 			}
-			current = b.start(ctx, stream, data, work)
+			current = c.start(ctx, stream, data, work)
 		case kind != wire.Data && kind != wire.End:
 			_ = stream.Reply(nil, fault.New(fault.Invalid, "%w", wire.Unexpected(kind)))
 			return
@@ -66,28 +71,29 @@ func (b *bridge) serve(ctx context.Context, socket *os.File) {
 	}
 }
 
-func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte, work chan<- func()) *call {
-	c := &call{done: make(chan struct{}), wanted: make(chan []byte), input: make(chan []byte, 1)}
-	ctx, c.cancel = context.WithCancel(ctx)
+func (c *Client) start(ctx context.Context, stream *wire.Stream, data []byte, work chan<- func()) *call {
+	made := &call{done: make(chan struct{}), wanted: make(chan []byte), input: make(chan []byte, 1)}
+	ctx, made.cancel = context.WithCancel(ctx)
 	var r wire.ClientRequest
 	if err := json.Unmarshal(data, &r); err != nil {
 		_ = stream.Reply(nil, fault.New(fault.Invalid, "cannot read the request: %w", err).WithHint("see docs/protocol.md"))
-		c.cancel()
-		close(c.done)
-		return c
+		made.cancel()
+		close(made.done)
+		return made
 	}
-	forget := b.track(r.ID, c.cancel)
+	forget := c.track(r.ID, made.cancel)
 	work <- func() {
-		defer close(c.done)
-		defer c.cancel()
+		defer close(made.done)
+		defer made.cancel()
 		var piece []byte
-		result, sandbox, err := b.dispatch(ctx, r, engine.Streams{Output: stream.Send, Input: func(ctx context.Context) ([]byte, error) {
+		progress := func(kind wire.Kind) error { return stream.Send(kind, nil) }
+		result, notes, err := c.dispatch(ctx, r, engine.Streams{Output: stream.Send, Progress: progress, Input: func(ctx context.Context) ([]byte, error) {
 			select {
-			case c.wanted <- piece[:0]:
+			case made.wanted <- piece[:0]:
 			case <-ctx.Done():
 				return nil, context.Cause(ctx)
 			}
-			if piece = <-c.input; piece == nil {
+			if piece = <-made.input; piece == nil {
 				return nil, io.EOF
 			}
 			return piece, nil
@@ -95,18 +101,18 @@ func (b *bridge) start(ctx context.Context, stream *wire.Stream, data []byte, wo
 		forget()
 		// If these fail the client has gone, which the reader sees too.
 		// A cancelled call's reply may go unread, so the notes wait for the next.
-		if sandbox != nil && ctx.Err() == nil {
-			for _, note := range sandbox.Notes() {
+		if notes != nil && ctx.Err() == nil {
+			for _, note := range notes() {
 				_ = stream.SendJSON(wire.Notice, note)
 			}
 		}
 		_ = stream.Reply(result, err)
 	}
-	return c
+	return made
 }
 
 // give hands a frame to the call, or drops it if that has ended. It reports whether the client is still there.
-func (c *call) give(socket *os.File, kind wire.Kind, data []byte) bool {
+func (c *call) give(socket Conn, kind wire.Kind, data []byte) bool {
 	if kind == wire.Data && len(data) == 0 {
 		return true
 	}

@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -68,7 +69,14 @@ func adopt(fd int) *os.File {
 }
 
 // hungUp reports whether the client has closed its end, without reading what it sent first.
-func hungUp(socket *os.File) (closed bool) {
+func hungUp(conn Conn) (closed bool) {
+	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		conn = secured.NetConn()
+	}
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return false
+	}
 	raw, err := socket.SyscallConn()
 	return err != nil || raw.Control(func(fd uintptr) {
 		fds := []unix.PollFd{{Fd: int32(fd), Events: pollShutdown}}
