@@ -37,9 +37,6 @@ const (
 	// a process was suspended in the middle of one.
 	busyTimeout = time.Minute
 
-	// erasePatience is how long Forget waits for other processes' transactions.
-	erasePatience = 5 * time.Second
-
 	// maxWALPages trades two costs. A process that finds nobody else connected
 	// reads the whole write-ahead log, and emptying the log takes three fsyncs.
 	maxWALPages = 128
@@ -63,9 +60,11 @@ func (db *DB) For(sandbox string) *DB { return &DB{db.connection, sandbox} }
 func (db *DB) Sandbox() string { return db.sandbox }
 
 type connection struct {
-	path    string
-	readers readers
-	changed atomic.Pointer[chan struct{}] // nil while nobody waits
+	path string
+	// erasePatience is how long Forget waits for other connections' transactions.
+	erasePatience time.Duration
+	readers       readers
+	changed       atomic.Pointer[chan struct{}] // nil while nobody waits
 
 	mu         sync.Mutex // guards the rest
 	conn       *sqlite3.Conn
@@ -98,7 +97,7 @@ func Open(stateDir string) (*DB, error) {
 }
 
 func newDB(path string) *DB {
-	return &DB{connection: &connection{path: path, statements: map[string]*sqlite3.Stmt{}, durability: unset}}
+	return &DB{connection: &connection{path: path, erasePatience: 5 * time.Second, statements: map[string]*sqlite3.Stmt{}, durability: unset}}
 }
 
 func (db *DB) open() error {

@@ -62,7 +62,7 @@ func (db *DB) Write(d Durability, fn func(*Tx) error) error {
 	switch db.writes++; {
 	case tx.forgot:
 		db.unerased = true
-		db.trimWALWithin(erasePatience)
+		db.trimWALWithin(db.erasePatience)
 	// A write that ran out of space may have filled the disk with its own pages.
 	case db.walPages >= db.walLimit(), db.unerased, fault.Is(err, fault.NoSpace):
 		db.trimWAL()
