@@ -2,6 +2,7 @@ package redoubt
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -83,18 +84,23 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func (b *bridge) connect() (io.ReadWriteCloser, error) {
+func (b *bridge) connect(context.Context) (io.ReadWriteCloser, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
-		return nil, err
+		return nil, b.explain(err)
 	}
 	defer theirs.Close()
 	if _, _, err := b.control.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(theirs.Fd())), nil); err != nil {
 		_ = ours.Close()
-		return nil, err
+		return nil, b.explain(err)
 	}
 	return ours, nil
 }
+
+// stale is never so: if the child has gone, the call finds that out.
+func (*bridge) stale(io.Closer) bool { return false }
+
+func (*bridge) isLocal() bool { return true }
 
 func (b *bridge) explain(err error) error {
 	if b.closing.Load() {

@@ -27,7 +27,11 @@ const (
 
 // transport leads to whatever serves sandboxes. A connection carries one call at a time.
 type transport interface {
-	connect() (io.ReadWriteCloser, error)
+	connect(context.Context) (io.ReadWriteCloser, error)
+	// stale reports whether a connection has ended while it was idle.
+	stale(io.Closer) bool
+	// isLocal reports whether the paths that it names are this machine's.
+	isLocal() bool
 	// explain says why a connection broke.
 	explain(err error) error
 	close() error
@@ -56,23 +60,33 @@ type call struct {
 
 	input                  io.Reader
 	output, stdout, stderr io.Writer
+	progress               func(wire.Kind) // takes Started and Stopped
+	onNotice               func(Notice)    // in place of the client's
 }
 
 func newClient(t transport, onNotice func(Notice)) *client {
+	if onNotice == nil {
+		onNotice = logAlarm
+	}
 	return &client{transport: t, onNotice: onNotice, idle: make(chan *connection, 4)}
 }
 
-func (c *client) take() (*connection, error) {
-	select {
-	case conn := <-c.idle:
-		return conn, nil
-	default:
+func (c *client) take(ctx context.Context) (*connection, error) {
+	for {
+		select {
+		case conn := <-c.idle:
+			if !c.stale(conn.Closer) {
+				return conn, nil
+			}
+			_ = conn.Close()
+		default:
+			conn, err := c.connect(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return &connection{wire.NewBufferedStream(conn), conn}, nil
+		}
 	}
-	conn, err := c.connect()
-	if err != nil {
-		return nil, c.explain(err)
-	}
-	return &connection{wire.NewBufferedStream(conn), conn}, nil
 }
 
 func (c *client) keep(conn *connection) {
@@ -104,7 +118,7 @@ func (c *client) do(ctx context.Context, req call, result any) error {
 	if ctx.Err() != nil {
 		return cancelled(ctx)
 	}
-	conn, err := c.take()
+	conn, err := c.take(ctx)
 	if err != nil {
 		return err
 	}
@@ -213,12 +227,20 @@ func (c *client) deliver(req *call, kind wire.Kind, data []byte, broken *error, 
 		w = req.stdout
 	case wire.Stderr:
 		w = req.stderr
+	case wire.Started, wire.Stopped:
+		if req.progress != nil {
+			req.progress(kind)
+		}
 	case wire.Notice:
 		var notice Notice
 		if err := json.Unmarshal(data, &notice); err != nil {
 			return err
 		}
-		c.onNotice(notice)
+		if req.onNotice != nil {
+			req.onNotice(notice)
+		} else {
+			c.onNotice(notice)
+		}
 	default:
 		return wire.Unexpected(kind)
 	}

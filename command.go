@@ -25,6 +25,8 @@ type Command struct {
 	Stdin io.Reader
 	// OpenStdin, for Start, keeps the input open for [Job.Write].
 	OpenStdin bool
+	// OnStart, for Run, is called once the command runs. Its output waits until this returns.
+	OnStart func(*Process)
 
 	RunOptions
 }
@@ -119,7 +121,9 @@ func (sb *Sandbox) Run(ctx context.Context, c Command) (*Result, error) {
 		return nil, failure(ErrInvalid, "OpenStdin is for Start: give Run a Stdin")
 	}
 	var out wire.Outcome
-	err := sb.do(ctx, call{Method: wire.RunCommand.Name, Params: c.params(), input: c.Stdin, stdout: c.Stdout, stderr: c.Stderr}, &out)
+	in := c.params()
+	progress := sb.follow(&in, c.OnStart)
+	err := sb.do(ctx, call{Method: wire.RunCommand.Name, Params: in, input: c.Stdin, stdout: c.Stdout, stderr: c.Stderr, progress: progress}, &out)
 	if err != nil && !out.Interrupted {
 		return nil, err
 	}

@@ -12,6 +12,9 @@
 // The sandbox is the work of the redoubt program, which Open starts as a child.
 // There is no server, and the sandbox ends with this process, however that ends.
 //
+// [Connect] reaches a gateway instead. Its sandboxes do all the same things, and
+// one that has a name outlives this process.
+//
 // Every type here is safe for concurrent use, and calls run side by side. A call
 // is interrupted when its context ends. A failure is an [*Error]; a command that
 // exits with a bad status, or a cell that raises, is a result and not a failure.

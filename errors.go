@@ -26,7 +26,7 @@ const (
 	ErrUnsupported Code = "unsupported"  // this machine cannot do or enforce it
 	ErrNoCommand   Code = "no_command"   // the program does not exist
 	ErrNotRunnable Code = "not_runnable" // the program cannot be started
-	ErrUnreachable Code = "unreachable"  // the package index did not answer
+	ErrUnreachable Code = "unreachable"  // the package index or the gateway did not answer
 	ErrTimedOut    Code = "timed_out"    // an install ran out of time
 	ErrCancelled   Code = "cancelled"    // the context ended; its cause is wrapped too
 	ErrClosed      Code = "closed"       // the sandbox has ended

@@ -35,7 +35,7 @@ func (sb *Sandbox) Fork(ctx context.Context, o *ForkOptions) (*Sandbox, error) {
 		_ = sb.client.letGo() // it fails only for what err has said
 		return nil, err
 	}
-	fork := newSandbox(sb.client, out.Opened)
+	fork := newSandbox(sb.client, out.Opened, "", sb.onNotice)
 	fork.origin = &Origin{newCheckpoint(out.Checkpoint), restoredSessions(out.Sessions), out.Warnings}
 	return fork, nil
 }
@@ -77,7 +77,7 @@ func (sb *Sandbox) Merge(ctx context.Context, fork *Sandbox, o *MergeOptions) (M
 		return Merged{}, failure(ErrInvalid, "only a fork in this sandbox's family can be merged")
 	}
 	var out wire.Merged
-	in := wire.MergeParams{Fork: fork.info.ID, Paths: o.Paths, All: o.Ignored, DryRun: o.DryRun, Force: o.Force}
+	in := wire.MergeParams{Fork: fork.id, Paths: o.Paths, All: o.Ignored, DryRun: o.DryRun, Force: o.Force}
 	err := sb.do(ctx, call{Method: wire.MergeFork.Name, Params: in}, &out)
 	return Merged{out.Saved, out.FilesChanged, out.Files, out.Warnings}, err
 }

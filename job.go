@@ -26,8 +26,8 @@ type JobInfo struct {
 
 // Start starts a command in the background. Its input and output go through the job.
 func (sb *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
-	if c.Stdin != nil || c.Stdout != nil || c.Stderr != nil {
-		return nil, failure(ErrInvalid, "a job has no Stdin, Stdout or Stderr: use OpenStdin, and its Write and Follow")
+	if c.Stdin != nil || c.Stdout != nil || c.Stderr != nil || c.OnStart != nil {
+		return nil, failure(ErrInvalid, "a job has no Stdin, Stdout, Stderr or OnStart: use OpenStdin, and its Write, Follow and Signal")
 	}
 	var out wire.Job
 	if err := sb.do(ctx, call{Method: wire.StartJob.Name, Params: c.params()}, &out); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -107,12 +108,19 @@ func seconds(timeout time.Duration) *float64 { return ifSet(timeout, max(timeout
 
 // Sandbox is one confined set of processes, with one workspace and one policy.
 type Sandbox struct {
-	client   *client
-	info     Info
-	close    func() error
-	writable []string
-	origin   *Origin
-	last     atomic.Pointer[Checkpoint]
+	client    *client
+	id        string
+	described atomic.Pointer[description]
+	onNotice  func(Notice) // or nil, for the client's
+	close     func() error
+	closed    atomic.Bool
+	origin    *Origin
+	last      atomic.Pointer[Checkpoint]
+}
+
+type description struct {
+	Info
+	writable []string // this machine's folders
 }
 
 // Info describes an open sandbox.
@@ -123,6 +131,8 @@ type Info struct {
 	Python    string // its interpreter, if it has one
 	// Enforced says which protections are in force, as `redoubt policy --json` does.
 	Enforced json.RawMessage
+	// Name is that of a gateway's sandbox, if it has one.
+	Name string
 }
 
 // Open starts a sandbox, which the caller must Close. The context bounds only the start.
@@ -131,9 +141,6 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.OnNotice == nil {
-		o.OnNotice = logAlarm
-	}
 	c := newClient(b, o.OnNotice)
 	c.sandboxes.Add(1)
 	var opened wire.Opened
@@ -141,24 +148,23 @@ func Open(ctx context.Context, o Options) (*Sandbox, error) {
 		_ = c.letGo()
 		return nil, err
 	}
-	return newSandbox(c, opened), nil
+	return newSandbox(c, opened, "", nil), nil
 }
 
 // newSandbox takes over one of the client's count of sandboxes.
-func newSandbox(c *client, opened wire.Opened) *Sandbox {
-	sb := &Sandbox{client: c, info: Info{opened.ID, string(opened.Workspace), opened.Scratch, string(opened.Python), opened.Enforced}}
-	for _, folder := range append([]string{sb.info.Workspace}, opened.Writable...) {
-		folder = realPath(folder)
-		sb.writable = append(sb.writable, folder)
-		writable.Store(folder, nil)
-	}
-	sb.close = sync.OnceValue(func() error {
+func newSandbox(c *client, opened wire.Opened, name string, onNotice func(Notice)) *Sandbox {
+	sb := &Sandbox{client: c, id: opened.ID, onNotice: onNotice}
+	sb.describe(opened, name)
+	sb.close = sync.OnceValue(func() (err error) {
 		var closed wire.Closed
-		err := sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, &closed)
-		if closed.Checkpoint != nil {
+		if name == "" {
+			err = sb.do(context.Background(), call{Method: wire.CloseSandbox.Name}, &closed)
+		}
+		if sb.closed.Store(true); closed.Checkpoint != nil {
 			sb.last.Store(new(newCheckpoint(*closed.Checkpoint)))
 		}
-		if exit := c.letGo(); err == nil || errors.Is(err, ErrClosed) {
+		// A gateway that cannot be reached ends the sandbox by itself.
+		if exit := c.letGo(); err == nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrUnreachable) {
 			return exit
 		}
 		return err
@@ -166,21 +172,40 @@ func newSandbox(c *client, opened wire.Opened) *Sandbox {
 	return sb
 }
 
-// Info describes the sandbox.
-func (sb *Sandbox) Info() Info { return sb.info }
+func (sb *Sandbox) describe(opened wire.Opened, name string) {
+	d := &description{Info: Info{
+		ID: sb.id, Name: name, Workspace: string(opened.Workspace), Scratch: opened.Scratch, Python: string(opened.Python), Enforced: opened.Enforced,
+	}}
+	for _, folder := range append([]string{d.Workspace}, opened.Writable...) {
+		if sb.client.isLocal() && filepath.IsAbs(folder) {
+			folder = realPath(folder)
+			d.writable = append(d.writable, folder)
+			writable.Store(folder, nil)
+		}
+	}
+	sb.described.Store(d)
+}
+
+// Info describes the sandbox. Of one that was found stopped, it has only ID and Name until that is resumed.
+func (sb *Sandbox) Info() Info { return sb.described.Load().Info }
 
 // Close ends the sandbox, with its processes and any calls in progress. It can be called again.
+// Of one that has a name, or came from [Client.Get], it only lets go.
 func (sb *Sandbox) Close() error { return sb.close() }
 
 // Call calls any primitive, an app's too, with no input. params and result are as
 // for [json.Marshal] and [json.Unmarshal], spelled as in docs/protocol.md. Either may be nil.
 func (sb *Sandbox) Call(ctx context.Context, method string, params, result any) error {
+	return callAny(ctx, sb.do, method, params, result)
+}
+
+func callAny(ctx context.Context, do func(context.Context, call, any) error, method string, params, result any) error {
 	encoded, err := json.Marshal(params)
 	if err != nil {
 		return failure(ErrInvalid, "%s cannot take these parameters: %w", method, err)
 	}
 	var out json.RawMessage
-	if err := sb.do(ctx, call{Method: method, Params: json.RawMessage(encoded), input: orEmpty(nil)}, &out); err != nil || result == nil {
+	if err := do(ctx, call{Method: method, Params: json.RawMessage(encoded), input: orEmpty(nil)}, &out); err != nil || result == nil {
 		return err
 	}
 	if err := json.Unmarshal(out, result); err != nil {
@@ -190,7 +215,10 @@ func (sb *Sandbox) Call(ctx context.Context, method string, params, result any) 
 }
 
 func (sb *Sandbox) do(ctx context.Context, req call, result any) error {
-	req.Sandbox = sb.info.ID
+	if sb.closed.Load() {
+		return failure(ErrClosed, "the sandbox is closed")
+	}
+	req.Sandbox, req.onNotice = sb.id, sb.onNotice
 	return sb.client.do(ctx, req, result)
 }
 

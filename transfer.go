@@ -119,9 +119,9 @@ func (f Files) DownloadDir(ctx context.Context, path, dir string) (Transfer, err
 // showsUpIn says whether the sandbox would find a folder of this machine's below a path of its own.
 func (f Files) showsUpIn(dir, path string) bool {
 	if !filepath.IsAbs(path) {
-		path = filepath.Join(f.sb.info.Workspace, path)
+		path = filepath.Join(f.sb.Info().Workspace, path)
 	}
-	return within(dir, realPath(path)) && slices.ContainsFunc(f.sb.writable, func(folder string) bool { return within(dir, folder) })
+	return within(dir, realPath(path)) && slices.ContainsFunc(f.sb.described.Load().writable, func(folder string) bool { return within(dir, folder) })
 }
 
 func unpackInto(dir string, perm fs.FileMode, archive *bufio.Reader) ([]Skipped, error) {

@@ -21,11 +21,12 @@ AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-def request(method: str, sandbox: str | None, params: Mapping[str, object]) -> bytes:
+def request(method: str, sandbox: str | None, params: Mapping[str, object], id: str = "") -> bytes:
     """Returns a request's frame. Parameters that are None are left out."""
     given = {name: value for name, value in params.items() if value is not None}
+    fields = {"method": method, "sandbox": sandbox or "", "params": given, "id": id}
     try:
-        body = _encode({"method": method, "sandbox": sandbox or "", "params": given}).encode()
+        body = _encode(fields).encode()
     except (TypeError, ValueError) as error:
         raise InvalidError(f"{method} cannot take these arguments: {error}") from error
     if len(body) > MAX_FRAME:

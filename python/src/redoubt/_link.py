@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import socket
 import sys
@@ -13,12 +14,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _frames, _imports, _writable
-from ._bridge import Bridge, Connection
+from ._bridge import Bridge, Connection, Pool
 from ._drivers import Driver
-from ._errors import ClosedError, InvalidError, SandboxWarning, from_failure
+from ._errors import ClosedError, InvalidError, RedoubtError, SandboxWarning, UnreachableError, from_failure
 from ._operation import finish
 from ._printable import printable
-from ._record import each, file_name
+from ._record import Field, Record, each, file_name
 from ._streams import Bytes, OnText, Sink, Source, TextSink
 
 PROTOCOL = 1
@@ -27,6 +28,15 @@ PROTOCOL = 1
 _INTERRUPT_PATIENCE = 10.0
 _SEND_FLAGS = socket.MSG_DONTWAIT | getattr(socket, "MSG_NOSIGNAL", 0)
 _NO_SINKS: Mapping[int, Sink] = {}
+_OPENING = ("sandbox.open", "sandbox.create")
+# Beside a ConnectionError. Any other OSError may be a signal handler's.
+_NETWORK_FAILURES = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
+
+
+class _Description(Record):
+    inner = Field(lambda opened: dict(opened or {}), "opened")
+    workspace = Field(file_name)
+    writable = Field(each(file_name))
 
 
 class Link:
@@ -38,7 +48,7 @@ class Link:
         self.writable: list[str] = []
         self.sent_classes: dict[str, type] = {}
         self.has_forked = False  # it, or the sandbox that it came from
-        self._bridge: Bridge | None = None
+        self._bridge: Pool | None = None
         self._ending: dict[str, Any] = {}  # what closing it said, once it is closed
 
     @property
@@ -53,7 +63,7 @@ class Link:
     def ending(self) -> Mapping[str, Any]:
         return self._ending
 
-    def require_started(self) -> Bridge:
+    def require_started(self) -> Pool:
         if self._bridge is None:
             raise InvalidError(
                 "the sandbox has not been started",
@@ -62,9 +72,13 @@ class Link:
         return self._bridge
 
     async def open(self, options: Mapping[str, object]) -> None:
-        self._hold(Bridge())
+        await self.join(Bridge(), "sandbox.open", {"protocol": PROTOCOL, **options})
+
+    async def join(self, bridge: Pool, method: str, params: Mapping[str, object]) -> None:
+        """Becomes the link of the sandbox that a call makes or finds."""
+        self.hold(bridge)
         try:
-            self._know(await self.call("sandbox.open", {"protocol": PROTOCOL, **options}))
+            self.know(await self.call(method, params))
         except BaseException:
             await self.close()
             raise
@@ -73,25 +87,29 @@ class Link:
         """Returns the link of a new fork, which shares this one's bridge."""
         link = Link(self.driver)
         link.sent_classes = dict(self.sent_classes)
-        link._hold(self.require_started())  # first, or to close this one meanwhile would stop it
+        link.hold(self.require_started())  # first, or to close this one meanwhile would stop it
         try:
-            link._know(await self.call("sandbox.fork", params))
+            link.know(await self.call("sandbox.fork", params))
         except BaseException:
             await link.close()
             raise
         self.has_forked = link.has_forked = True
         return link
 
-    def _hold(self, bridge: Bridge) -> None:
+    def hold(self, bridge: Pool) -> None:
         self._bridge = bridge
         bridge.hold(self._ending)
         weakref.finalize(self, Link._close_forgotten, bridge, self.opened, self._ending)
 
-    def _know(self, opened: dict[str, Any]) -> None:
-        folders = each(file_name)([opened.get("workspace"), *(opened.get("writable") or ())])
-        self.writable = [os.path.realpath(folder) for folder in folders if folder]
-        _writable.remember(self.writable)
-        _imports.guard()
+    def know(self, opened: dict[str, Any]) -> None:
+        """Takes in a sandbox's description, or a gateway's record with one inside."""
+        opened = {**self.opened, **opened, **_Description(opened).inner}
+        if self.require_started().is_local:
+            described = _Description(opened)
+            folders = [described.workspace, *described.writable]
+            self.writable = [os.path.realpath(f) for f in folders if f[:1] == "/" and "\0" not in f]
+            _writable.remember(self.writable)
+            _imports.guard()
         self.opened |= opened
 
     async def until_open(self) -> None:
@@ -107,8 +125,9 @@ class Link:
         if bridge is None:
             return
         try:
-            with contextlib.suppress(ClosedError):
-                if self.opened and not self._ending:
+            # A gateway that cannot be reached ends the sandbox by itself.
+            with contextlib.suppress(ClosedError, UnreachableError):
+                if self.opened and not self._ending and not self.opened.get("name"):
                     self._ending |= await self.call("sandbox.close", {})
         finally:
             self._ending["closed"] = True
@@ -116,7 +135,7 @@ class Link:
                 await self.driver.offload(bridge.stop)
 
     @staticmethod
-    def _close_forgotten(bridge: Bridge, opened: dict[str, Any], ending: dict[str, Any]) -> None:
+    def _close_forgotten(bridge: Pool, opened: dict[str, Any], ending: dict[str, Any]) -> None:
         """Closes by a call, and not just by hanging up: the last alarms come with the answer."""
         if not bridge.stopped:
             link = Link(Driver())
@@ -161,17 +180,23 @@ class Link:
     ) -> dict[str, Any]:
         """Makes a call. Any exception in the middle of it, Ctrl-C included, interrupts it."""
         bridge = self.require_started()
-        request = _frames.request(method, self.opened.get("id"), params)
-        connection = bridge.acquire()
+        if self._ending and not bridge.stopped:  # its forks still use the bridge
+            raise ClosedError("the sandbox is closed", "make a new one")
+        call_id = os.urandom(8).hex() if bridge.is_networked and source else ""
+        request = _frames.request(method, self.opened.get("id"), params, call_id)
+        connection = await bridge.acquire(self.driver)
         exchange = _Exchange(connection, self.driver, request, source)
-        exchange.opening = method == "sandbox.open"
+        exchange.opening = method in _OPENING
         try:
             ending = await exchange.run(sinks)
         except GeneratorExit:
             connection.socket.close()
             raise
         except BaseException:
-            with connection.socket:
+            with contextlib.closing(connection.socket):
+                if call_id:
+                    with contextlib.suppress(RedoubtError):
+                        await self.call("call.cancel", {"id": call_id})
                 await self._interrupt(connection)
             raise
         if ending is not None and exchange.sent_all:
@@ -231,7 +256,9 @@ class _Exchange:
                 size = connection.socket.recv_into(connection.buffer, 0, flags)
             except BlockingIOError:
                 continue
-            except ConnectionError:
+            except OSError as error:
+                if not _is_lost(error):
+                    raise
                 return None
             if not size:
                 return None
@@ -261,7 +288,9 @@ class _Exchange:
             sent = sock.sendmsg(self._unsent, (), _SEND_FLAGS)
         except BlockingIOError:
             sent = 0
-        except ConnectionError:
+        except OSError as error:
+            if not _is_lost(error):
+                raise
             self._unsent, self._source = [], None  # the reason may still be there to read
             return
         while self._unsent and sent >= len(self._unsent[0]):
@@ -281,6 +310,10 @@ class _Exchange:
             import logging
 
             logging.getLogger("redoubt").info("%s", message)
+
+
+def _is_lost(error: OSError) -> bool:
+    return isinstance(error, ConnectionError) or error.errno in _NETWORK_FAILURES
 
 
 def callers_level() -> int:
