@@ -24,6 +24,7 @@ EXPORTS = """
     DeniedError InternalError InvalidError NoCommandError NoSpaceError NotFoundError
     NotRunnableError RedoubtError SandboxWarning TimedOutError TooLargeError UnreachableError
     UnsupportedError
+    AsyncClient AsyncGatewaySandbox Client GatewaySandbox SandboxInfo connect connect_async
 """
 
 
@@ -35,7 +36,7 @@ def test_the_export_list():
     assert public(redoubt) == sorted(redoubt.__all__) == sorted(EXPORTS.split())
 
 
-@pytest.mark.parametrize("name", ["Sandbox", "Files", "Job", "Session"])
+@pytest.mark.parametrize("name", ["Sandbox", "Files", "Job", "Session", "Client", "GatewaySandbox"])
 def test_the_blocking_and_asyncio_classes_match(name):
     blocking, awaiting = getattr(redoubt, name), getattr(redoubt, f"Async{name}")
     assert public(blocking) == public(awaiting)
@@ -53,7 +54,7 @@ def test_importing_loads_nothing_heavy(start_script):
     loaded = start_script("import sys, redoubt; print(*sys.modules)").stdout.read().split()
     assert "redoubt._sandbox" in loaded
     heavy = {"asyncio", "cloudpickle", "dataclasses", "inspect", "logging", "numpy", "tarfile"}
-    assert not heavy & set(loaded)
+    assert not {*heavy, "redoubt._client", "ssl"} & set(loaded)
 
 
 @pytest.mark.once

@@ -8,8 +8,12 @@
             sb.restore(before)
         print(sb.python().run("6 * 7").value)
 
+`connect` gives the same sandboxes from a gateway, where they can have names and outlive you.
+
 It needs Linux, and no root, server or account. Sandboxes share the machine's kernel.
 """
+
+import typing as _typing
 
 from ._errors import (
     CancelledError,
@@ -60,10 +64,23 @@ from ._results import CellError, CellResult, CommandResult, Denial, Image, Table
 from ._sandbox import AsyncSandbox, Sandbox
 from ._session import AsyncSession, Session
 
+if _typing.TYPE_CHECKING:
+    from ._client import (
+        AsyncClient,
+        AsyncGatewaySandbox,
+        Client,
+        GatewaySandbox,
+        SandboxInfo,
+        connect,
+        connect_async,
+    )
+
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncClient",
     "AsyncFiles",
+    "AsyncGatewaySandbox",
     "AsyncJob",
     "AsyncSandbox",
     "AsyncSession",
@@ -73,6 +90,7 @@ __all__ = [
     "CellFailedError",
     "CellResult",
     "Checkpoint",
+    "Client",
     "ClosedError",
     "CommandFailedError",
     "CommandResult",
@@ -84,6 +102,7 @@ __all__ = [
     "FileChange",
     "FileInfo",
     "Files",
+    "GatewaySandbox",
     "Image",
     "Installation",
     "InternalError",
@@ -103,6 +122,7 @@ __all__ = [
     "Restore",
     "RestoredSession",
     "Sandbox",
+    "SandboxInfo",
     "SandboxWarning",
     "Session",
     "SessionInfo",
@@ -115,9 +135,32 @@ __all__ = [
     "UnsupportedError",
     "Variable",
     "VariableChange",
+    "connect",
+    "connect_async",
 ]
 
+# These modules are imported when one of their names is first used: most programs need none.
+_LATE = {
+    "_client": "AsyncClient AsyncGatewaySandbox Client GatewaySandbox SandboxInfo "
+    "connect connect_async",
+}
+
 # So that tracebacks, help() and pickles use the public names.
-for _name in __all__:
+for _name in globals().keys() & __all__:
     globals()[_name].__module__ = __name__
 del _name
+
+if not _typing.TYPE_CHECKING:  # or a checker would accept any name
+
+    def __getattr__(name):
+        for module, names in _LATE.items():
+            if name in names.split():
+                loaded = __import__(f"{__name__}.{module}", fromlist=[name])
+                for each in names.split():
+                    globals()[each] = getattr(loaded, each)
+                    globals()[each].__module__ = __name__
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -156,8 +156,9 @@ class Address:
         if self.state and not token:
             with open(os.path.join(self.state, "gateway", "token"), encoding="utf-8-sig") as file:
                 token = _checked(file.read(_MAX_ANSWER))
+        query = f"client={client}{'&control=true' * control}"
         lines = [
-            f"GET {self._prefix}/api/v1/connection?client={client}{'&control=true' * control} HTTP/1.1",
+            f"GET {self._prefix}/api/v1/connection?{query} HTTP/1.1",
             f"Host: {self._authority}",
             "Connection: Upgrade",
             "Upgrade: redoubt",

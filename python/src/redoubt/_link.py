@@ -16,7 +16,14 @@ from typing import Any
 from . import _frames, _imports, _writable
 from ._bridge import Bridge, Connection, Pool
 from ._drivers import Driver
-from ._errors import ClosedError, InvalidError, RedoubtError, SandboxWarning, UnreachableError, from_failure
+from ._errors import (
+    ClosedError,
+    InvalidError,
+    RedoubtError,
+    SandboxWarning,
+    UnreachableError,
+    from_failure,
+)
 from ._operation import finish
 from ._printable import printable
 from ._record import Field, Record, each, file_name
