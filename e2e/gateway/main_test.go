@@ -1,0 +1,25 @@
+//go:build linux
+
+// Package gateway tests redoubt serve as its clients use it: the built programs, over
+// real sockets. Started by root, it also runs all of itself again as an ordinary user.
+package gateway
+
+import (
+	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
+)
+
+// bin holds redoubt and redoubtd.
+var bin string
+
+func TestMain(m *testing.M) {
+	testmain.Run(func(dir string) int {
+		bin = dir
+		defer endShared()
+		return m.Run()
+	},
+		testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"},
+		testmain.Program{Name: "redoubtd", Package: "../../cmd/redoubtd"},
+	)
+}

@@ -1,0 +1,222 @@
+//go:build linux
+
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience is how long anything may take before it counts as hung.
+const patience = 2 * time.Minute
+
+// machine is one user's scratch home, with a project and a state folder.
+type machine struct {
+	root, home, ws, state string
+	env                   []string
+}
+
+func makeMachine() (*machine, error) {
+	root, err := os.MkdirTemp("", "redoubt-test-")
+	if err == nil {
+		root, err = filepath.EvalSymlinks(root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{root: root, home: root + "/home", ws: root + "/home/project", state: root + "/state"}
+	m.env = []string{"HOME=" + m.home, "REDOUBT_HOME=" + m.state, "PATH=" + bin + ":/usr/bin:/bin", "LANG=C.UTF-8"}
+	return m, os.MkdirAll(m.ws, 0o755)
+}
+
+// newMachine is for a test that starts, stops or kills gateways of its own. It makes the test parallel.
+func newMachine(t *testing.T) *machine {
+	t.Parallel()
+	m, err := makeMachine()
+	check(t, err)
+	t.Cleanup(func() { check(t, m.remove()) })
+	return m
+}
+
+// remove destroys the named sandboxes, which outlive their gateway, and then the files.
+func (m *machine) remove() (err error) {
+	if kept, _ := os.ReadDir(m.state + "/sandboxes"); slices.ContainsFunc(kept, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "sb-") }) {
+		var s *server
+		if s, err = m.launch("--socket", "none"); err == nil {
+			err = errors.Join(s.destroyAll(), s.end(syscall.SIGTERM))
+		}
+	}
+	_ = filepath.WalkDir(m.root, func(name string, e fs.DirEntry, _ error) error {
+		if e != nil && e.IsDir() {
+			_ = os.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return errors.Join(err, os.RemoveAll(m.root))
+}
+
+// command prepares redoubt, in the project.
+func (m *machine) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(bin, "redoubt"), args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = m.ws, m.env, time.Second
+	return cmd
+}
+
+// redoubt runs it to its end, and returns all that it wrote and its exit status.
+func (m *machine) redoubt(t *testing.T, args ...string) (output string, status int) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	cmd := m.command(ctx, args...)
+	out, _ := cmd.CombinedOutput()
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+// server is a running gateway.
+type server struct {
+	*machine
+	url, token string
+	cmd        *exec.Cmd
+	stderr     syncBuffer
+	ended      chan struct{}
+}
+
+// launch starts redoubt serve on a free port, with more flags.
+func (m *machine) launch(flags ...string) (*server, error) {
+	return m.launchCommand(m.command(context.Background(), slices.Concat([]string{"serve", "--listen", "127.0.0.1:0"}, flags)...))
+}
+
+// launchCommand starts a program that logs as redoubt serve does, and waits until it listens.
+func (m *machine) launchCommand(cmd *exec.Cmd) (*server, error) {
+	s := &server{machine: m, cmd: cmd, ended: make(chan struct{})}
+	cmd.Stderr = &s.stderr
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() { _ = cmd.Wait(); close(s.ended) }()
+	for deadline := time.After(patience); ; {
+		for line := range strings.Lines(s.stderr.String()) {
+			var entry struct{ Msg, URL string }
+			if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "listening" {
+				token, _ := os.ReadFile(m.state + "/gateway/token")
+				s.url, s.token = entry.URL, strings.TrimSpace(string(token))
+				return s, nil
+			}
+		}
+		select {
+		case <-s.ended:
+			return nil, fmt.Errorf("the gateway ended: %s", s.stderr.String())
+		case <-deadline:
+			return nil, errors.Join(errors.New("the gateway did not start"), s.end(syscall.SIGKILL))
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// serve starts a gateway that ends with the test, and returns its owner's client.
+func (m *machine) serve(t *testing.T, flags ...string) *client {
+	t.Helper()
+	s, err := m.launch(flags...)
+	check(t, err)
+	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
+	return s.client(t)
+}
+
+// end sends a signal, unless the gateway has ended, and waits until it has.
+func (s *server) end(signal syscall.Signal) error {
+	_ = s.cmd.Process.Signal(signal)
+	select {
+	case <-s.ended:
+		return nil
+	case <-time.After(patience):
+		return errors.Join(fmt.Errorf("the gateway did not end: %s", s.stderr.String()), s.cmd.Process.Kill())
+	}
+}
+
+func (s *server) destroyAll() error {
+	c := s.client(nil)
+	reply, err := c.try(context.Background(), http.MethodGet, "/sandboxes", nil)
+	if err != nil {
+		return err
+	}
+	for _, record := range reply.json().list("sandboxes") {
+		_, failed := c.try(context.Background(), http.MethodDelete, "/sandboxes/"+record.text("id"), nil)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+var shared struct {
+	sync.Once
+	*server
+	err error
+}
+
+// sharedGateway returns a client of the gateway that tests share, and makes the test parallel.
+// Such a test keeps to sandboxes of its own.
+func sharedGateway(t *testing.T) *client {
+	t.Parallel()
+	shared.Do(func() {
+		var m *machine
+		if m, shared.err = makeMachine(); shared.err == nil {
+			shared.server, shared.err = m.launch()
+		}
+	})
+	check(t, shared.err)
+	return shared.client(t)
+}
+
+func endShared() {
+	if s := shared.server; s != nil {
+		if err := errors.Join(s.destroyAll(), s.end(syscall.SIGTERM), s.remove()); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+	}
+}
+
+type syncBuffer struct {
+	mu   sync.Mutex
+	data bytes.Buffer
+}
+
+func (b *syncBuffer) Write(data []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.Write(data)
+}
+
+func (b *syncBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.String()
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually waits for a condition.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

@@ -1,0 +1,52 @@
+// Package gateway is the HTTP API, which docs/api.md describes. It decides who is
+// asking, and translates: requests into calls on a fleet, and back.
+//
+//	err := gateway.Serve(ctx, gateway.Options{Engine: config, Socket: gateway.SocketPath(config.StateDir), Listen: "127.0.0.1:8080"})
+//
+// Every route is a row of one table, from which the OpenAPI document derives too.
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fleet"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// gateway is what the handlers share.
+type gateway struct {
+	Options
+	engine *engine.Engine
+	db     *eventlog.DB
+	fleet  *fleet.Fleet
+	log    *slog.Logger
+	token  [sha256.Size]byte // the hash of the owner's
+
+	// draining ends as the gateway starts to shut down. A request's own context ends later, after the grace.
+	draining context.Context
+	requests requests
+	host     hostSandbox
+	metrics  *metrics
+	mux      *http.ServeMux
+}
+
+// call is the way to a sandbox for any face of the gateway. Ref must have passed Caller.resolve.
+func (g *gateway) call(ctx context.Context, who Caller, ref, method string, params json.RawMessage, streams engine.Streams) (json.RawMessage, error) {
+	if who.Sandbox != "" {
+		if method == wire.ForkSandbox.Name || method == wire.MergeFork.Name {
+			return nil, who.mustOwn()
+		}
+		ctx = fleet.Confined(ctx)
+	}
+	started := time.Now()
+	result, err := g.fleet.Call(ctx, ref, method, params, streams)
+	g.metrics.called(method, err, time.Since(started))
+	return result, err
+}
