@@ -82,7 +82,7 @@ func (g *gateway) perform(r *http.Request, x *exchange) error {
 }
 
 // guarding are the parameters without which a call would do more than was meant.
-var guarding = []string{"check", "dry_run", "atomic", "paths"}
+var guarding = []string{"verify", "dry_run", "atomic", "paths"}
 
 // translateParams drops the parameters that the primitive does not have, and turns HTTP's own into the engine's.
 func (x *exchange) translateParams() (json.RawMessage, error) {
@@ -98,7 +98,7 @@ func (x *exchange) translateParams() (json.RawMessage, error) {
 	known := x.method.input.Properties
 	var ignored []string
 	for name, value := range x.params {
-		if known[name] == nil && name != "check" {
+		if known[name] == nil {
 			ignored = append(ignored, name)
 		} else if string(value) != "null" {
 			continue
@@ -129,12 +129,14 @@ func (x *exchange) warnOf(ignored []string) error {
 		return nil
 	}
 	slices.Sort(ignored)
-	known := append(slices.Sorted(maps.Keys(x.method.input.Properties)), "check")
-	known = slices.Compact(slices.Sorted(slices.Values(known)))
+	known := x.method.input.PropertyOrder
 	var named []string
 	for _, name := range ignored {
 		name = name[:min(len(name), maxName)]
 		meant := policy.Closest(name, known)
+		if name == "check" { // as the result calls it
+			meant = "verify"
+		}
 		if slices.Contains(guarding, meant) {
 			return fault.New(fault.Invalid, "%s: unknown parameter %q", x.name, name).WithHint("did you mean %s?", meant)
 		} else if len(named) == mostNamed {

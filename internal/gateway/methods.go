@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -23,12 +24,20 @@ type method struct {
 	streams       bool // it can send stdout and stderr as they come
 }
 
+// verifyParams is what any call can carry.
+type verifyParams struct {
+	Verify *wire.Check `json:"verify,omitempty" jsonschema:"A check to run afterwards, and what to do if it fails. The result then has its outcome, as check."`
+}
+
 // methods returns them by name.
 var methods = sync.OnceValue(func() map[string]*method {
 	all, dialects := map[string]*method{}, dialects()
 	for _, p := range engine.Primitives() {
 		m := &method{dialect: dialects[p.Name]}
 		m.input, m.output = catalog.Schema(p.Params, m.params), catalog.Schema(p.Result, m.result)
+		if m.input.Properties["verify"] == nil {
+			m.input = catalog.Schema(p.Params, m.params, reflect.TypeFor[verifyParams]())
+		}
 		m.streams = m.input.Properties["stream"] != nil && p.Name != wire.DiffFiles.Name
 		without(m.input, "stream")  // the route says that
 		without(m.output, "bumped") // the guest's, which the engine takes off
