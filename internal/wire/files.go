@@ -59,6 +59,8 @@ type WriteParams struct {
 type WriteResult struct {
 	BytesWritten int    `json:"bytes_written"`
 	Diff         string `json:"diff"`
+	// EffectLog has the one file, by its real path.
+	EffectLog []SideEffect `json:"effect_log,omitempty"`
 }
 
 // ListParams describes a listing.

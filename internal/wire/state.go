@@ -33,7 +33,7 @@ type Checkpoint struct {
 	CheckpointID string    `json:"checkpoint_id"`
 	ID           string    `json:"id"` // the same
 	Timestamp    time.Time `json:"timestamp"`
-	Label        string    `json:"label,omitempty"`
+	Label        string    `json:"label"`
 	Auto         bool      `json:"auto,omitempty"` // Redoubt made it unasked
 	Files        int64     `json:"files"`
 	Bytes        int64     `json:"bytes"`
@@ -95,6 +95,7 @@ type Restored struct {
 	FilesChanged  int      `json:"files_changed"`
 	RestoredFiles Texts    `json:"restored_files"`
 	Warnings      []string `json:"warnings,omitempty"`
+	DryRun        bool     `json:"dry_run,omitempty"` // nothing was changed
 	// Sessions is empty after a dry run, and if only some paths were restored.
 	Sessions []RestoredSession `json:"sessions,omitempty"`
 }
@@ -127,6 +128,8 @@ type DiffParams struct {
 	Variables bool `json:"variables,omitempty"`
 	// Stream sends the whole patch as Data, and none of it in the result.
 	Stream bool `json:"stream,omitempty"`
+	// Staged is what PrimitiveBox's clients always send.
+	Staged bool `json:"staged,omitempty" jsonschema:"Has no effect: checkpoints have no staging area."`
 }
 
 // Diff is what differs.

@@ -70,7 +70,8 @@ def test_the_results_of_read_and_write(sandbox):
 
     with pytest.raises(redoubt.NotFoundError, match="create_dirs"):
         write(content="a\n")
-    assert write(create_dirs=True) == {"bytes_written": 0, "diff": "+++ (new file)"}
+    written = write(create_dirs=True)
+    assert (written["bytes_written"], written["diff"]) == (0, "+++ (new file)")
     assert call(sandbox, "fs.read", path="d/f")["total_lines"] == 0
     write(content="a\nb\n")
     assert write(content="a\nb\n")["diff"] == "(no changes)"

@@ -33,8 +33,14 @@ func (f *Files) Write(in wire.WriteParams, _ *wire.Stream) (out wire.WriteResult
 	}
 	if err != nil {
 		undo()
+		return out, at(p.path, err)
 	}
-	return out, at(p.path, err)
+	effect := wire.SideEffect{Kind: "file_write", Target: wire.Text(f.short(p.path))}
+	if string(effect.Target) != p.path { // it is in the workspace
+		effect.ReversibleBy = wire.RestoreState.Name
+	}
+	out.EffectLog = []wire.SideEffect{effect}
+	return out, nil
 }
 
 // checkWrite refuses parameters that the mode would ignore: with a forgotten
