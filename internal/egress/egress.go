@@ -83,7 +83,7 @@ type Proxy struct {
 
 // New serves what the guest opens on conn, until Close.
 func New(config Config, conn *wire.Conn) *Proxy {
-	return start(config, conn, world{resolve, new(net.Dialer).DialContext, new(interfaces).addrs, handshakeTimeout, MaxConnections})
+	return start(config, conn, world{resolve, (&net.Dialer{Control: markRelay}).DialContext, new(interfaces).addrs, handshakeTimeout, MaxConnections})
 }
 
 func start(config Config, conn *wire.Conn, w world) *Proxy {

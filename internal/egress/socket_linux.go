@@ -3,6 +3,8 @@ package egress
 import (
 	"fmt"
 	"os"
+	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,4 +22,22 @@ func pinSocket(path string) (address string, release func(), err error) {
 		return "", nil, errMoved
 	}
 	return address, release, nil
+}
+
+var relayMark struct {
+	sync.Mutex
+	held bool
+}
+
+// markRelay has this process hold a file by which package peer knows that its connections
+// may be a sandbox's. A gateway of another state folder has no reservation here to keep them away.
+func markRelay(string, string, syscall.RawConn) error {
+	relayMark.Lock()
+	defer relayMark.Unlock()
+	if relayMark.held {
+		return nil
+	}
+	_, err := unix.MemfdCreate("redoubt-relay", unix.MFD_CLOEXEC) // never closed
+	relayMark.held = err == nil
+	return err
 }

@@ -2,7 +2,10 @@
 
 package egress
 
-import "path/filepath"
+import (
+	"path/filepath"
+	"syscall"
+)
 
 // pinSocket can only check here: without O_PATH, a socket's file cannot be held.
 func pinSocket(path string) (address string, release func(), err error) {
@@ -11,3 +14,6 @@ func pinSocket(path string) (address string, release func(), err error) {
 	}
 	return address, func() {}, err
 }
+
+// markRelay has nothing to do here, where a gateway asks everyone for a token.
+func markRelay(string, string, syscall.RawConn) error { return nil }

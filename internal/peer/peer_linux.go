@@ -52,6 +52,9 @@ func checkUnix(fd int) error {
 		return errConfined
 	}
 	defer p.close()
+	if _, ok := p.ownFiles(); !ok {
+		return errConfined
+	}
 	// If the one that connected still lives, its number has not gone to another.
 	// Before Linux 6.5 that cannot be asked; but no sandbox sees a gateway's socket unless it is granted.
 	handle, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEERPIDFD)
@@ -98,19 +101,24 @@ func openUnconfined(pid int) (process, bool) {
 	return 0, false
 }
 
-// openFiles returns what each of a process's descriptors leads to.
-func (p process) openFiles() (targets []string, err error) {
+// ownFiles returns what each of a process's descriptors leads to, unless it is a relay.
+// That takes its mark before it connects and never drops it, so it is in any list that has the socket.
+func (p process) ownFiles() (targets []string, ok bool) {
 	fd, err := unix.Openat(int(p), "fd", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, false
 	}
 	dir := os.NewFile(uintptr(fd), "fd")
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
 	for _, name := range names {
-		targets = append(targets, p.link("fd/"+name))
+		target := p.link("fd/" + name)
+		if strings.HasPrefix(target, relayMark) {
+			return nil, false
+		}
+		targets = append(targets, target)
 	}
-	return targets, err
+	return targets, err == nil
 }
 
 // lastHolder is looked at first: some clients connect anew for each call.
@@ -125,10 +133,8 @@ func findHolder(inode uint32) error {
 			return false
 		}
 		defer p.close()
-		// A relay takes its mark before it connects, and never drops it. So it is in any list that has the socket.
-		files, err := p.openFiles()
-		return err == nil && slices.Contains(files, socket) &&
-			!slices.ContainsFunc(files, func(name string) bool { return strings.HasPrefix(name, relayMark) })
+		files, ok := p.ownFiles()
+		return ok && slices.Contains(files, socket)
 	}
 	if holds(int(lastHolder.Load())) {
 		return nil
