@@ -26,9 +26,10 @@ var (
 
 // ReadParams selects lines, counted from 1, both ends included. Zero means no bound.
 type ReadParams struct {
-	Path      Text `json:"path"`
-	StartLine int  `json:"start_line,omitempty"`
-	EndLine   int  `json:"end_line,omitempty"`
+	Path      Text `json:"path" jsonschema:"The file. Relative to the workspace, or absolute."`
+	StartLine int  `json:"start_line,omitempty" jsonschema:"The first line, counted from 1."`
+	EndLine   int  `json:"end_line,omitempty" jsonschema:"The last line, which is included."`
+	Within
 }
 
 // ReadResult holds the lines, each with its own line end.
@@ -47,12 +48,13 @@ const (
 
 // WriteParams describes a write. The default mode is Overwrite.
 type WriteParams struct {
-	Path       Text   `json:"path"`
-	Content    Text   `json:"content,omitempty"`
-	Mode       string `json:"mode,omitempty"`
-	Search     Text   `json:"search,omitempty"`
-	Replace    Text   `json:"replace,omitempty"`
-	CreateDirs bool   `json:"create_dirs,omitempty"`
+	Path       Text   `json:"path" jsonschema:"The file. Relative to the workspace, or absolute."`
+	Content    Text   `json:"content,omitempty" jsonschema:"What to write, or to append."`
+	Mode       string `json:"mode,omitempty" jsonschema:"overwrite (the default), append or search_replace."`
+	Search     Text   `json:"search,omitempty" jsonschema:"With search_replace: a passage that is in the file exactly once."`
+	Replace    Text   `json:"replace,omitempty" jsonschema:"What takes its place."`
+	CreateDirs bool   `json:"create_dirs,omitempty" jsonschema:"Make the folders above it."`
+	Within
 }
 
 // WriteResult says what a write did.
@@ -65,13 +67,12 @@ type WriteResult struct {
 
 // ListParams describes a listing.
 type ListParams struct {
-	Path      Text `json:"path,omitempty"`
-	Recursive bool `json:"recursive,omitempty"`
-	// Pattern is a glob for names or, if it has a slash, for paths below Path.
-	Pattern string `json:"pattern,omitempty"`
-	Limit   int    `json:"limit,omitempty"`
-	// After is the path of the last entry of a truncated listing, to go on from.
-	After Text `json:"after,omitempty"`
+	Path      Text   `json:"path,omitempty" jsonschema:"The folder. By default the workspace."`
+	Recursive bool   `json:"recursive,omitempty" jsonschema:"List all that is below it too, starting with itself."`
+	Pattern   string `json:"pattern,omitempty" jsonschema:"A glob for names or, if it has a slash, for paths below the folder."`
+	Limit     int    `json:"limit,omitempty" jsonschema:"The most entries to return: 10,000 by default, and up to 100,000."`
+	After     Text   `json:"after,omitempty" jsonschema:"The last path of a listing that was truncated, to go on from."`
+	Within
 }
 
 // ListResult is one page of a listing.
@@ -82,8 +83,9 @@ type ListResult struct {
 
 // StatParams names a path.
 type StatParams struct {
-	Path     Text `json:"path"`
-	NoFollow bool `json:"no_follow,omitempty"`
+	Path     Text `json:"path" jsonschema:"Relative to the workspace, or absolute."`
+	NoFollow bool `json:"no_follow,omitempty" jsonschema:"Describe a link itself."`
+	Within
 }
 
 // FileEntry describes a file.
@@ -102,36 +104,40 @@ type FileEntry struct {
 
 // MkdirParams names a folder. With Parents, it and those above it may or may not exist.
 type MkdirParams struct {
-	Path    Text `json:"path"`
-	Parents bool `json:"parents,omitempty"`
+	Path    Text `json:"path" jsonschema:"The folder. Relative to the workspace, or absolute."`
+	Parents bool `json:"parents,omitempty" jsonschema:"Make those above it too, and accept one that exists."`
+	Within
 }
 
 // MoveParams describes a move. Target is the new name, never a folder to move into.
 type MoveParams struct {
-	Source    Text `json:"source"`
-	Target    Text `json:"target"`
-	Overwrite bool `json:"overwrite,omitempty"`
+	Source    Text `json:"source" jsonschema:"What to move."`
+	Target    Text `json:"target" jsonschema:"Its new name, never a folder to move it into."`
+	Overwrite bool `json:"overwrite,omitempty" jsonschema:"Replace what has that name."`
+	Within
 }
 
 // RemoveParams names what to remove.
 type RemoveParams struct {
-	Path      Text `json:"path"`
-	Recursive bool `json:"recursive,omitempty"`
+	Path      Text `json:"path" jsonschema:"Relative to the workspace, or absolute."`
+	Recursive bool `json:"recursive,omitempty" jsonschema:"Remove a folder with all that is in it."`
+	Within
 }
 
 // UploadParams says where the input goes.
 type UploadParams struct {
-	Path    Text `json:"path"`
-	Archive bool `json:"archive,omitempty"`
-	// Mode, if set, is given to a single file. Otherwise it keeps its own, or follows the umask.
-	Mode       uint32 `json:"mode,omitempty"`
-	CreateDirs bool   `json:"create_dirs,omitempty"`
+	Path       Text   `json:"path" jsonschema:"The file or folder. Relative to the workspace, or absolute."`
+	Archive    bool   `json:"archive,omitempty" jsonschema:"The input is a tar of the folder's contents."`
+	Mode       uint32 `json:"mode,omitempty" jsonschema:"A single file's mode, as a number. By default it keeps its own, or follows the umask."`
+	CreateDirs bool   `json:"create_dirs,omitempty" jsonschema:"Make the folders above it."`
+	Within
 }
 
 // DownloadParams says what to send.
 type DownloadParams struct {
-	Path    Text `json:"path"`
-	Archive bool `json:"archive,omitempty"`
+	Path    Text `json:"path" jsonschema:"The file or folder. Relative to the workspace, or absolute."`
+	Archive bool `json:"archive,omitempty" jsonschema:"Send a tar of the folder's contents."`
+	Within
 }
 
 // Transfer sums up an upload or a download.

@@ -30,15 +30,10 @@ type InheritParams struct {
 
 // ForkParams describes a fork.
 type ForkParams struct {
-	// CheckpointID, if set, is what it starts from in place of the present.
-	CheckpointID string `json:"checkpoint_id,omitempty"`
-	// Separate copies the sessions' variables, and not their processes, so that
-	// the two sandboxes are as far apart as any others.
-	Separate bool `json:"separate,omitempty"`
-	// Copy gives it a whole copy of the workspace, in place of an overlay.
-	Copy bool `json:"copy,omitempty"`
-	// Cloudpickle is for copying variables, as in SaveVariablesParams. It serves the family's later forks too.
-	Cloudpickle string `json:"cloudpickle,omitempty"`
+	CheckpointID string `json:"checkpoint_id,omitempty" jsonschema:"What it starts from. By default the present."`
+	Separate     bool   `json:"separate,omitempty" jsonschema:"Copy the sessions' variables and not their processes, so that the two sandboxes are as far apart as any others."`
+	Copy         bool   `json:"copy,omitempty" jsonschema:"Give it a whole copy of the workspace, in place of an overlay."`
+	Cloudpickle  string `json:"cloudpickle,omitempty" jsonschema:"The source of the module cloudpickle, if the sandbox may lack it. It serves later forks too."`
 }
 
 // Forked describes a new fork.
@@ -58,14 +53,11 @@ type Closed struct {
 
 // MergeParams names a fork, open or closed.
 type MergeParams struct {
-	Fork string `json:"fork"`
-	// Paths are all that is touched, if there are any.
-	Paths Texts `json:"paths,omitempty"`
-	// All takes in what git ignores, and .git itself.
-	All bool `json:"all,omitempty"`
-	// Force settles conflicts for the fork.
-	Force  bool `json:"force,omitempty"`
-	DryRun bool `json:"dry_run,omitempty"`
+	Fork   string `json:"fork" jsonschema:"The fork's id."`
+	Paths  Texts  `json:"paths,omitempty" jsonschema:"Touch only these."`
+	All    bool   `json:"all,omitempty" jsonschema:"Take in what git ignores, and .git itself."`
+	Force  bool   `json:"force,omitempty" jsonschema:"Settle conflicts for the fork."`
+	DryRun bool   `json:"dry_run,omitempty" jsonschema:"Only say what would change."`
 }
 
 // Merged says what a merge did, or would do.

@@ -5,10 +5,9 @@ var Install = Primitive[InstallParams, InstallResult]{"python.install", Runs}
 
 // InstallParams names the packages to add to a lasting sandbox.
 type InstallParams struct {
-	Requirements []string `json:"requirements"`
-	// Timeout is in seconds: 0 for none, and ten minutes if it is left out.
-	Timeout *float64 `json:"timeout_s,omitempty"`
-	Stream  bool     `json:"stream,omitempty"`
+	Requirements []string `json:"requirements" jsonschema:"Packages as pip takes them, such as pandas>=2."`
+	Timeout      *float64 `json:"timeout_s,omitempty" jsonschema:"Seconds that it may take; 0 for no limit. By default 600."`
+	Stream       bool     `json:"stream,omitempty" jsonschema:"Send the installer's output as it comes."`
 }
 
 // InstallResult says what an install added.

@@ -42,8 +42,8 @@ type ExecParams struct {
 
 // Window is a terminal's size.
 type Window struct {
-	Rows uint16 `json:"rows"`
-	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows" jsonschema:"Its height in lines."`
+	Cols uint16 `json:"cols" jsonschema:"Its width in characters."`
 }
 
 // ExecResult says how a command ended.

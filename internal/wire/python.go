@@ -32,15 +32,14 @@ const (
 
 // SessionParams names a session.
 type SessionParams struct {
-	Session string `json:"session,omitempty"`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
 }
 
 // CellParams is code to run.
 type CellParams struct {
-	Session string `json:"session,omitempty"`
-	Code    string `json:"code"`
-	// Atomic has the engine take back a cell that fails.
-	Atomic bool `json:"atomic,omitempty"`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Code    string `json:"code" jsonschema:"The code. The value of its last expression is returned."`
+	Atomic  bool   `json:"atomic,omitempty" jsonschema:"Take back its files and variables if it fails."`
 	Bounds
 }
 
@@ -116,24 +115,20 @@ type Variable struct {
 
 // SetParams describes the input of SetVariables.
 type SetParams struct {
-	Session string `json:"session,omitempty"`
-	Format  string `json:"format"`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Format  string `json:"format" jsonschema:"json or pickle."`
 
-	// Sizes cuts a pickle's input into the pickle and its out-of-band buffers.
-	Sizes []int64 `json:"sizes,omitempty"`
-	// Python is the version, such as 3.12, whose bytecode the pickle holds, if any.
-	Python string `json:"python,omitempty"`
-	// Cloudpickle is the source of that module, if the pickle needs it.
-	Cloudpickle string `json:"cloudpickle,omitempty"`
+	Sizes       []int64 `json:"sizes,omitempty" jsonschema:"With pickle: cuts the input into the pickle and its out-of-band buffers."`
+	Python      string  `json:"python,omitempty" jsonschema:"With pickle: the version, such as 3.12, whose bytecode it holds."`
+	Cloudpickle string  `json:"cloudpickle,omitempty" jsonschema:"The source of the module cloudpickle, if the sandbox may lack it."`
 }
 
 // GetParams names a variable.
 type GetParams struct {
-	Session string `json:"session,omitempty"`
-	Name    string `json:"name"`
-	Format  string `json:"format"`
-	// Classes names those whose instances the client takes, in the format "value".
-	Classes []string `json:"classes,omitempty"`
+	Session string   `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Name    string   `json:"name" jsonschema:"The variable's name."`
+	Format  string   `json:"format" jsonschema:"json or value."`
+	Classes []string `json:"classes,omitempty" jsonschema:"With value: the classes whose instances the client takes."`
 }
 
 // SessionList is the result of ListSessions.

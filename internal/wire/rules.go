@@ -9,7 +9,7 @@ var (
 
 // HostsParams holds host rules, as --allow and --deny take them.
 type HostsParams struct {
-	Hosts []string `json:"hosts"`
+	Hosts []string `json:"hosts" jsonschema:"Each a name, *.name, address or range, perhaps with :PORT."`
 }
 
 // Rules are the host rules in force.
@@ -21,8 +21,8 @@ type Rules struct {
 // PublishParams names a port inside. Without HostPort, the host's port of the
 // same number leads to it, or any other if that is taken.
 type PublishParams struct {
-	Port     int `json:"port"`
-	HostPort int `json:"host_port,omitempty"`
+	Port     int `json:"port" jsonschema:"The port inside."`
+	HostPort int `json:"host_port,omitempty" jsonschema:"The host's port. By default the same, or any other if that is taken."`
 }
 
 // Published says where on the host's loopback a port inside is reached.

@@ -29,12 +29,9 @@ const (
 // Bounds is the part of their parameters that commands and cells share. The
 // engine checks it, and fills in the defaults before the guest sees it.
 type Bounds struct {
-	// TimeoutS is in seconds; 0 means none.
-	TimeoutS *float64 `json:"timeout_s,omitempty"`
-	// Stream asks for Stdout and Stderr frames as the output comes.
-	Stream bool `json:"stream,omitempty"`
-	// MaxOutput is how many bytes of each stream the result keeps.
-	MaxOutput int `json:"max_output,omitempty"`
+	TimeoutS  *float64 `json:"timeout_s,omitempty" jsonschema:"Seconds that it may take; 0 for no limit. By default 120 or the sandbox's, and for a job none."`
+	Stream    bool     `json:"stream,omitempty" jsonschema:"Send stdout and stderr as they come."`
+	MaxOutput int      `json:"max_output,omitempty" jsonschema:"How many bytes of each stream the result keeps: 1 MiB by default, and up to 8 MiB."`
 }
 
 // Bounded gives the engine the Bounds of whatever embeds them.

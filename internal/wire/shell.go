@@ -25,15 +25,12 @@ var (
 
 // Command is a line for sh -c, or a program and its arguments.
 type Command struct {
-	Command Text  `json:"command,omitempty"`
-	Argv    Texts `json:"argv,omitempty"`
-	// Cwd is absolute, starts with ~/, or is relative to the workspace.
-	Cwd Text `json:"cwd,omitempty"`
-	// Env is laid over the sandbox's variables.
-	Env      map[string]Text `json:"env,omitempty"`
-	Terminal *Window         `json:"terminal,omitempty"`
-	// Stdin says that input follows or, for a job, may. Otherwise it is at its end.
-	Stdin bool `json:"stdin,omitempty"`
+	Command  Text            `json:"command,omitempty" jsonschema:"A line for sh -c."`
+	Argv     Texts           `json:"argv,omitempty" jsonschema:"In place of command: a program and its arguments."`
+	Cwd      Text            `json:"cwd,omitempty" jsonschema:"The folder to start in. By default the workspace."`
+	Env      map[string]Text `json:"env,omitempty" jsonschema:"Variables to lay over the sandbox's."`
+	Terminal *Window         `json:"terminal,omitempty" jsonschema:"Give it a terminal of this size."`
+	Stdin    bool            `json:"stdin,omitempty" jsonschema:"Input follows or, for a job, may. Otherwise stdin is at its end."`
 	// Handle is for RunCommand, which then also sends Started and Stopped.
 	Handle int64 `json:"handle,omitempty" jsonschema:"a number of the caller's choice, by which shell.control reaches the command while it runs"`
 	Bounds
@@ -72,11 +69,10 @@ type JobList struct {
 
 // ReadJobParams says where a reader has got to.
 type ReadJobParams struct {
-	Job          int64 `json:"job"`
-	StdoutOffset int64 `json:"stdout_offset,omitempty"`
-	StderrOffset int64 `json:"stderr_offset,omitempty"`
-	// WaitS is how long to wait, in seconds, for more output or the job's end.
-	WaitS float64 `json:"wait_s,omitempty"`
+	Job          int64   `json:"job" jsonschema:"The job's number."`
+	StdoutOffset int64   `json:"stdout_offset,omitempty" jsonschema:"Where the last read of stdout ended."`
+	StderrOffset int64   `json:"stderr_offset,omitempty" jsonschema:"Where the last read of stderr ended."`
+	WaitS        float64 `json:"wait_s,omitempty" jsonschema:"Seconds to wait for more output or the job's end."`
 }
 
 // JobOutput is the next of a job's output. If it is not Running, there is no more.
@@ -92,14 +88,14 @@ type JobOutput struct {
 
 // WriteJobParams names a job. Close ends its input afterwards.
 type WriteJobParams struct {
-	Job   int64 `json:"job"`
-	Close bool  `json:"close,omitempty"`
+	Job   int64 `json:"job" jsonschema:"The job's number."`
+	Close bool  `json:"close,omitempty" jsonschema:"End its input afterwards."`
 }
 
 // WaitJobParams names a job, and how many seconds to wait for it: 0 or none for as long as it takes.
 type WaitJobParams struct {
-	Job      int64    `json:"job"`
-	TimeoutS *float64 `json:"timeout_s,omitempty"`
+	Job      int64    `json:"job" jsonschema:"The job's number."`
+	TimeoutS *float64 `json:"timeout_s,omitempty" jsonschema:"Seconds to wait. By default, and with 0, as long as it takes."`
 }
 
 // JobOutcome has an outcome if the job is not running.
@@ -110,12 +106,12 @@ type JobOutcome struct {
 
 // SignalJobParams names a job and a signal.
 type SignalJobParams struct {
-	Job    int64 `json:"job"`
-	Signal int   `json:"signal"`
+	Job    int64 `json:"job" jsonschema:"The job's number."`
+	Signal int   `json:"signal" jsonschema:"The signal's number, such as 15."`
 }
 
 // ResizeJobParams names a job and a size.
 type ResizeJobParams struct {
-	Job int64 `json:"job"`
+	Job int64 `json:"job" jsonschema:"The job's number."`
 	Window
 }

@@ -19,13 +19,10 @@ const Latest = "latest"
 
 // CheckpointParams describes a checkpoint to be made.
 type CheckpointParams struct {
-	Label string `json:"label,omitempty"`
-	// Full looks at every file, and not only at those that are known to have changed.
-	Full bool `json:"full,omitempty"`
-	// Durable also saves the sessions' variables to the store.
-	Durable bool `json:"durable,omitempty"`
-	// Cloudpickle, for that, is as in SaveVariablesParams.
-	Cloudpickle string `json:"cloudpickle,omitempty"`
+	Label       string `json:"label,omitempty" jsonschema:"A name to restore it by."`
+	Full        bool   `json:"full,omitempty" jsonschema:"Look at every file, and not only at those that are known to have changed."`
+	Durable     bool   `json:"durable,omitempty" jsonschema:"Also save the sessions' variables to the store, where they outlast the sandbox."`
+	Cloudpickle string `json:"cloudpickle,omitempty" jsonschema:"The source of the module cloudpickle, if the sandbox may lack it."`
 }
 
 // Checkpoint describes one.
@@ -65,23 +62,23 @@ type PackageSet struct {
 
 // ListStatesParams says which checkpoints to list beside those that somebody asked for.
 type ListStatesParams struct {
-	Auto bool `json:"auto,omitempty"`
+	Auto  bool   `json:"auto,omitempty" jsonschema:"List the automatic ones too."`
+	Limit int    `json:"limit,omitempty" jsonschema:"The most to return. By default all."`
+	After string `json:"after,omitempty" jsonschema:"The last id of a list that was truncated, to go on from."`
 }
 
 // CheckpointList is the result of ListStates.
 type CheckpointList struct {
 	Checkpoints []Checkpoint `json:"checkpoints"`
+	Truncated   bool         `json:"truncated,omitempty"`
 }
 
 // RestoreParams describes a restore.
 type RestoreParams struct {
-	// CheckpointID may also be a label, or Latest.
-	CheckpointID string `json:"checkpoint_id"`
-	// Force restores although other calls are running.
-	Force bool `json:"force,omitempty"`
-	// Paths are all that is touched, if there are any.
-	Paths  Texts `json:"paths,omitempty"`
-	DryRun bool  `json:"dry_run,omitempty"`
+	CheckpointID string `json:"checkpoint_id" jsonschema:"An id, a label, or latest for the newest that somebody asked for."`
+	Force        bool   `json:"force,omitempty" jsonschema:"Restore although other calls are running."`
+	Paths        Texts  `json:"paths,omitempty" jsonschema:"Touch only these, and no variables."`
+	DryRun       bool   `json:"dry_run,omitempty" jsonschema:"Only say what would change."`
 }
 
 // MaxListed bounds the paths in a Restored or a Diff.
@@ -119,15 +116,12 @@ type RestoredSession struct {
 
 // DiffParams names two checkpoints, by default Latest and the present, and perhaps a path or a glob.
 type DiffParams struct {
-	From string `json:"from,omitempty"`
-	To   string `json:"to,omitempty"`
-	Path Text   `json:"path,omitempty"`
-	// All puts in the patch what git ignores.
-	All bool `json:"all,omitempty"`
-	// Variables compares those too.
-	Variables bool `json:"variables,omitempty"`
-	// Stream sends the whole patch as Data, and none of it in the result.
-	Stream bool `json:"stream,omitempty"`
+	From      string `json:"from,omitempty" jsonschema:"A checkpoint. By default the latest."`
+	To        string `json:"to,omitempty" jsonschema:"Another. By default the present."`
+	Path      Text   `json:"path,omitempty" jsonschema:"Only this path or glob."`
+	All       bool   `json:"all,omitempty" jsonschema:"Put in the patch what git ignores too."`
+	Variables bool   `json:"variables,omitempty" jsonschema:"Compare the sessions' variables too."`
+	Stream    bool   `json:"stream,omitempty" jsonschema:"Send the whole patch as data, and none of it in the result."`
 	// Staged is what PrimitiveBox's clients always send.
 	Staged bool `json:"staged,omitempty" jsonschema:"Has no effect: checkpoints have no staging area."`
 }

@@ -29,6 +29,9 @@ func (o output) Write(data []byte) (int, error) {
 
 // Download serves fs.download.
 func (f *Files) Download(in wire.DownloadParams, s *wire.Stream) (out wire.Transfer, err error) {
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "download", in.Path)
 	send := f.sendFile
 	if in.Archive {

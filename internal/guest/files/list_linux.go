@@ -26,6 +26,9 @@ const (
 
 // Stat serves fs.stat.
 func (f *Files) Stat(in wire.StatParams, _ *wire.Stream) (out wire.FileEntry, err error) {
+	if err := f.keepWithin(in.Within, in.Path, !in.NoFollow); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "look at", in.Path)
 	p, err := f.locate(in.Path, !in.NoFollow)
 	if err != nil {
@@ -66,6 +69,9 @@ type listing struct {
 // List serves fs.list.
 func (f *Files) List(in wire.ListParams, s *wire.Stream) (out wire.ListResult, err error) {
 	in.Path, in.Limit = cmp.Or(in.Path, "."), cmp.Or(in.Limit, defaultEntries)
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "list", in.Path)
 	if in.Limit < 0 || in.Limit > maxEntries {
 		return out, fault.New(fault.Invalid, "the limit must be from 1 to %d", maxEntries).

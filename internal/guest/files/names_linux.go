@@ -2,6 +2,7 @@ package files
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"io"
 	"path"
@@ -15,6 +16,9 @@ import (
 
 // Mkdir serves fs.mkdir.
 func (f *Files) Mkdir(in wire.MkdirParams, _ *wire.Stream) (_ struct{}, err error) {
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return struct{}{}, err
+	}
 	defer f.report(&err, "make the folder", in.Path)
 	p, _, err := f.locateFolder(in.Path, in.Parents, in.Parents)
 	if errors.Is(err, errMakeFolder) {
@@ -66,6 +70,9 @@ func (f *Files) locateLoose(name wire.Text) (p place, err error) {
 
 // Remove serves fs.remove.
 func (f *Files) Remove(in wire.RemoveParams, s *wire.Stream) (_ struct{}, err error) {
+	if err := f.keepWithin(in.Within, in.Path, false); err != nil {
+		return struct{}{}, err
+	}
 	defer f.report(&err, "remove", in.Path)
 	p, err := f.locateLoose(in.Path)
 	if err != nil {
@@ -101,6 +108,9 @@ func (f *Files) removeAll(p place, yield func() error) error {
 
 // Move serves fs.move.
 func (f *Files) Move(in wire.MoveParams, s *wire.Stream) (_ struct{}, err error) {
+	if err := cmp.Or(f.keepWithin(in.Within, in.Source, false), f.keepWithin(in.Within, in.Target, false)); err != nil {
+		return struct{}{}, err
+	}
 	defer f.report(&err, "move "+printable.Argument(string(in.Source))+" to", in.Target)
 	from, err := f.locateLoose(in.Source)
 	if err != nil {

@@ -24,6 +24,9 @@ const (
 
 // Read serves fs.read.
 func (f *Files) Read(in wire.ReadParams, s *wire.Stream) (out wire.ReadResult, err error) {
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "read", in.Path)
 	first, last := max(in.StartLine, 1), in.EndLine
 	if last == 0 {

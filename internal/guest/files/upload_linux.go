@@ -49,6 +49,9 @@ func (in *input) Read(buf []byte) (int, error) {
 
 // Upload serves fs.upload.
 func (f *Files) Upload(in wire.UploadParams, s *wire.Stream) (out wire.Transfer, err error) {
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "upload to", in.Path)
 	if in.Mode > 0o777 || in.Mode != 0 && in.Archive {
 		return out, fault.New(fault.Invalid, "the mode %#o cannot be given", in.Mode).WithHint("a mode is for a single file, and at most 0777")

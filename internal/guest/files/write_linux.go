@@ -18,6 +18,9 @@ const maxEdit = 16 << 20
 
 // Write serves fs.write.
 func (f *Files) Write(in wire.WriteParams, _ *wire.Stream) (out wire.WriteResult, err error) {
+	if err := f.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
+	}
 	defer f.report(&err, "write", in.Path)
 	if err := checkWrite(in); err != nil {
 		return out, err
