@@ -39,7 +39,7 @@ func NewClient(dispatch Dispatch) *Client {
 
 func (c *Client) dispatch(ctx context.Context, r wire.ClientRequest, streams engine.Streams) (any, Notes, error) {
 	if r.Method != wire.CancelCall.Name {
-		return c.sandboxes(ctx, r, streams)
+		return c.sandboxes(engine.Within(ctx, r.Attempt), r, streams)
 	}
 	p, err := wire.CancelCall.Decode(r.Params)
 	if err == nil && len(p.ID) <= maxID {

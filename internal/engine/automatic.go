@@ -24,14 +24,16 @@ const (
 type beginning struct {
 	call       int64
 	method     string
+	relays     string
 	checkpoint string
+	failed     bool
 }
 
 type beginningKey struct{}
 
 // begins returns a context under which relay checkpoints this call first, if it is owed that.
 func (s *Sandbox) begins(ctx context.Context, call int64, p *Primitive) (context.Context, *beginning) {
-	b := &beginning{call: call, method: p.Name}
+	b := &beginning{call: call, method: p.Name, relays: p.Name}
 	switch p.Name {
 	case wire.SignalJob.Name, wire.ResizeJob.Name, wire.InterruptSession.Name, wire.ResetSession.Name, wire.CloseSession.Name:
 		return ctx, b // what stops runaway work must never wait for it to be saved
@@ -42,10 +44,17 @@ func (s *Sandbox) begins(ctx context.Context, call int64, p *Primitive) (context
 	return context.WithValue(ctx, beginningKey{}, b), b
 }
 
+// beginWith has the call in progress take its automatic checkpoint before it relays another method than its own.
+func beginWith(ctx context.Context, method string) {
+	if b, _ := ctx.Value(beginningKey{}).(*beginning); b != nil {
+		b.relays = method
+	}
+}
+
 // relay is pass, after an automatic checkpoint if this is the call that a client made. The caller must not have the turn.
 func relay[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams, gentle bool) (out Out, err error) {
 	b, _ := ctx.Value(beginningKey{}).(*beginning)
-	if b == nil || b.method != p.Name {
+	if b == nil || b.relays != p.Name {
 		return pass(ctx, s, p, in, streams, gentle)
 	}
 	asked, from := time.Now(), s.saved.Load()
@@ -81,6 +90,7 @@ func (s *Sandbox) saveBefore(ctx context.Context, b *beginning, asked time.Time)
 		began, first := time.Now(), s.saved.Load() == nil
 		cp, err := s.savePresent(ctx, automatic(fmt.Sprintf("before call %d (%s)", b.call, b.method)))
 		if err != nil {
+			b.failed = true
 			return s.withoutCheckpoint(b, err)
 		} else if first {
 			s.engine.warnUnreadable(cp)

@@ -1,10 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -19,57 +19,64 @@ const MaxCalls = 256
 type activeCall struct {
 	*Primitive
 	cancel context.CancelCauseFunc
+	number int64
+	trace  string
+	// stepped is set once it logs its own steps.
+	stepped bool
+}
+
+type callKey struct{}
+
+// callOf returns the innermost call in progress, or nil.
+func callOf(ctx context.Context) *activeCall {
+	call, _ := ctx.Value(callKey{}).(*activeCall)
+	return call
 }
 
 // Call validates, records and makes a call, and returns its result as JSON. When
-// ctx ends, a command or a cell is interrupted and still has a result.
+// ctx ends, a command or a cell is interrupted and still has a result. If the parameters
+// have wire.CheckParam, the call is checked, and the result has wire.CheckField.
 func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessage, streams Streams) (json.RawMessage, error) {
-	p, err := findPrimitive(method)
+	p, err := s.findPrimitive(ctx, method)
 	if err != nil {
 		return nil, err
 	}
-	decoded, err := p.decode(params)
+	r, err := s.readRequest(p, params)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	n, err := s.admit(ctx, &activeCall{p, cancel})
+	ctx, leave := s.enterAttempt(ctx, cancel)
+	defer leave()
+	call := &activeCall{Primitive: p, cancel: cancel}
+	n, err := s.admit(ctx, call)
 	if err != nil {
 		return nil, s.classify(ctx, err)
 	}
 	defer s.running.Done()
 
-	started := time.Now()
-	command, isCommand := decoded.(wire.Command)
-	if isCommand {
-		decoded = s.box.net.keys.concealCommand(command)
+	started, finished := time.Now(), CallFinished{Sandbox: s.record.id, Call: n, Method: method}
+	if outer := callOf(ctx); outer != nil {
+		finished.Trace = outer.trace
 	}
-	redactor := s.secrets.with(command.Env, s.box.policy, s.engine.Host.Env)
-	if len(command.Env) > 0 {
-		// As for a run, the log has the names of its variables and never their values.
-		names := make(map[string]wire.Text, len(command.Env))
-		for name := range command.Env {
-			names[name] = ""
-		}
-		command.Env = names
-		params, _ = json.Marshal(command) // it has just been decoded
+	if builtIn(method) == nil {
+		finished.Intent = &p.Intent
 	}
-	if err := s.log(EventCallStarted, CallStarted{s.record.id, n, method, abridge(params, maxLoggedArg, redactor)}); err != nil {
+	call.number, call.trace = n, cmp.Or(finished.Trace, traceID(s.record.id, n))
+	redactor := s.secrets.with(r.env, s.box.policy, s.engine.Host.Env)
+	if err := s.log(EventCallStarted, CallStarted{s.record.id, n, method, abridge(r.logged, maxLoggedArg, redactor)}); err != nil {
 		s.dismiss(n)
 		return nil, err
 	}
-	var encoded []byte
-	ctx, began := s.begins(ctx, n, p)
-	result, err := p.handle(s, ctx, decoded, streams)
-	if s.dismiss(n); err == nil {
-		encoded, err = json.Marshal(result)
-	}
-	finished := CallFinished{Sandbox: s.record.id, Call: n, Method: method, Duration: time.Since(started), Checkpoint: began.checkpoint}
+	ctx, began := s.begins(context.WithValue(ctx, callKey{}, call), n, p)
+	encoded, err := r.serve(ctx, s, streams)
+	s.dismiss(n)
+	finished.Duration, finished.Checkpoint, finished.Unsaved, finished.Stepped = time.Since(started), began.checkpoint, began.failed, call.stepped
 	if err == nil {
 		finished.Result = abridge(encoded, maxLoggedOutput, redactor)
 	} else {
-		if len(command.Argv) > 0 {
+		if command, _ := r.params.(wire.Command); len(command.Argv) > 0 {
 			err = s.box.explainLaunch(err, command.Argv[0])
 		}
 		err = s.classify(ctx, s.box.explainRefusal(err, method))
@@ -82,13 +89,23 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 	return encoded, err
 }
 
-func findPrimitive(method string) (*Primitive, error) {
+// builtIn returns a row of the table, or nil.
+func builtIn(method string) *Primitive {
 	table := Primitives()
-	if i := slices.IndexFunc(table, func(p Primitive) bool { return p.Name == method }); i >= 0 {
-		return &table[i], nil
+	for i := range table {
+		if table[i].Name == method {
+			return &table[i]
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) findPrimitive(_ context.Context, method string) (*Primitive, error) {
+	if p := builtIn(method); p != nil {
+		return p, nil
 	}
 	var names []string
-	for _, p := range table {
+	for _, p := range Primitives() {
 		names = append(names, p.Name)
 	}
 	err := fault.New(fault.NotFound, "there is no primitive %.60q", method).WithHint("docs/protocol.md lists them")

@@ -8,6 +8,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // maxLabel bounds a label, in bytes.
@@ -55,4 +56,14 @@ func (e *Engine) Saved(p policy.Policy) ([]checkpoint.Checkpoint, error) {
 		return nil, err
 	}
 	return e.store.List(workspace)
+}
+
+// checkLabel refuses one that could not name a lasting sandbox's checkpoint.
+func checkLabel(label string) error {
+	if len(label) > maxLabel {
+		return fault.New(fault.Invalid, "the label has %d bytes", len(label)).WithHint("use at most %d", maxLabel)
+	} else if label == wire.Latest {
+		return fault.New(fault.Invalid, "%q always means the newest checkpoint", wire.Latest).WithHint("choose another label")
+	}
+	return nil
 }

@@ -148,4 +148,11 @@ type CallFinished struct {
 	Error    *fault.Error    `json:"error,omitempty"`
 	// Checkpoint has the workspace as it was when the call began, if that can write.
 	Checkpoint string `json:"checkpoint,omitempty"`
+	// Unsaved says that it was owed one, which failed.
+	Unsaved bool `json:"unsaved,omitempty"`
+	// Trace is set if it was made for another call, and Intent if it is an app's.
+	Trace  string       `json:"trace,omitempty"`
+	Intent *wire.Intent `json:"intent,omitempty"`
+	// Stepped says that each of its tries has an EventStep.
+	Stepped bool `json:"stepped,omitempty"`
 }

@@ -49,6 +49,8 @@ type detail struct {
 	Guarded  wire.Texts `json:"guarded,omitempty"`
 	Audited  bool       `json:"audited,omitempty"`
 	Reported wire.Texts `json:"reported,omitempty"`
+	// Pinned are the checkpoints that its open transactions would go back to. Only repin writes them.
+	Pinned []string `json:"pinned,omitempty"`
 	// Doubt says why some of the change may be someone else's work.
 	Doubt string `json:"doubt,omitempty"`
 

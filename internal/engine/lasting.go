@@ -68,10 +68,14 @@ type Sandbox struct {
 	memory
 	kinship
 
+	pinsMu sync.Mutex
+	pins   []string // see repin
+
 	mu        sync.Mutex // guards the rest
 	calls     int64
 	active    map[int64]*activeCall
-	restoring chan struct{} // not nil while new calls must wait
+	attempts  map[string]*attempt // those that are open
+	restoring chan struct{}       // not nil while new calls must wait
 	notes     []wire.Note
 	jobs      []jobUsage
 }
@@ -91,7 +95,7 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 // newSandbox returns one that counts as a member of the family, and must be launched.
 func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
 	o.ID = cmp.Or(o.Kept, o.ID)
-	s := &Sandbox{options: o, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}}
+	s := &Sandbox{options: o, turn: make(chan struct{}, 1), active: map[int64]*activeCall{}, attempts: map[string]*attempt{}}
 	s.family, s.merged = f, map[string]merged{}
 	s.engine = &Engine{Config: e.Config, db: e.db.For(o.ID), store: f.store}
 	s.engine.Progress = nil

@@ -9,8 +9,18 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
+var table struct {
+	once sync.Once
+	rows []Primitive
+}
+
 // Primitives returns the one table of what a lasting sandbox can be asked to do.
-var Primitives = sync.OnceValue(func() []Primitive {
+func Primitives() []Primitive {
+	table.once.Do(func() { table.rows = declare() })
+	return table.rows
+}
+
+func declare() []Primitive {
 	return []Primitive{
 		running(wire.RunCommand, func(c *wire.Command) bool { return c.Stdin }).about("Run a command to its end, and return its output and exit code."),
 		hosted(wire.Control, (*Sandbox).control).idle().about("Signal, suspend or resize a command that shell.exec is running."),
@@ -37,11 +47,18 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		hosted(wire.DenyHosts, (*Sandbox).deny).idle().about("Stop the sandbox from reaching hosts."),
 		hosted(wire.PublishPort, (*Sandbox).publish).idle().about("Make a port of the sandbox reachable on the host's loopback."),
 
-		hosted(wire.SaveState, (*Sandbox).checkpoint).idle().about("Take a checkpoint of the files and the Python sessions."),
+		hosted(wire.SaveState, (*Sandbox).checkpoint).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Take a checkpoint of the files and the Python sessions."),
 		hosted(wire.ListStates, (*Sandbox).checkpoints).idle().about("List the checkpoints, newest first."),
-		hosted(wire.RestoreState, (*Sandbox).restore).idle().about("Go back to a checkpoint."),
-		hosted(wire.ForkSandbox, (*Sandbox).fork).idle().about("Make copies of the sandbox, with its files and variables."),
+		hosted(wire.RestoreState, (*Sandbox).restore).idle().intends(wire.IntentRollback, true, wire.RiskHigh).about("Go back to a checkpoint."),
+		hosted(wire.ForkSandbox, (*Sandbox).fork).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Make copies of the sandbox, with its files and variables."),
 		hosted(wire.MergeFork, (*Sandbox).merge).idle().about("Bring a fork's changes into this sandbox."),
+
+		hosted(wire.VerifyCommand, (*Sandbox).verifyCommand).verifies().about("Run a command, and say whether it passed."),
+		hosted(wire.VerifyTests, (*Sandbox).runTests).verifies().about("Run tests, count them, and name those that fail."),
+		hosted(wire.RunTests, (*Sandbox).runTests).verifies().about("The same as verify.test."),
+		hosted(wire.SafeEdit, (*Sandbox).safeEdit).about("Write or edit a file, run tests, and take the edit back if they fail."),
+		hosted(wire.Attempt, (*Sandbox).attempt).idle().intends(wire.IntentMutation, false, wire.RiskHigh).
+			about("Hold several calls in one step, which is rolled back if it is given up or its check fails."),
 
 		hosted(wire.RunCell, (*Sandbox).runCell).about("Run Python code in a session that keeps its variables."),
 		relayed(wire.ListVariables).about("List a Python session's variables."),
@@ -53,7 +70,7 @@ var Primitives = sync.OnceValue(func() []Primitive {
 		relayed(wire.CloseSession).about("End a Python session."),
 		hosted(wire.Install, (*Sandbox).install).about("Install Python packages for this sandbox alone."),
 	}
-})
+}
 
 // Primitive is a row of that table.
 type Primitive struct {
@@ -62,17 +79,32 @@ type Primitive struct {
 	Params, Result reflect.Type
 	// About says what it does, to a person or a model. Its parameters are described by their jsonschema tags.
 	About string
+	// Intent decides, among other things, what a failed check leads to.
+	Intent wire.Intent
 
 	// sharesRestore is set if a restore cannot pull the files from under it.
 	sharesRestore bool
-	decode        func(json.RawMessage) (params any, err error)
-	handle        func(s *Sandbox, ctx context.Context, params any, streams Streams) (result any, err error)
+	// has, if set, reports whether a parameter is its own. One that has wire.CheckParam cannot carry a check.
+	has    func(param string) bool
+	decode func(json.RawMessage) (params any, err error)
+	handle func(s *Sandbox, ctx context.Context, params any, streams Streams) (result any, err error)
 }
 
 // idle marks a primitive that only waits, or that takes turns with a restore anyway.
 func (p Primitive) idle() Primitive {
 	p.sharesRestore = true
 	return p
+}
+
+// intends gives a primitive another intent than its effect implies.
+func (p Primitive) intends(category string, reversible bool, risk string) Primitive {
+	p.Intent.Category, p.Intent.Reversible, p.Intent.RiskLevel = category, reversible, risk
+	return p
+}
+
+// verifies marks a primitive that judges, and so may be a check.
+func (p Primitive) verifies() Primitive {
+	return p.intends(wire.IntentVerification, true, wire.RiskMedium)
 }
 
 // about gives a primitive its description.
@@ -84,16 +116,20 @@ func (p Primitive) about(text string) Primitive {
 // hosted declares a primitive that a method serves.
 func hosted[In, Out any](p wire.Primitive[In, Out], handler func(*Sandbox, context.Context, In, Streams) (Out, error)) Primitive {
 	return Primitive{
-		Name: p.Name, Effect: p.Effect, Params: reflect.TypeFor[In](), Result: reflect.TypeFor[Out](),
+		Name: p.Name, Effect: p.Effect, Intent: wire.IntentOf(p.Effect), Params: reflect.TypeFor[In](), Result: reflect.TypeFor[Out](),
+		has:    p.Has,
 		decode: func(params json.RawMessage) (any, error) { return p.Decode(params) },
-		handle: func(s *Sandbox, ctx context.Context, params any, streams Streams) (any, error) {
+		handle: func(s *Sandbox, ctx context.Context, params any, streams Streams) (result any, err error) {
 			if call := passageOf(p.Name, p.Effect, params); call != nil {
-				if err := s.junction.enter(ctx, call, 0); err != nil {
+				if ctx, err = s.join(ctx, call, 0); err != nil {
 					return nil, err
 				}
 				defer s.junction.leave(call)
 			}
-			return handler(s, ctx, params.(In), streams)
+			if result, err = handler(s, ctx, params.(In), streams); err == nil {
+				noteResult(ctx, result)
+			}
+			return result, err
 		},
 	}
 }

@@ -163,7 +163,7 @@ func (e *Engine) prune(workspace string, r retention, drop []string) (pruned Pru
 		for _, c := range changes {
 			uses := []string{c.before, c.after}
 			if c.state == stateOpen {
-				uses = append(uses, c.Base, c.Target)
+				uses = append(append(uses, c.Base, c.Target), c.Pinned...)
 			} else if c.EndOnly {
 				uses = append(uses, c.Base) // a redo gives the run this end again
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/network"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/python"
+	"github.com/redoubt-sandbox/redoubt/internal/guest/reports"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -86,6 +87,9 @@ func (g *guest) serveFiles() {
 	wire.RemoveFile.Handle(g.table, asCommand(g, fs.Remove))
 	wire.Upload.Handle(g.table, asCommand(g, fs.Upload))
 	wire.Download.Handle(g.table, asCommand(g, fs.Download))
+	wire.CollectReports.Handle(g.table, func(p wire.CollectParams, stream *wire.Stream) (struct{}, error) {
+		return struct{}{}, reports.Collect(p, stream, g.box.AsCommand)
+	})
 }
 
 // covered makes sure that hidden paths are hidden before a call.

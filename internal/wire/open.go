@@ -19,6 +19,8 @@ type ClientRequest struct {
 	Sandbox string          `json:"sandbox,omitempty"`
 	// ID is the client's name for the call, to cancel it by. No two calls may share one.
 	ID string `json:"id,omitempty"`
+	// Attempt is the id of the one that the call is part of, if any.
+	Attempt string `json:"attempt,omitempty"`
 }
 
 // Options are the command line's flags, and a client's keywords. They are laid

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,6 +38,11 @@ func (p Primitive[In, Out]) Decode(params json.RawMessage) (in In, err error) {
 		problem = wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:] + " cannot be a JSON " + wrong.Value
 	}
 	return in, fault.New(fault.Invalid, "%s: %.200s", p.Name, problem).WithHint("%s", hint)
+}
+
+// Has reports whether the primitive has a parameter of that name.
+func (p Primitive[In, Out]) Has(name string) bool {
+	return slices.Contains(fieldNames(reflect.TypeFor[In]()), name)
 }
 
 func fieldNames(t reflect.Type) (names []string) {
