@@ -47,6 +47,18 @@ func (p *Proxy) Publish(hostPort, port int) (netip.AddrPort, error) {
 	return address, err
 }
 
+// Address returns one at which a port inside is published already.
+func (p *Proxy) Address(port int) (netip.AddrPort, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, pub := range p.published {
+		if int(pub.inside) == port {
+			return pub.address, true
+		}
+	}
+	return netip.AddrPort{}, false
+}
+
 // listen needs mu.
 func (p *Proxy) listen(hostPort, inside uint16, mirrored bool) (none netip.AddrPort, err error) {
 	switch {

@@ -129,17 +129,18 @@ func (n *network) publish(port, hostPort int) (wire.Published, error) {
 		return wire.Published{}, fault.New(fault.Closed, "the sandbox is closed").WithHint("open another")
 	}
 	n.serve()
-	address, err := n.proxy.Publish(hostPort, port)
+	published, err := n.publishWithin(port, hostPort)
 	if err != nil {
 		return wire.Published{}, err
 	}
-	published := wire.Published{Port: port, Address: address.String()}
 	n.traffic.published(published)
 	return published, nil
 }
 
-func (s *Sandbox) publish(_ context.Context, p wire.PublishParams, _ Streams) (none wire.Published, err error) {
-	if s.box.policy.Network == policy.NetHost {
+func (s *Sandbox) publish(ctx context.Context, p wire.PublishParams, _ Streams) (none wire.Published, err error) {
+	if err := MayWiden(ctx, "publish a port"); err != nil {
+		return none, err
+	} else if s.box.policy.Network == policy.NetHost {
 		return none, fault.New(fault.Invalid, `there is nothing to publish with network mode "host"`).
 			WithHint("a server inside listens on the host itself, at 127.0.0.1:%d", p.Port)
 	}

@@ -120,6 +120,7 @@ func runBounded[In, Out any, PIn bounded[In], POut ran[Out]](ctx context.Context
 	if err := complete(bounds, s.options.Timeout); err != nil {
 		return out, err
 	}
+	s.capTimeout(bounds)
 	if timeout := bounds.Timeout(); timeout > 0 {
 		defer s.box.backstop(timeout)()
 	}

@@ -114,7 +114,7 @@ func (n *network) inForce() hostrule.Rules {
 	if err == nil && l.parsed == nil {
 		var rules hostrule.Rules
 		rules, err = hostrule.New(l.mode == policy.NetPublic, slices.Concat(l.reach.Allow, n.keys.hosts), slices.Concat(l.reach.Deny, l.reach.DenyAddresses))
-		l.parsed = &rules
+		rules.Ceiling, l.parsed = n.box.engine.Host.Ceiling.Hosts(), &rules
 	}
 	if err != nil {
 		n.traffic.complain(fmt.Errorf("refusing every connection, as the rules cannot be read: %w", err))
@@ -132,7 +132,10 @@ func (s *Sandbox) Reach() (policy.Reach, error) {
 	return l.reach, err
 }
 
-func (s *Sandbox) allow(_ context.Context, p wire.HostsParams, _ Streams) (wire.Rules, error) {
+func (s *Sandbox) allow(ctx context.Context, p wire.HostsParams, _ Streams) (wire.Rules, error) {
+	if err := cmp.Or(MayWiden(ctx, "allow more hosts"), s.engine.Host.Ceiling.CheckHosts(p.Hosts)); err != nil {
+		return wire.Rules{}, err
+	}
 	return s.box.net.rules.amend(s.engine.db, s.box.workspace, p.Hosts, nil)
 }
 

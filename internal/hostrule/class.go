@@ -3,6 +3,7 @@ package hostrule
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -88,6 +89,11 @@ func (r Rule) deliberate() bool {
 	return single || r.prefix.IsValid() && slices.ContainsFunc(blocks(), func(b block) bool {
 		return b.Bits() <= r.prefix.Bits() && b.Contains(r.prefix.Addr())
 	})
+}
+
+// Inward reports whether the rule can be seen to be for addresses that are not public, without a lookup.
+func (r Rule) Inward() bool {
+	return r.prefix.IsValid() && r.deliberate() && Classify(r.prefix.Addr(), nil) != Public || strings.HasSuffix("."+r.name, ".localhost")
 }
 
 // IsLocal reports whether an address may lead to this machine, whose own addresses are own.

@@ -10,11 +10,13 @@ import (
 type Rules struct {
 	Public      bool // every public address is allowed
 	Allow, Deny []Rule
+	// Ceiling, if set, must allow a connection too.
+	Ceiling *Rules
 }
 
 // New parses the rules.
 func New(public bool, allow, deny []string) (rules Rules, err error) {
-	rules = Rules{public, make([]Rule, len(allow)), make([]Rule, len(deny))}
+	rules = Rules{Public: public, Allow: make([]Rule, len(allow)), Deny: make([]Rule, len(deny))}
 	for i, text := range allow {
 		if rules.Allow[i], err = ParseAllow(text); err != nil {
 			return Rules{}, err
@@ -54,7 +56,16 @@ func (rs Rules) Denies(t Target) (Verdict, bool) {
 			return Verdict{Rule: rule.String(), Reason: fmt.Sprintf("the rule %s denies it", rule)}, true
 		}
 	}
+	if rs.Ceiling != nil {
+		verdict, denied := rs.Ceiling.Denies(t)
+		return above(verdict), denied
+	}
 	return Verdict{}, false
+}
+
+// above words a denial of the ceiling's, which no rule of the sandbox's would lift.
+func above(denial Verdict) Verdict {
+	return Verdict{Rule: denial.Rule, Reason: "the gateway's ceiling does not permit it"}
 }
 
 // Check decides by the target alone, so that a denied name need never reach DNS.
@@ -63,6 +74,8 @@ func (rs Rules) Check(t Target) Verdict {
 	verdict, denied := rs.Denies(t)
 	if denied {
 		return verdict
+	} else if rs.Ceiling != nil && !rs.Ceiling.Check(t).Allowed {
+		return above(verdict)
 	}
 	for _, rule := range rs.Allow {
 		if rule.Matches(t) || t.Port == 0 && rule.matchesHost(t.Host) {
@@ -92,6 +105,9 @@ func (rs Rules) CheckAddr(t Target, addr netip.Addr, own []netip.Addr) Verdict {
 		denial.Reason = fmt.Sprintf("the rule %s denies its address, %s", denial.Rule, resolved.Host)
 		return denial
 	}
+	if rs.Ceiling != nil && !rs.Ceiling.CheckAddr(t, addr, own).Allowed {
+		return above(Verdict{})
+	}
 	class := Classify(addr, own)
 	if verdict.deliberate || class == Public {
 		return verdict
@@ -104,5 +120,6 @@ func (rs Rules) CheckAddr(t Target, addr netip.Addr, own []netip.Addr) Verdict {
 
 // AnyAddr reports whether CheckAddr would allow the target whatever its address.
 func (rs Rules) AnyAddr(t Target) bool {
-	return rs.Check(t).deliberate && !slices.ContainsFunc(rs.Deny, func(r Rule) bool { return r.prefix.IsValid() })
+	return rs.Check(t).deliberate && !slices.ContainsFunc(rs.Deny, func(r Rule) bool { return r.prefix.IsValid() }) &&
+		(rs.Ceiling == nil || rs.Ceiling.AnyAddr(t))
 }

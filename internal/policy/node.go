@@ -229,7 +229,11 @@ func unknownKey(label node, siblings []key) error {
 		near = append(near, k.name)
 	}
 	home := map[string]string{}
-	for _, top := range new(merger).keys() {
+	format := label.src.format
+	if format == nil {
+		format = new(merger).keys()
+	}
+	for _, top := range format {
 		all, home[top.name] = append(all, top.name), "at the top level"
 		for _, k := range top.keys {
 			all, home[k.name] = append(all, k.name), "under "+top.name

@@ -25,6 +25,8 @@ const maxNesting = 32
 type source struct {
 	name string
 	text []byte
+	// format holds the keys that the file may have. Nil stands for a policy's.
+	format []key
 }
 
 // errorAt returns an error that starts with NAME:LINE for an offset in the text.
@@ -56,7 +58,7 @@ func decodeSource(name string, data []byte) (source, error) {
 	if !bytes.HasSuffix(text, []byte("\n")) {
 		text = append(text, '\n') // ReplaceAll made a copy
 	}
-	s := source{name, text}
+	s := source{name: name, text: text}
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRune(text[i:])
 		if r == 0 || r == utf8.RuneError && size == 1 {

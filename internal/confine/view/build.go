@@ -20,10 +20,11 @@ type builder struct {
 	resolver
 	seen    map[string]bool // the folders that have been looked into for more to protect
 	indexes map[string]gitIndex
+	lifted  []Rule // the defaults that the policy took off
 }
 
 func newBuilder(v *View) *builder {
-	return &builder{v, resolver{}, map[string]bool{}, map[string]gitIndex{}}
+	return &builder{View: v, resolver: resolver{}, seen: map[string]bool{}, indexes: map[string]gitIndex{}}
 }
 
 // Build resolves a policy, or says why no sandbox can honour it.
@@ -36,10 +37,10 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	steps := []func() error{
 		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains, b.addPython,
 		b.addGitSettings, b.addOwn, b.addHides, b.hidePipSecrets, b.addProtections, b.addUnhidden, b.addGoModules,
-		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.check,
+		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.checkCeiling, b.check,
 	}
 	if host.FilesOnly {
-		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.check}
+		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.checkCeiling, b.check}
 	}
 	if host.Installer != nil {
 		steps = []func() error{b.addInstaller, b.addOwn, b.addHides}
@@ -151,9 +152,10 @@ func (b *builder) offer(p place, reason string) {
 
 // planted returns a link that leads from the workspace to p, outside it. The
 // workspace's content is not the user's word: it must not choose what is granted.
+// Under a ceiling, nor must what any other sandbox could have written.
 func (b *builder) planted(p place) string {
 	for _, link := range p.links {
-		if policy.Within(b.Workspace, link.Path) && !policy.Within(b.Workspace, p.path) {
+		if c := b.host.Ceiling; policy.Within(b.Workspace, link.Path) && !policy.Within(b.Workspace, p.path) || c.Shares(link.Path) && !c.Reads(p.path) {
 			return link.Path
 		}
 	}

@@ -26,7 +26,10 @@ func (b *builder) cover(name string, access Access, origin Origin, reason string
 		rules, lifted = b.hides, b.unhide
 	}
 	p := b.resolve(name)
-	if origin == ByDefault && (lifted.Covers(path.Clean(name)) || lifted.Covers(p.path)) || p.path == "/" {
+	if p.path == "/" {
+		return
+	} else if origin == ByDefault && (lifted.Covers(path.Clean(name)) || lifted.Covers(p.path)) {
+		b.lifted = append(b.lifted, Rule{Path: p.path, Access: access})
 		return
 	}
 	strength := []Origin{"", ByDefault, ByUser, Always}
@@ -72,6 +75,7 @@ func (b *builder) coverForUser(flag string, names []string, access Access) error
 
 // addOwn keeps Redoubt's own files out of reach.
 func (b *builder) addOwn() error {
+	b.addCeiling()
 	for _, dir := range b.host.Own {
 		b.cover(dir, Hidden, Always, "Redoubt's own state and settings")
 	}

@@ -53,7 +53,7 @@ func (b *builder) offerInstallation(i Installation, forged bool) {
 		return
 	}
 	if !forged && b.ownsPrefix(i) {
-		b.offer(b.resolve(i.Prefix), "the sandbox's Python")
+		b.offer(b.resolve(i.Prefix), forPython)
 		return
 	}
 	name := path.Base(i.Library)
@@ -68,19 +68,19 @@ func (b *builder) offerInstallation(i Installation, forged bool) {
 	}
 	for _, part := range parts {
 		if p := b.resolve(part); !b.escapes(p) && (!forged || path.Dir(p.path) == path.Dir(part) && p.isFile() || p.path == part) {
-			b.offer(p, "the sandbox's Python")
+			b.offer(p, forPython)
 		}
 	}
 }
 
-// workloads reports whether a resolved path is in the workspace or a writable grant.
+// workloads reports whether a resolved path is in the workspace or a writable grant, or where a ceiling lets other sandboxes write.
 func (v *View) workloads(name string) bool {
 	for dir := name; dir != "/"; dir = path.Dir(dir) {
 		if v.grants[dir].Access == ReadWrite {
 			return true
 		}
 	}
-	return false
+	return v.host.Ceiling.Shares(name)
 }
 
 // forgeable reports whether a command could have written p, or chosen where its name leads.

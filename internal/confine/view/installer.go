@@ -68,6 +68,9 @@ func (v *View) Withheld() []string {
 func (v *View) Vouch(name string) (resolved string, exists, trusted bool) {
 	p := resolver{}.resolve(from(v.host.Cwd, name))
 	writable := func(name string) bool {
+		if v.host.Ceiling.Shares(name) {
+			return true
+		}
 		// A default covers a file for what it holds, which an earlier sandbox may have chosen.
 		for dir := name; dir != "/"; dir = path.Dir(dir) {
 			for _, rule := range []Rule{v.hides[dir], v.protects[dir], v.grants[dir]} {

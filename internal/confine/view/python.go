@@ -217,13 +217,13 @@ func (b *builder) usePython(name string) (why string) {
 	}
 
 	if python.Venv != "" {
-		b.offer(venv, "the sandbox's Python")
+		b.offer(venv, forPython)
 	}
 	b.offerInstallation(python.Base, forged)
 	if python.Base.Prefix != "" {
-		b.offer(b.pastWorkload(base), "the sandbox's Python")
+		b.offer(b.pastWorkload(base), forPython)
 	}
-	b.offer(b.pastWorkload(program), "the sandbox's Python")
+	b.offer(b.pastWorkload(program), forPython)
 	b.Python = python
 	b.putOnPath(program)
 	return ""

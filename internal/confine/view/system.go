@@ -37,17 +37,17 @@ func (b *builder) addGPU() error {
 	}
 	for _, device := range devices {
 		if p := b.resolve(device); p.err == nil {
-			b.grant(p, ReadWrite, ByDefault, "--gpu")
+			b.grant(p, ReadWrite, ByDefault, forGPU)
 		}
 	}
 	for _, dir := range globAll("/sys/module/nvidia*", "/sys/module/amdgpu", "/sys/devices", "/sys/bus/pci",
 		"/sys/class/drm", "/sys/class/kfd", "/sys/dev/char", "/run/opengl-driver") {
-		b.offer(b.resolve(dir), "--gpu")
+		b.offer(b.resolve(dir), forGPU)
 	}
 	var libraries []string
 	for _, dir := range filepath.SplitList(b.host.Env["LD_LIBRARY_PATH"]) {
 		if path.IsAbs(dir) && len(globAll(escapeGlob(dir)+"/libcuda.so*", escapeGlob(dir)+"/libamdhip64.so*")) > 0 {
-			b.offer(b.resolve(dir), "--gpu")
+			b.offer(b.resolve(dir), forGPU)
 			libraries = append(libraries, dir)
 		}
 	}

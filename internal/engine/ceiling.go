@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Whoever opens a sandbox checks its policy against Host.Ceiling, and the view its
+// folders. What a later call could add is checked here, however the call came about.
+
+// For returns an engine whose sandboxes have another folder, variables and ceiling.
+// It shares this one's database and store, and so is not to be closed.
+func (e *Engine) For(cwd string, env policy.Environ, ceiling *policy.Ceiling) (*Engine, error) {
+	if err := e.openStore(); err != nil {
+		return nil, err
+	}
+	other := &Engine{Config: e.Config, db: e.db, store: e.store}
+	other.Host.Cwd, other.Host.Env, other.Host.Ceiling = cwd, env, ceiling
+	return other, nil
+}
+
+type confinedKey struct{}
+
+// Confined marks calls whose maker may use a sandbox, and not widen its policy.
+func Confined(ctx context.Context) context.Context {
+	return context.WithValue(ctx, confinedKey{}, true)
+}
+
+// MayWiden refuses a maker of calls who is Confined.
+func MayWiden(ctx context.Context, what string) error {
+	if ctx.Value(confinedKey{}) == nil {
+		return nil
+	}
+	return fault.New(fault.Denied, "a token that is limited to one sandbox cannot %s", what).WithHint("ask the sandbox's owner")
+}
+
+// capTimeout shortens a timeout to the ceiling's. To refuse it would be to refuse the clients that always send one.
+func (s *Sandbox) capTimeout(b *wire.Bounds) {
+	if c := s.engine.Host.Ceiling; c != nil && policy.Lowest(b.Timeout(), c.Limits.Timeout) != b.Timeout() {
+		b.TimeoutS = new(c.Limits.Timeout.Seconds())
+	}
+}
+
+// mayRead reports whether a durable checkpoint is of a workspace that the sandbox could have been given.
+func (s *Sandbox) mayRead(cp *checkpoint.Checkpoint) bool {
+	state, _ := view.Workspace("/", s.engine.StateDir)
+	return s.engine.Host.Ceiling.Reads(cp.Beside.Path) || state != "" && policy.Within(state, cp.Beside.Path)
+}
+
+// publishWithin is publish on the first free port of those that the ceiling permits. The caller holds mu.
+func (n *network) publishWithin(port, hostPort int) (none wire.Published, err error) {
+	choices, err := n.box.engine.Host.Ceiling.PublishOn(hostPort, port)
+	if err != nil {
+		return none, err
+	}
+	if address, ok := n.proxy.Address(port); ok && len(choices) > 1 {
+		choices = []int{int(address.Port())}
+	}
+	for _, choice := range choices {
+		address, failed := n.proxy.Publish(choice, port)
+		if err = failed; !fault.Is(err, fault.Conflict) {
+			return wire.Published{Port: port, Address: address.String()}, err
+		}
+	}
+	return none, err
+}
