@@ -52,10 +52,17 @@ func Main(args []string, more ...Large) int {
 	if !a.isLarge && isForLarge(large, args) {
 		return BecomeLarge() // before any signal is caught
 	}
+	return a.execute(a.root(large), args, statusFor)
+}
+
+// execute runs a command line. failure gives the exit status for an error.
+func (a *app) execute(root *cobra.Command, args []string, failure func(error) int) int {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	a.signals = catchSignals(cancel)
-	root := a.root(large)
+	root.Version, root.SilenceErrors, root.SilenceUsage = version(), true, true
+	root.SetFlagErrorFunc(explainFlagError)
+	cobra.EnableCommandSorting = false
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
@@ -74,6 +81,10 @@ func Main(args []string, more ...Large) int {
 		return exitSignal + int(syscall.SIGPIPE)
 	}
 	complain(err)
+	return failure(err)
+}
+
+func statusFor(err error) int {
 	switch fault.From(err).Code {
 	case fault.NoCommand:
 		return exitNotFound
@@ -95,12 +106,7 @@ State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
 		Example: `  redoubt run -- make test
   redoubt diff --stat
   redoubt undo`,
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
 	}
-	root.SetFlagErrorFunc(explainFlagError)
-	cobra.EnableCommandSorting = false
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command

@@ -31,7 +31,7 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
   redoubt serve --listen 0.0.0.0:8443 --tls-cert cert.pem --tls-key key.pem --ceiling ceiling.json`,
 		Args: i.ArgCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Logger, err = newLogger(format, level); err != nil {
+			if o.Logger, err = NewLogger(format, level); err != nil {
 				return err
 			}
 			if o.Engine, err = i.Config(); err != nil {
@@ -70,7 +70,8 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 	return cmd
 }
 
-func newLogger(format, level string) (*slog.Logger, error) {
+// NewLogger returns a gateway's log on stderr, for the values of --log-format and --log-level.
+func NewLogger(format, level string) (*slog.Logger, error) {
 	var least slog.Level
 	if least.UnmarshalText([]byte(level)) != nil {
 		return nil, fault.New(fault.Invalid, "--log-level cannot be %q", level).WithHint("use debug, info, warn or error")

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
+)
+
+// PB is the name under which the program is PrimitiveBox's command. Only redoubtd has its code.
+const PB = "pb"
+
+// Name returns the name under which the program was started.
+func Name() string { return filepath.Base(os.Args[0]) }
+
+// MainAs is Main for the command line of another tool, which exits with 1 on any failure of its own.
+func MainAs(build Large, args []string) int {
+	a := &app{env: policy.ParseEnviron(os.Environ()), isLarge: true}
+	return a.execute(build(Invocation{a}), args, func(error) int { return exitProblems })
+}
+
+// Doctor returns redoubt doctor.
+func (i Invocation) Doctor() *cobra.Command { return i.app.doctor() }
+
+// PrintJSON writes a value to stdout, indented and escaped.
+func (Invocation) PrintJSON(v any) error { return writeJSON(os.Stdout, v, "  ") }
+
+// PrintJSONLine is PrintJSON on one line.
+func (Invocation) PrintJSONLine(v any) error { return writeJSON(os.Stdout, v, "") }
+
+// PrintText writes a sandbox's text to stdout: as it is, but for a terminal, for which it is escaped.
+func (Invocation) PrintText(text string) error {
+	if isTerminal(os.Stdout) {
+		text = printable.Text(text)
+	}
+	_, err := os.Stdout.WriteString(text)
+	return err
+}
