@@ -23,10 +23,9 @@ func dialects() map[string]dialect {
 	return map[string]dialect{
 		wire.RunCommand.Name: {reflect.TypeFor[inputParams](), reflect.TypeFor[outcomeFields](), takeStdin, completeOutcome},
 		wire.WriteJob.Name:   {params: reflect.TypeFor[inputParams](), before: takeInput},
-		wire.WriteFile.Name:  {result: reflect.TypeFor[writeFields](), after: describeWrite},
+		wire.WriteFile.Name:  {after: describeWrite},
 		wire.Upload.Name:     {params: reflect.TypeFor[inputParams](), before: takeInput},
 		wire.Download.Name:   {result: reflect.TypeFor[outputFields](), after: giveOutput},
-		wire.DiffFiles.Name:  {params: reflect.TypeFor[stagedParams](), before: dropStaged},
 		wire.SaveState.Name:  {before: labelCheckpoint},
 		wire.ListStates.Name: {result: reflect.TypeFor[checkpointsFields](), after: dateCheckpoints},
 
@@ -80,19 +79,8 @@ func completeOutcome(_ *exchange, result object) error {
 	return nil
 }
 
-type writeFields struct {
-	EffectLog []effect `json:"effect_log"`
-}
-
-type effect struct {
-	Kind         string `json:"kind"`
-	Target       string `json:"target"`
-	ReversibleBy string `json:"reversible_by"`
-}
-
 func describeWrite(x *exchange, result object) error {
 	x.Diff = result.text("diff")
-	result.set("effect_log", []effect{{"file_write", x.params.text("path"), wire.RestoreState.Name}})
 	return nil
 }
 
@@ -102,15 +90,6 @@ type outputFields struct {
 
 func giveOutput(x *exchange, result object) error {
 	result.set("output_base64", append([]byte{}, x.output...))
-	return nil
-}
-
-type stagedParams struct {
-	Staged bool `json:"staged,omitempty" jsonschema:"Has no effect: checkpoints have no staging area."`
-}
-
-func dropStaged(x *exchange) error {
-	delete(x.params, "staged")
 	return nil
 }
 
@@ -124,7 +103,6 @@ func labelCheckpoint(x *exchange) error {
 type checkpointsFields struct {
 	Checkpoints []struct {
 		wire.Checkpoint
-		Label     string `json:"label"`
 		Timestamp string `json:"timestamp" jsonschema:"Such as 2026-03-28 01:02:03 +0000."`
 	} `json:"checkpoints"`
 }
@@ -140,7 +118,6 @@ func dateCheckpoints(_ *exchange, result object) error {
 			return err
 		}
 		checkpoint.set("timestamp", made.UTC().Format(time.DateTime+" -0700"))
-		checkpoint.otherwise("label", `""`)
 	}
 	result.set("checkpoints", list)
 	return nil

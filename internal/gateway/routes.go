@@ -32,6 +32,7 @@ func routes() []route {
 		rpcRoutes(),
 		fileRoutes(),
 		sandboxRoutes(),
+		eventRoutes(),
 		tokenRoutes(),
 		serviceRoutes(),
 	)

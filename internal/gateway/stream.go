@@ -33,7 +33,7 @@ type chunk struct {
 
 // callStream writes the frames of one call.
 type callStream struct {
-	w       http.ResponseWriter
+	sse
 	x       *exchange
 	family  string // the start of its events' types
 	pending map[wire.Kind][]byte
@@ -59,12 +59,11 @@ func (g *gateway) rpcStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	s := &callStream{w: w, x: newExchange(q.Method, q.Params), family: "shell", pending: map[wire.Kind][]byte{}}
+	s := &callStream{sse: startSSE(w), x: newExchange(q.Method, q.Params), family: "shell", pending: map[wire.Kind][]byte{}}
 	if strings.HasPrefix(q.Method, "python.") {
 		s.family = "python"
 	}
 	s.x.live, s.x.streams.Output = true, s.output
-	w.Header().Set("Content-Type", mediaEvents)
 	s.frame("started", encode(map[string]any{"method": q.Method, "id": q.ID}))
 	runs := s.x.method != nil && s.x.method.streams
 	if runs {
@@ -146,10 +145,3 @@ func (s *callStream) event(name string, e innerEvent) {
 	e.Method = s.x.name
 	s.frame(name, encode(e))
 }
-
-// frame leaves an error to the next flush.
-func (s *callStream) frame(name string, data []byte) {
-	_, _ = patientWriter{s.w}.Write(slices.Concat([]byte("event: "+name+"\ndata: "), data, []byte("\n\n")))
-}
-
-func (s *callStream) flush() error { return http.NewResponseController(s.w).Flush() }

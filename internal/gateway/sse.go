@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/gateway/feed"
+)
+
+// heartbeat is the longest that a stream of events is silent, so that proxies keep it open and a dead client is noticed.
+const heartbeat = 15 * time.Second
+
+// sse writes server-sent events. It leaves errors to the next flush.
+type sse struct{ w http.ResponseWriter }
+
+func startSSE(w http.ResponseWriter) sse {
+	w.Header().Set("Content-Type", mediaEvents)
+	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds frames back
+	return sse{w}
+}
+
+func (s sse) write(parts ...[]byte) { _, _ = patientWriter{s.w}.Write(slices.Concat(parts...)) }
+
+// frame sends one line of JSON.
+func (s sse) frame(name string, data []byte) {
+	// HTTPX takes U+0085 for the end of a line, and it is the only such character that encoding leaves.
+	s.write([]byte("event: "+name+"\ndata: "), bytes.ReplaceAll(data, []byte("\u0085"), []byte(`\u0085`)), []byte("\n\n"))
+}
+
+// id says where a client would resume after the frame that is being written.
+func (s sse) id(id int64) { s.write([]byte("id: " + strconv.FormatInt(id, 10) + "\n")) }
+
+func (s sse) flush() error { return http.NewResponseController(s.w).Flush() }
+
+// follow streams the events that f selects, each as show has it.
+func (g *gateway) follow(w http.ResponseWriter, r *http.Request, f feed.Filter, show func(feed.Event) any) error {
+	after, err := queryNumber(r, "after", feed.Now)
+	// It comes second: a browser that resumes repeats its first URL.
+	if last := r.Header.Get("Last-Event-ID"); last != "" && err == nil {
+		after, err = parseNumber("Last-Event-ID", last)
+	}
+	if err != nil {
+		return err
+	}
+	ctx := r.Context()
+	follower, err := feed.Follow(ctx, g.db, f, after)
+	if err != nil {
+		return err
+	}
+	// A client that has stopped reading must not hold up a shutdown.
+	defer context.AfterFunc(ctx, func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second)) })()
+
+	stream := startSSE(w)
+	var events []feed.Event
+	for err == nil && r.Method != http.MethodHead {
+		if len(events) == 0 { // with an id, a client that has had no event yet can resume too
+			stream.id(follower.Last())
+			stream.write([]byte(": waiting\n\n"))
+		}
+		for _, event := range events {
+			if ctx.Err() == nil {
+				stream.id(event.ID)
+				stream.frame(event.Type, encode(show(event)))
+			}
+		}
+		if stream.flush() != nil {
+			return nil
+		}
+		events, err = follower.Next(ctx, heartbeat)
+	}
+	if err != nil && ctx.Err() == nil {
+		g.log.Warn("a stream of events broke off", "error", err.Error())
+	}
+	return nil
+}
