@@ -34,6 +34,8 @@ type Setup struct {
 	Lasting bool
 	// Nested means that it is a live fork, with its parent's guest as descriptor parentFD.
 	Nested bool
+	// Kept means that it gets a Door, and may outlive its host.
+	Kept bool
 	// Unenforced holds the limits that no cgroup enforces, for the guest to do its best.
 	Unenforced policy.Limits
 	// LandlockABI is the version of Landlock to use, or 0 for none.

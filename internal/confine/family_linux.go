@@ -15,13 +15,16 @@ import (
 
 // ServeForks greets each live fork that the host introduces, and then has serve
 // talk to it. It returns when the host has gone.
-func (s *Sandbox) ServeForks(serve func(fork *Kin)) {
-	for host := asKin(kinFD); ; {
+func (s *Sandbox) ServeForks(host *Kin, serve func(fork *Kin)) {
+	defer host.Close()
+	for {
 		_, fds, err := host.Receive()
 		if err != nil || len(fds) != 1 {
 			return
 		}
+		s.forks.RLock()
 		go func() {
+			defer s.forks.RUnlock()
 			fork := asKin(fds[0])
 			defer fork.Close() // which is how the fork learns of an error
 			if s.bequeath(fork) == nil {
@@ -30,6 +33,9 @@ func (s *Sandbox) ServeForks(serve func(fork *Kin)) {
 		}()
 	}
 }
+
+// AwaitForks returns once every live fork has ended, and greets none after that.
+func (s *Sandbox) AwaitForks() { s.forks.Lock() }
 
 // bequeath sends a fork our root folder to build on. A process that moves there
 // keeps our Landlock domain, whose one rule is on that very folder.

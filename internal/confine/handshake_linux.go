@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/flat"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -22,49 +23,64 @@ const (
 // maxCgroups is one for each controller that has a limit.
 const maxCgroups = 3
 
-// Send gives a guest its setup, and the files through which commands join their
-// cgroups. The guest replies on a wire.Stream once it has entered the sandbox.
-func Send(conn *os.File, setup Setup, cgroups []*os.File) error {
+// Send gives a guest its setup, the files through which commands join their cgroups, and
+// if it is Kept, its door. The guest replies on a wire.Stream once it has entered the sandbox.
+func Send(conn *os.File, setup Setup, cgroups []*os.File, door *os.File) error {
 	var fds []int
 	for _, f := range cgroups {
 		fds = append(fds, int(f.Fd()))
+	}
+	if setup.Kept {
+		fds = append(fds, int(door.Fd()))
 	}
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
 	// The socket is empty, so one byte cannot block.
-	if closed := raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), []byte{0}, rights, nil, unix.MSG_NOSIGNAL) }); closed != nil {
-		return closed
-	} else if err != nil {
+	if err := control(conn, func(fd int) error { return unix.Sendmsg(fd, []byte{0}, rights, nil, unix.MSG_NOSIGNAL) }); err != nil {
 		return err
 	}
-	return wire.NewStream(conn).Send(wire.Request, setup.encode())
+	return wire.NewStream(conn).Send(wire.Request, flat.Encode(&setup))
 }
 
-// Receive is the guest's side of Send. It also returns the connection.
-func Receive() (conn *os.File, setup Setup, cgroups []int, err error) {
-	rights := make([]byte, unix.CmsgSpace(4*maxCgroups))
+// Handed is what a guest gets from its first host.
+type Handed struct {
+	Conn    *os.File
+	Setup   Setup
+	Cgroups []int
+	Kin     *Kin  // nil unless it is Lasting
+	Door    *Door // nil unless it is Kept
+}
+
+// Receive is the guest's side of Send.
+func Receive() (h Handed, err error) {
+	rights := make([]byte, unix.CmsgSpace(4*(maxCgroups+1)))
 	_, n, _, _, err := unix.Recvmsg(guestFD, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
-		return nil, setup, nil, fmt.Errorf("no connection to the host: %w", err)
+		return h, fmt.Errorf("no connection to the host: %w", err)
 	}
 	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); len(messages) > 0 {
-		if cgroups, err = unix.ParseUnixRights(&messages[0]); err != nil {
-			return nil, setup, nil, err
+		if h.Cgroups, err = unix.ParseUnixRights(&messages[0]); err != nil {
+			return h, err
 		}
 	}
-	if err := unix.SetNonblock(guestFD, true); err != nil {
-		return nil, setup, nil, err
-	}
-	conn = os.NewFile(guestFD, "host")
-	_, data, err := wire.NewStream(conn).Receive()
+	h.Conn = polled(guestFD, "host")
+	_, data, err := wire.NewStream(h.Conn).Receive()
 	if err == nil {
-		setup, err = decodeSetup(data)
+		err = flat.Decode(data, &h.Setup)
 	}
-	return conn, setup, cgroups, err
+	if h.Setup.Lasting {
+		h.Kin = asKin(kinFD)
+	}
+	if last := len(h.Cgroups) - 1; h.Setup.Kept && last >= 0 {
+		h.Cgroups, h.Door = h.Cgroups[:last], &Door{polled(h.Cgroups[last], doorName)}
+	}
+	return h, err
+}
+
+// polled takes over a socket, which then takes no thread to wait for.
+func polled(fd int, name string) *os.File {
+	_ = unix.SetNonblock(fd, true) // cannot fail on a socket
+	return os.NewFile(uintptr(fd), name)
 }

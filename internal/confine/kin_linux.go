@@ -29,10 +29,7 @@ func NewKin() (*Kin, int, error) {
 	return asKin(pair[0]), pair[1], nil
 }
 
-func asKin(fd int) *Kin {
-	_ = unix.SetNonblock(fd, true) // cannot fail on a socket
-	return &Kin{os.NewFile(uintptr(fd), "kin")}
-}
+func asKin(fd int) *Kin { return &Kin{polled(fd, "kin")} }
 
 // Close ends any Receive at both ends.
 func (k *Kin) Close() { _ = k.file.Close() }
@@ -56,21 +53,16 @@ func (k *Kin) Send(data []byte, fds ...int) error {
 
 // Receive returns the next message, or io.EOF. The caller must close the descriptors.
 func (k *Kin) Receive() (data []byte, fds []int, err error) {
-	conn, err := k.file.SyscallConn()
-	if err != nil {
-		return nil, nil, err
-	}
 	rights := make([]byte, unix.CmsgSpace(4*maxKinFDs))
 	var n, size, flags int
-	closed := conn.Read(func(fd uintptr) bool {
+	if err := whenReadable(k.file, func(fd int) (err error) {
 		// Asking for the size first keeps a buffer out of every guest that only waits.
-		if n, _, err = unix.Recvfrom(int(fd), nil, unix.MSG_PEEK|unix.MSG_TRUNC); err == nil {
+		if n, _, err = unix.Recvfrom(fd, nil, unix.MSG_PEEK|unix.MSG_TRUNC); err == nil {
 			data = make([]byte, min(n, maxKinData))
-			n, size, flags, _, err = unix.Recvmsg(int(fd), data, rights, unix.MSG_CMSG_CLOEXEC)
+			n, size, flags, _, err = unix.Recvmsg(fd, data, rights, unix.MSG_CMSG_CLOEXEC)
 		}
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	if err = cmp.Or(closed, err); err != nil {
+		return err
+	}); err != nil {
 		return nil, nil, err
 	}
 	if messages, _ := unix.ParseSocketControlMessage(rights[:size]); len(messages) > 0 {

@@ -22,7 +22,7 @@ func Namespaces(network policy.Network) *syscall.SysProcAttr {
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
 		// Without a controlling terminal, nothing inside can open the user's. There
 		// is no parent-death signal, which would follow the thread that started the
-		// guest: it exits when its connection ends.
+		// guest: it exits when its connection ends, unless it is kept.
 		Setsid: true,
 		AmbientCaps: []uintptr{
 			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, // to build the sandbox
@@ -54,6 +54,7 @@ type Sandbox struct {
 	uncovered *uncovered
 	covers    *covers
 	spawner   *spawner
+	forks     sync.RWMutex // shared by each live fork
 	// openFiles, unless it is 0, is the limit that a live fork's commands have from its parent.
 	openFiles uint64
 	// detached waits until the host's file system is gone.
@@ -91,7 +92,7 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	// The kernel spends a millisecond of this just waiting, which the host can use.
 	box.detached = sync.OnceValue(dropOldRoot)
 	go box.detached() //nolint:errcheck // Cover and Spawn return it
-	if !setup.FilesOnly {
+	if box.covers.watcher.resting = setup.Kept; !setup.FilesOnly && !setup.Kept {
 		box.covers.watch()
 	}
 	if err = <-restricted; box.openFiles > 0 {
@@ -103,6 +104,9 @@ func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 // Cover covers again what the host has replaced. The sandbox does so by itself
 // within moments; Cover is for being sure, and must come before each call.
 func (s *Sandbox) Cover() error { return cmp.Or(s.detached(), s.covers.check()) }
+
+// Rest stops watching the covers until the next Cover. Nothing may be at work in the sandbox.
+func (s *Sandbox) Rest() { s.covers.rest() }
 
 // Bumped returns the covered paths that commands have run into since the last call.
 func (s *Sandbox) Bumped() []string { return s.covers.takeBumped() }

@@ -21,9 +21,11 @@ const pollInterval = 50 * time.Millisecond
 // watcher learns when the host replaces a covered path, and when a command runs into one.
 type watcher struct {
 	fd      int
+	file    *os.File         // owns fd, if there is one
+	resting bool             // it is to start at the next check
 	folders map[int32]string // by watch descriptor
 	paths   map[string]bool  // true for covered paths, false for pins and the folders above covers
-	polling bool
+	polling chan struct{}    // not nil while it polls; closed to stop that
 	buffer  []byte
 	// stale is set from an event that matters until the refresh that it calls for.
 	stale     bool
@@ -38,12 +40,15 @@ const trustPeriod = time.Second
 func (c *covers) check() error {
 	c.mu.Lock()
 	w := &c.watcher
-	trusted := len(w.folders) > 0 && !w.polling && time.Since(w.refreshed) < trustPeriod
+	if w.resting {
+		c.startWatching()
+	}
+	trusted := len(w.folders) > 0 && w.polling == nil && time.Since(w.refreshed) < trustPeriod
 	c.mu.Unlock()
 	if trusted {
 		c.drain()
 		c.mu.Lock()
-		trusted = !w.stale && !w.polling
+		trusted = !w.stale && w.polling == nil
 		c.mu.Unlock()
 	}
 	if trusted {
@@ -56,7 +61,28 @@ func (c *covers) check() error {
 func (c *covers) watch() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.startWatching()
+}
+
+// rest gives back the inotify instance, or stops polling.
+func (c *covers) rest() {
+	c.readEvents() // for what was bumped
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	w := &c.watcher
+	if w.polling != nil {
+		close(w.polling)
+	}
+	if w.file != nil {
+		go w.file.Close() // which waits for the kernel, and for a reader that may want mu
+	}
+	*w = watcher{resting: true}
+}
+
+// startWatching needs mu.
+func (c *covers) startWatching() {
+	w := &c.watcher
+	w.resting = false
 	w.folders, w.paths, w.buffer = map[int32]string{}, map[string]bool{}, make([]byte, 8<<10)
 	for _, p := range c.pins {
 		w.paths[p.path] = false
@@ -73,7 +99,8 @@ func (c *covers) watch() {
 		return
 	}
 	c.addWatches()
-	events, err := os.NewFile(uintptr(w.fd), "inotify").SyscallConn()
+	w.file = os.NewFile(uintptr(w.fd), "inotify")
+	events, err := w.file.SyscallConn()
 	if err != nil {
 		c.poll()
 		return
@@ -103,13 +130,19 @@ func (c *covers) addWatches() {
 }
 
 func (c *covers) poll() {
-	if c.watcher.polling {
+	if c.watcher.polling != nil {
 		return
 	}
-	c.watcher.polling = true
+	stop := make(chan struct{})
+	c.watcher.polling = stop
 	go func() {
-		for range time.Tick(pollInterval) {
-			c.mustRefresh()
+		for tick := time.Tick(pollInterval); ; {
+			select {
+			case <-tick:
+				c.mustRefresh()
+			case <-stop:
+				return
+			}
 		}
 	}()
 }
@@ -136,6 +169,9 @@ func (c *covers) readEvents() (stale, more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w := &c.watcher
+	if w.file == nil {
+		return false, false
+	}
 	n, err := unix.Read(w.fd, w.buffer)
 	if err != nil {
 		return false, false

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -18,12 +19,33 @@ type Driver interface {
 	// Start returns a guest that enforces the whole policy, or an error. A failed
 	// Start leaves no process behind.
 	Start(ctx context.Context, spec Spec) (Guest, error)
+	// Attach connects anew to a guest that was started with that Spec.Kept, by any process,
+	// and whose last connection has ended. A failed Attach leaves the guest as it was.
+	Attach(ctx context.Context, kept string, recall Recall) (Guest, error)
+	// Alive reports whether such a guest's sandbox has yet to end. In doubt it says yes.
+	Alive(kept string) bool
+}
+
+// Recall is given a new connection, and returns what its guest was started with. That
+// holds secrets, so a driver writes none of it down.
+type Recall func(*wire.Conn) (Spec, *view.View, error)
+
+// ErrEnded means that there is no guest left to attach to.
+var ErrEnded error = &fault.Error{Code: fault.NotFound, Message: "it is no longer running"}
+
+// OtherRelease is the error for a guest that this build cannot serve.
+func OtherRelease(why error) error {
+	return fault.New(fault.Unsupported, "another release of Redoubt started it, and it is left running: %w", why).
+		WithHint("stop it with that release, and then start it with this one")
 }
 
 // Spec describes a sandbox.
 type Spec struct {
 	Policy policy.Policy
 	Host   view.Host
+	// Kept, if set, is an empty folder that no sandbox reaches, in which the driver notes
+	// how to find the guest again. Once that has been sent wire.Keep, it outlives its connection.
+	Kept string
 }
 
 // Guest is a running sandbox.
@@ -37,8 +59,12 @@ type Guest interface {
 	Explain(err error) error
 	// Fork starts a guest with the same rules and limits around other folders. If it is
 	// nested, processes can move there from this one, and it dies if this one is killed.
-	// It calls folders at most once, while the guest starts up.
-	Fork(ctx context.Context, nested bool, folders func() (view.Fork, error)) (Guest, error)
+	// It calls folders at most once, while the guest starts up. kept is as in Spec.
+	Fork(ctx context.Context, nested bool, kept string, folders func() (view.Fork, error)) (Guest, error)
+	// Outdated reports whether a kept guest is of another build than a new one would be.
+	Outdated() bool
+	// Detach ends the connection to a kept guest, and leaves it running.
+	Detach()
 	// Retire is Close, except that it spares the forks that are nested in the sandbox.
 	Retire() error
 	// Close kills everything in the sandbox.

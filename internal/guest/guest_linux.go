@@ -26,8 +26,8 @@ func init() {
 }
 
 // RunIfGuest returns at once unless this process was started as a guest. If so
-// it serves the host until their connection ends, and exits, which makes the
-// kernel kill everything else in the sandbox.
+// it serves the host until their connection ends, or if it is kept, one host after
+// another. Then it exits, which makes the kernel kill everything else in the sandbox.
 func RunIfGuest() {
 	if !isGuest() {
 		return
@@ -40,11 +40,12 @@ func RunIfGuest() {
 }
 
 func serve() error {
-	conn, setup, cgroups, err := confine.Receive()
+	handed, err := confine.Receive()
 	if err != nil {
 		return err
 	}
-	box, err := confine.Enter(setup, cgroups)
+	conn, setup := handed.Conn, handed.Setup
+	box, err := confine.Enter(setup, handed.Cgroups)
 	var net *network.Network
 	if err == nil {
 		net, err = network.Listen(setup, box)
@@ -52,18 +53,25 @@ func serve() error {
 	if replyErr := wire.NewStream(conn).Reply(struct{}{}, err); err != nil || replyErr != nil {
 		return replyErr
 	}
-	g := &guest{setup: setup, box: box, jobs: shell.New(box), table: wire.Handlers{}}
+	g := &guest{setup: setup, box: box, net: net, jobs: shell.New(box), table: wire.Handlers{}}
 	g.serveCommands()
 	g.serveFiles()
 	g.serveSessions()
 	g.serveSnapshots()
-	g.serveForks()
+	g.serveForks(handed.Kin)
 	host, err := wire.Accept(conn)
 	if err != nil {
 		return err
 	}
 	net.Serve(host, g.table)
-	return host.Serve(g.table)
+	if handed.Door == nil {
+		return host.Serve(g.table)
+	}
+	g.serveKeeping()
+	g.restWhenIdle()
+	_ = host.Serve(g.table) // the next connection may do better
+	g.outlive(host, handed.Door)
+	return nil
 }
 
 // guest is what the groups of primitives share.
@@ -73,7 +81,10 @@ type guest struct {
 	jobs      *shell.Shell
 	sessions  *python.Sessions
 	workspace *snapshot.Workspace
+	net       *network.Network
 	table     wire.Handlers
+	applying  applying
+	keeper
 }
 
 func (g *guest) serveFiles() {

@@ -7,7 +7,7 @@ import (
 
 func (g *guest) serveCommands() {
 	wire.Configure.Handle(g.table, g.jobs.Configure)
-	wire.Pause.Handle(g.table, g.jobs.Pause)
+	wire.Pause.Handle(g.table, g.pause)
 	wire.Exec.Handle(g.table, g.jobs.Attach)
 	wire.Control.Handle(g.table, g.jobs.Control)
 	wire.RunCommand.Handle(g.table, g.jobs.Run)

@@ -19,6 +19,8 @@ func (g *guest) serveSnapshots() {
 }
 
 func (g *guest) apply(p wire.ApplyParams, s *wire.Stream) (struct{}, error) {
+	g.applying.RLock()
+	defer g.applying.RUnlock()
 	if p.Uncovered {
 		return g.workspace.ApplyThrough(g.box.Uncovered, p, s)
 	}

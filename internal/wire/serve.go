@@ -51,12 +51,13 @@ type server struct {
 type Host struct {
 	session *yamux.Session
 	pipes   slots
+	lanes   sync.WaitGroup // those that are being served
 }
 
 // Accept starts the protocol on the connection to the host, and owns it from then on.
 func Accept(conn io.ReadWriteCloser) (*Host, error) {
 	session, err := startSession(yamux.Server, conn)
-	return &Host{session, make(slots, MaxPipes)}, err
+	return &Host{session: session, pipes: make(slots, MaxPipes)}, err
 }
 
 // Serve is Accept and Host.Serve, for a guest that opens no pipes.
@@ -68,21 +69,40 @@ func (table Handlers) Serve(conn io.ReadWriteCloser) error {
 	return h.Serve(table)
 }
 
-// Serve answers calls, side by side, until the connection ends.
+// Serve answers calls, side by side, until the connection ends. Those in progress are then abandoned.
 func (h *Host) Serve(table Handlers) error {
 	sv := &server{table: table, stops: map[uint32]func(bool){}}
 	for {
 		stream, err := h.session.AcceptStream()
 		if err != nil {
+			defer sv.abandonAll()
 			return h.session.Close()
 		}
 		ctx, release := sv.admit(stream)
-		go func() {
+		h.lanes.Go(func() {
 			defer release()
 			for l, again := newLane(stream), true; again; {
 				again = sv.serve(ctx, l)
 			}
-		}()
+		})
+	}
+}
+
+// Wait follows Serve, and returns once its calls have ended or patience has.
+func (h *Host) Wait(patience time.Duration) {
+	ended := make(chan struct{})
+	go func() { h.lanes.Wait(); close(ended) }()
+	select {
+	case <-ended:
+	case <-time.After(patience):
+	}
+}
+
+func (sv *server) abandonAll() {
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	for _, stop := range sv.stops {
+		stop(true)
 	}
 }
 

@@ -47,7 +47,10 @@ type Usage struct {
 //
 // guestPID must be an unreaped child of ours with no children yet. New may move
 // it to another cgroup, where it is still outside the limits.
-func New(limits policy.Limits, guestPID int) *Group {
+func New(limits policy.Limits, guestPID int) *Group { return NewFor(os.Getpid(), limits, guestPID) }
+
+// NewFor is New for a group that no sweep takes while the process owner lives.
+func NewFor(owner int, limits policy.Limits, guestPID int) *Group {
 	g := &Group{}
 	asked := boundsOf(limits)
 	if len(asked.controllers()) == 0 {
@@ -58,7 +61,7 @@ func New(limits policy.Limits, guestPID int) *Group {
 		g.note(err)
 		return g
 	}
-	g.name = newName(os.Getpid())
+	g.name = newName(owner)
 
 	var unified []controller
 	for _, c := range asked.controllers() {

@@ -25,7 +25,7 @@ const vacatePatience = 10 * time.Second
 // nest is a guest's place among those that are nested in each other.
 type nest struct {
 	parent *guest       // nil unless it is nested
-	pidfd  int          // of a nested one, which is not our child; 0 until it is known
+	pidfd  int          // of one that is nested or attached to, and so not our child; 0 until it is known
 	kin    *confine.Kin // nil unless it is lasting
 
 	mu      sync.Mutex // guards the rest
@@ -34,13 +34,16 @@ type nest struct {
 	dead    bool // its id may be another process's
 }
 
-func (g *guest) Fork(ctx context.Context, nested bool, folders func() (view.Fork, error)) (driver.Guest, error) {
+func (g *guest) Fork(ctx context.Context, nested bool, kept string, folders func() (view.Fork, error)) (driver.Guest, error) {
 	f := &guest{spec: g.spec, program: g.program}
-	if nested {
+	if f.spec.Kept = kept; nested {
 		// The owner of a user namespace has every capability in those nested in it. Only
 		// Landlock keeps this sandbox's commands from a new guest, and so from the host's files.
 		if g.enforced.Landlock == 0 {
 			return nil, fmt.Errorf("%w: that needs Landlock, and Linux 5.19 or later", driver.ErrNoNesting)
+		}
+		if g.Outdated() {
+			return nil, fmt.Errorf("%w: another build of Redoubt started the sandbox that has them", driver.ErrNoNesting)
 		}
 		g.mu.Lock()
 		if !g.retired && !g.dead {
@@ -103,7 +106,7 @@ func (g *guest) handle() (int, error) {
 	switch {
 	case g.dead:
 		return -1, unix.ESRCH
-	case g.parent != nil:
+	case g.pidfd != 0:
 		return unix.FcntlInt(uintptr(g.pidfd), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	return unix.PidfdOpen(g.pid, 0)
@@ -113,13 +116,18 @@ func (g *guest) handle() (int, error) {
 func (g *guest) Retire() error {
 	g.mu.Lock()
 	g.retired = true
-	needed := g.nested > 0
+	kept := g.spec.Kept != ""
+	needed := g.nested > 0 || kept // another host may have made its forks
 	g.mu.Unlock()
 	if needed {
 		ctx, cancel := context.WithTimeout(context.Background(), vacatePatience)
 		defer cancel()
 		// Its commands must end, even at the price of its forks. Or the last of those has just closed it.
 		if _, err := wire.Vacate.Do(ctx, g.conn, struct{}{}); err == nil {
+			if kept { // it exits by itself after the last
+				_ = g.cgroup.Close() // as in Close
+				g.Detach()
+			}
 			return nil
 		}
 	}
@@ -131,13 +139,6 @@ func (g *guest) shut() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.dead = true
-}
-
-func (g *guest) killNested() {
-	if g.pidfd != 0 {
-		_ = unix.PidfdSendSignal(g.pidfd, unix.SIGKILL, nil, 0) // it may have died with its parent
-		_ = unix.Close(g.pidfd)
-	}
 }
 
 // leaveNest ends a Close, and closes a retired parent that was waiting only for this fork.

@@ -31,7 +31,8 @@ const landlockLimit = "REDOUBT_LANDLOCK_ABI"
 type guest struct {
 	spec     driver.Spec
 	program  string
-	pid      int
+	build    string // of a kept one
+	pid      int    // 0 if another process started it
 	socket   *os.File
 	lastWord *os.File // the guest's stderr
 	conn     *wire.Conn
@@ -44,9 +45,11 @@ type guest struct {
 
 // Start implements driver.Driver.
 func (d Driver) Start(ctx context.Context, spec driver.Spec) (driver.Guest, error) {
-	g := &guest{spec: spec, program: cmp.Or(d.Program, "/proc/self/exe")}
+	g := &guest{spec: spec, program: d.program()}
 	return g.start(ctx, func() error { return g.plan(spec) })
 }
+
+func (d Driver) program() string { return cmp.Or(d.Program, "/proc/self/exe") }
 
 func (g *guest) start(ctx context.Context, plan func() error) (driver.Guest, error) {
 	// The kernel makes the namespaces and the guest starts up while we plan.
@@ -91,16 +94,15 @@ func (g *guest) spawn() error {
 		return err
 	}
 	defer unix.Close(pair[1])
-	for _, fd := range pair {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // only for speed: room for a whole frame
-	}
+	confine.Widen(pair[0])
+	confine.Widen(pair[1])
 	_ = unix.SetNonblock(pair[0], true) // cannot fail on a new socket
 	g.socket = os.NewFile(uintptr(pair[0]), "guest")
-	stderr, err := unix.MemfdCreate("redoubt-guest", unix.MFD_CLOEXEC)
+	stderr, err := g.openStderr()
 	if err != nil {
 		return err
 	}
-	g.lastWord = os.NewFile(uintptr(stderr), "guest's stderr")
+	defer unix.Close(stderr)
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -140,7 +142,11 @@ func (g *guest) limit(spec driver.Spec) {
 	if !root && limits.Memory == 0 && limits.CPUs == 0 && limits.Pids == policy.DefaultPids {
 		wanted.Pids = 0
 	}
-	g.cgroup = cgroup.New(wanted, g.pid)
+	owner := os.Getpid()
+	if spec.Kept != "" {
+		owner = g.pid
+	}
+	g.cgroup = cgroup.NewFor(owner, wanted, g.pid)
 	mechanism := func(limited bool, cgroup string, fallback driver.Mechanism) driver.Mechanism {
 		if cgroup == "" && limited {
 			return fallback
@@ -180,8 +186,16 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 		setup.HostPorts, setup.LocalBinding = spec.Policy.Reach.HostPorts, spec.Policy.Reach.LocalBinding
 	}
 
+	var door *os.File
+	if setup.Kept = spec.Kept != ""; setup.Kept {
+		if door, err = g.makeDoor(); err != nil {
+			return fmt.Errorf("make the sandbox's socket: %w", err)
+		}
+		defer door.Close()
+	}
+
 	defer context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })()
-	if err = confine.Send(g.socket, setup, g.cgroup.Join); err == nil {
+	if err = confine.Send(g.socket, setup, g.cgroup.Join, door); err == nil {
 		err = wire.NewStream(g.socket).Await(new(struct{}), nil)
 	} else {
 		err = fmt.Errorf("%w: %w", wire.ErrLost, err)
@@ -230,17 +244,28 @@ func (g *guest) Explain(err error) error {
 
 // Close does not wait for the kernel to take the namespaces apart, which takes
 // longer than all the rest of a short run.
-func (g *guest) Close() (err error) {
+func (g *guest) Close() error { return g.end(true) }
+
+// end lets go of the guest, and perhaps kills it first.
+func (g *guest) end(kill bool) (err error) {
 	g.closing.Do(func() {
 		g.shut()
-		if g.parent != nil {
-			g.killNested()
-		} else if g.pid != 0 {
+		switch child := g.parent == nil && g.pid != 0; {
+		case g.pidfd != 0:
+			if kill {
+				_ = unix.PidfdSendSignal(g.pidfd, unix.SIGKILL, nil, 0) // it may have died already
+			}
+			_ = unix.Close(g.pidfd)
+		case child && kill:
 			err = unix.Kill(g.pid, unix.SIGKILL) // the id is ours until it is reaped
 			go func() { _, _ = unix.Wait4(g.pid, nil, 0, nil) }()
+		case child:
+			reapLater(g.pid)
 		}
-		if g.cgroup != nil {
+		if g.cgroup != nil && kill {
 			_ = g.cgroup.Close() // the next sandbox sweeps up what is left
+		} else if g.cgroup != nil {
+			g.cgroup.Release()
 		}
 		if g.conn != nil {
 			_ = g.conn.Close()

@@ -18,6 +18,14 @@ func unsupported() *fault.Error {
 // Start implements driver.Driver.
 func (Driver) Start(context.Context, driver.Spec) (driver.Guest, error) { return nil, unsupported() }
 
+// Attach implements driver.Driver.
+func (Driver) Attach(context.Context, string, driver.Recall) (driver.Guest, error) {
+	return nil, unsupported()
+}
+
+// Alive implements driver.Driver.
+func (Driver) Alive(string) bool { return false }
+
 // Diagnose says what this machine can enforce.
 func (Driver) Diagnose(context.Context, driver.Spec) []Check {
 	return []Check{{"kernel", Failed, unsupported().Message, unsupported().Hint}}

@@ -18,6 +18,7 @@ type watcher struct {
 	*Network
 
 	mu   sync.Mutex // guards the rest, and is held until the host has answered
+	to   *wire.Host
 	pipe *wire.Pipe
 	told []uint16
 }
@@ -37,13 +38,16 @@ func (w *watcher) watch() {
 func (w *watcher) report() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if host := w.host.Load(); host != w.to {
+		w.to, w.pipe, w.told = host, nil, nil
+	}
 	ports, err := confine.ListeningPorts()
 	ports = slices.DeleteFunc(ports, func(port uint16) bool { return w.own[port] })
 	if err != nil || slices.Equal(ports, w.told) {
 		return
 	}
 	if w.pipe == nil {
-		if w.pipe, err = w.host.Open(wire.Want{Purpose: wire.Listening}); err != nil {
+		if w.pipe, err = w.to.Open(wire.Want{Purpose: wire.Listening}); err != nil {
 			return
 		}
 	}

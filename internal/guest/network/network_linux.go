@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ import (
 
 // Network is the guest's listeners.
 type Network struct {
-	host  *wire.Host
+	host  atomic.Pointer[wire.Host]
 	names names
 	// own holds the ports that the guest listens on. The host must never be led
 	// to one, since they lead back to it.
@@ -73,13 +74,16 @@ func Listen(setup confine.Setup, box *confine.Sandbox) (*Network, error) {
 
 // Serve starts serving, and returns.
 func (n *Network) Serve(host *wire.Host, table wire.Handlers) {
-	n.host = host
+	n.Follow(host)
 	table.HandleDials(n.dialInside)
 	wire.Drain.Handle(table, n.drain)
 	for _, serve := range n.servers {
 		go serve()
 	}
 }
+
+// Follow leads new connections to another host. While there is none, they are refused.
+func (n *Network) Follow(host *wire.Host) { n.host.Store(host) }
 
 func loopbacks() [2]netip.Addr {
 	return [2]netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
@@ -113,7 +117,7 @@ func listenOn(fd int) (net.Listener, error) {
 }
 
 func (n *Network) proxy(conn net.Conn) {
-	if p, err := n.host.Open(wire.Want{Purpose: wire.ToProxy}); err == nil {
+	if p, err := n.host.Load().Open(wire.Want{Purpose: wire.ToProxy}); err == nil {
 		p.Join(conn)
 	} else {
 		reset(conn)
@@ -122,7 +126,7 @@ func (n *Network) proxy(conn net.Conn) {
 
 // ask opens a pipe, and returns it unless the host's first verdict is a failure.
 func (n *Network) ask(want wire.Want) (*wire.Pipe, wire.Verdict) {
-	p, err := n.host.Open(want)
+	p, err := n.host.Load().Open(want)
 	if err != nil {
 		return nil, wire.Busy
 	}
