@@ -44,6 +44,7 @@ func atDoor(dir string, use func(fd int, address unix.Sockaddr) error) (*os.File
 
 // NewDoor makes the socket in a folder, for Send.
 func NewDoor(dir string) (*os.File, error) {
+	_ = os.Remove(dir + "/" + doorName) // of an earlier try
 	return atDoor(dir, func(fd int, address unix.Sockaddr) error {
 		return errors.Join(unix.Bind(fd, address), unix.Listen(fd, 16))
 	})

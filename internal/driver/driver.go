@@ -43,7 +43,7 @@ func OtherRelease(why error) error {
 type Spec struct {
 	Policy policy.Policy
 	Host   view.Host
-	// Kept, if set, is an empty folder that no sandbox reaches, in which the driver notes
+	// Kept, if set, is a folder that no sandbox reaches, in which the driver notes
 	// how to find the guest again. Once that has been sent wire.Keep, it outlives its connection.
 	Kept string
 }

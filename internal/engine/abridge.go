@@ -31,6 +31,8 @@ type secrets struct {
 	mu       sync.Mutex
 	given    []string // NAME=VALUE, of the latest calls that had variables of their own
 	redactor *strings.Replacer
+	// changed is told of each new given.
+	changed func(given []string)
 }
 
 // with adds a call's variables for good, as a job or a file may show them much later.
@@ -45,6 +47,9 @@ func (s *secrets) with(env map[string]wire.Text, p policy.Policy, host policy.En
 	if s.redactor == nil {
 		p.Env = slices.Concat(p.Env, s.given)
 		s.given, s.redactor = s.given[max(0, len(s.given)-maxCallSecrets):], p.Redactor(host)
+		if len(env) > 0 {
+			s.changed(slices.Clone(s.given))
+		}
 	}
 	return s.redactor
 }

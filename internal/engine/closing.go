@@ -26,8 +26,13 @@ func (s *Sandbox) close() error {
 		closed.Error, lost = s.record.redactor.Replace(s.box.Explain(wire.ErrLost).Error()), true
 	default:
 	}
+	why := fault.New(fault.Closed, "%s", cmp.Or(closed.Error, "the sandbox is closed")).WithHint("open another")
+	detaching := !lost && s.kept != nil && s.kept.detaching.Load()
+	if detaching {
+		why = fault.New(fault.Closed, "the sandbox's gateway is stopping").WithHint("the sandbox lives on; call again once a gateway runs")
+	}
 	s.mu.Lock()
-	s.end(fault.New(fault.Closed, "%s", cmp.Or(closed.Error, "the sandbox is closed")).WithHint("open another"))
+	s.end(why)
 	for _, call := range s.active {
 		call.cancel(context.Cause(s.life))
 	}
@@ -45,7 +50,10 @@ func (s *Sandbox) close() error {
 		defer s.box.backstop(0)()
 	}
 	s.turn <- struct{}{} // for good: a restore in progress is never cut short
-	s.sweeping.Wait()
+	if s.sweeping.Wait(); detaching {
+		return s.detach()
+	}
+	s.disown(lost)
 	s.box.net.close()
 	e := s.engine
 	return errors.Join(
@@ -56,6 +64,15 @@ func (s *Sandbox) close() error {
 		}),
 		s.discard(),
 	)
+}
+
+// disown makes a kept sandbox that is closing end with this process, should that be killed half way.
+func (s *Sandbox) disown(lost bool) {
+	if s.kept != nil && !lost {
+		ctx, cancel := context.WithTimeout(context.Background(), overdue)
+		defer cancel()
+		_, _ = wire.Keep.Do(ctx, s.box.Conn(), wire.Keeping{Until: time.Unix(0, 0)}) // one that does not answer is killed next
+	}
 }
 
 // lastLook stops everything for good, and raises the last alarms.
@@ -99,9 +116,11 @@ func (s *Sandbox) discard() (err error) {
 	if s.packages != nil {
 		err = errors.Join(err, s.packages.Close())
 	}
-	if s.scratch != nil {
+	if s.kept != nil {
+		err = errors.Join(err, s.kept.vacate())
+	} else if s.scratch != nil {
 		err = errors.Join(err, s.engine.removeScratch(context.Background(), s.scratch, s.relative == nil))
 	}
 	s.under.letGo(s.engine)
-	return errors.Join(err, s.family.leave(s.engine))
+	return errors.Join(err, s.family.leave(s))
 }

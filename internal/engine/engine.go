@@ -53,6 +53,8 @@ type Engine struct {
 	mu    sync.Mutex // guards opening these two
 	db    *eventlog.DB
 	store *checkpoint.Store
+
+	kindred kindred
 }
 
 // New returns an engine. It opens nothing until it is needed.

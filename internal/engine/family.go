@@ -34,6 +34,8 @@ type family struct {
 	folder *lease.Folder
 	store  *checkpoint.Store // from then on, all share it
 
+	kindred *kindred // nil unless it is kept
+
 	noOverlays atomic.Bool // this machine refused one
 
 	// cloudpickle is the last that a fork was given, as in wire.ForkParams.
@@ -45,15 +47,18 @@ type family struct {
 	mu        sync.Mutex // guards the rest, folder, and each relative's last fields
 	members   int        // open or opening
 	relatives map[string]*relative
-	departed  []*relative // oldest first
+	departed  []*relative        // oldest first
+	byRun     map[int64]*Sandbox // the members of one that is kept
 }
 
 // relative is a fork's place in its family.
 type relative struct {
 	id     string
+	run    int64
+	under  *layer
 	parent *relative // nil for a fork of the first sandbox
 
-	sandbox *Sandbox // nil once it is closed
+	sandbox *Sandbox // nil once it is closed, and while it is detached
 	// first and last are what it began and ended with. Both are dropped some time after it is closed.
 	first, last *checkpoint.Checkpoint
 	merged      []string // the ids of what keep has kept of it, which are dropped with those
@@ -82,27 +87,50 @@ func (f *family) join(e *Engine) (err error) {
 }
 
 // leave removes all that the family has after its last member, and closes the store that they share.
-func (f *family) leave(e *Engine) (err error) {
+// A kept one with members that are only detached stays as it is.
+func (f *family) leave(s *Sandbox) (err error) {
+	e := s.engine
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if s.record != nil {
+		delete(f.byRun, s.record.id)
+	}
+	if s.relative != nil {
+		s.relative.sandbox = nil
+	}
 	if f.members--; f.members > 0 {
 		return nil
+	}
+	if f.folder != nil && f.kindred != nil {
+		f.kindred.byName.CompareAndDelete(f.name(), f)
+		if e.inhabited(f.folder) {
+			f.folder.Release()
+			return nil
+		}
 	}
 	if f.folder != nil {
 		err = e.removeScratch(context.Background(), f.folder, true)
 	}
-	if e.store != nil {
+	if e.store != nil && f.kindred == nil {
 		err = errors.Join(err, e.store.Close())
 	}
 	return err
 }
 
 // welcome gives an open fork its place.
-func (f *family) welcome(parent, fork *Sandbox, first *checkpoint.Checkpoint) {
+func (f *family) welcome(parent, fork *Sandbox, first *checkpoint.Checkpoint) error {
+	if err := f.enrol(fork); err != nil {
+		return err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fork.relative = &relative{id: fork.id(), parent: parent.relative, sandbox: fork, first: first}
+	fork.relative = &relative{id: fork.id(), run: fork.record.id, under: fork.under, parent: parent.relative, sandbox: fork, first: first}
 	f.relatives[fork.relative.id] = fork.relative
+	err := f.write()
+	if err != nil {
+		delete(f.relatives, fork.relative.id)
+	}
+	return err
 }
 
 // bury keeps what a closing fork began and ended with, for a merge, and returns the
@@ -138,6 +166,7 @@ func (f *family) bury(e *Engine, r *relative, last *checkpoint.Checkpoint) (left
 	}
 	r.first, r.last = first, kept
 	f.departed = append(slices.Delete(f.departed, 0, len(forgotten)), r)
+	_ = f.write() // or the next host buries it again
 	return left, nil
 }
 
@@ -160,7 +189,7 @@ func (f *family) keep(e *Engine, id string, cp, earlier *checkpoint.Checkpoint) 
 		return nil, err
 	}
 	r.merged = append(slices.DeleteFunc(r.merged, func(id string) bool { return slices.Contains(replaced, id) }), kept.ID)
-	return kept, nil
+	return kept, f.write()
 }
 
 // find returns a copy of a fork's record, and the checkpoint at which its line
@@ -172,6 +201,9 @@ func (f *family) find(id string, from *relative) (found relative, parting *check
 	if r == nil {
 		return found, nil, fault.New(fault.NotFound, "sandbox %.40q is not a fork in this sandbox's family", id).
 			WithHint("merge one that fork returned; of those that are closed, the last %d are remembered", maxDeparted)
+	}
+	if r.sandbox == nil && r.last == nil {
+		return found, nil, fault.New(fault.Conflict, "fork %s is running, but this gateway has not picked it up", id).WithHint("its log says why")
 	}
 	shared := func(r *relative) bool {
 		for own := from; own != nil; own = own.parent {

@@ -18,8 +18,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/lease"
-	"github.com/redoubt-sandbox/redoubt/internal/packages"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -52,13 +50,17 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 	if s.options.Forked == nil {
 		return none, fault.New(fault.Unsupported, "this sandbox's owner takes no forks")
 	}
+	o, err := s.forkOptions()
+	if err != nil {
+		return none, err
+	}
 	if err := s.family.join(s.engine); err != nil {
 		return none, err
 	}
 	if p.Cloudpickle != "" {
 		s.family.cloudpickle.Store(&p.Cloudpickle)
 	}
-	f := &forking{Sandbox: s.engine.newSandbox(s.options, s.family), ForkParams: p, parent: s}
+	f := &forking{Sandbox: s.engine.newSandbox(o, s.family), ForkParams: p, parent: s}
 	if err := f.launch(f.open(ctx)); err != nil {
 		return none, err
 	}
@@ -71,6 +73,19 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 		f.result.Warnings = append(f.result.Warnings, note.Message)
 	}
 	return f.result, nil
+}
+
+// forkOptions returns this sandbox's own, with another id.
+func (s *Sandbox) forkOptions() (o OpenOptions, err error) {
+	if o = s.options; o.ForkID != nil {
+		o.ID, err = o.ForkID()
+	} else if o.ID = ""; s.kept != nil {
+		err = fault.New(fault.Unsupported, "this sandbox's owner names no forks")
+	}
+	if s.kept != nil {
+		o.Kept = o.ID
+	}
+	return o, err
 }
 
 // choose finds the checkpoint to start from, or makes it, and gives the fork its own record of that.
@@ -112,10 +127,7 @@ func (f *forking) recollect(ctx context.Context) error {
 
 func (f *forking) open(ctx context.Context) (err error) {
 	e := f.engine
-	if f.scratch, err = lease.New(e.scratches()); err != nil {
-		return fmt.Errorf("make a folder for the fork: %w", err)
-	}
-	if f.packages, err = packages.Open(e.StateDir); err != nil {
+	if err = cmp.Or(f.family.enrol(f.parent), f.makeFolders(true)); err != nil {
 		return err
 	}
 	f.chosen = sync.OnceValue(func() error {
@@ -160,8 +172,7 @@ func (f *forking) open(ctx context.Context) (err error) {
 		}
 	}
 	f.result.Checkpoint = describeCheckpoint(f.first)
-	f.family.welcome(f.parent, f.Sandbox, f.first)
-	return nil
+	return f.family.welcome(f.parent, f.Sandbox, f.first)
 }
 
 func lossNames(lost []wire.Loss) string {
@@ -212,14 +223,14 @@ func (f *forking) startGuest(ctx context.Context, folders func() (view.Fork, err
 	if f.host, f.apart = nil, whyGone; f.Separate {
 		f.apart = "the fork was asked to be separate"
 	} else if holder != nil {
-		guest, err := holder.box.Fork(ctx, true, folders)
+		guest, err := holder.box.Fork(ctx, true, f.kept.guestFolder(), folders)
 		if !errors.Is(err, driver.ErrNoNesting) {
 			f.host = holder
 			return guest, err
 		}
 		f.apart = err.Error()
 	}
-	return f.parent.box.Fork(ctx, false, folders)
+	return f.parent.box.Fork(ctx, false, f.kept.guestFolder(), folders)
 }
 
 // memoryHolder returns the sandbox that has interpreters for the fork, or nil. It
@@ -257,7 +268,7 @@ func (f *forking) layOut(ctx context.Context) (folders view.Fork, steps []tree.S
 		}
 	}
 	root := f.under.holds.Root
-	folders.Overlay = view.Overlay{At: folders.Files, Lower: f.under.dir, Upper: in("upper"), Work: in("work"), Root: string(root[:])}
+	folders.Overlay = view.Overlay{At: folders.Files, Lower: f.under.dir, Upper: in(upperDir), Work: in(workDir), Root: string(root[:])}
 	// The top of an overlay has the mode and time of its upper folder.
 	top, err := os.Stat(f.under.dir)
 	if err == nil {

@@ -44,6 +44,9 @@ type detail struct {
 	// Of a run.
 	Argv     wire.Texts `json:"argv,omitempty"`
 	Writable wire.Texts `json:"writable,omitempty"`
+	// Of a kept sandbox: its guest's folder, and the name of its family's if it has had forks.
+	Guest  wire.Text `json:"guest,omitempty"`
+	Family string    `json:"family,omitempty"`
 	// While it is open: what was protected at its start, to find what it added should it be
 	// cut off; whether that has been looked for; and what was reported.
 	Guarded  wire.Texts `json:"guarded,omitempty"`

@@ -44,7 +44,7 @@ type OpenOptions struct {
 	Forked func(*Sandbox)
 }
 
-// Sandbox is a sandbox that lasts until it is closed, or its process dies. Its
+// Sandbox is a sandbox that lasts until it is closed or, unless it is kept, its process dies. Its
 // calls may come from any number of goroutines.
 type Sandbox struct {
 	// engine is its own, and shares only the database: what that has to say is for this sandbox's user.
@@ -54,6 +54,7 @@ type Sandbox struct {
 	options  OpenOptions
 	packages *packages.Folder
 	scratch  *lease.Folder // or nil
+	kept     *kept         // or nil
 	secrets  secrets
 
 	life     context.Context // ends as it starts to close
@@ -85,7 +86,13 @@ func (e *Engine) Open(ctx context.Context, p policy.Policy, o OpenOptions) (*San
 	if err := e.openLog(); err != nil {
 		return nil, err
 	}
-	s := e.newSandbox(o, &family{members: 1, lasting: !o.Scratch})
+	f := &family{members: 1, lasting: !o.Scratch}
+	if o.Kept != "" {
+		if err := e.makeKept(f); err != nil {
+			return nil, err
+		}
+	}
+	s := e.newSandbox(o, f)
 	if err := s.launch(s.open(ctx, p, o)); err != nil {
 		return nil, err
 	}
@@ -102,6 +109,7 @@ func (e *Engine) newSandbox(o OpenOptions, f *family) *Sandbox {
 	s.engine.Notify = func(text string) { s.note(wire.NoteInfo, text) }
 	s.engine.Alarm = func(a Alarm) { s.note(wire.NoteAlarm, "the sandbox "+a.Advice()) }
 	s.life, s.end = context.WithCancelCause(context.Background())
+	s.secrets.changed = func(given []string) { s.jot(func(p *progress) { p.Given = given }) }
 	s.closing = sync.OnceValue(s.close)
 	return s
 }
@@ -112,9 +120,18 @@ func (s *Sandbox) launch(err error) error {
 		s.end(err)
 		return errors.Join(err, s.discard())
 	}
+	if err := s.entrust(); err != nil {
+		return errors.Join(err, s.Close())
+	}
 	if s.relative == nil {
 		s.sweeping.Go(func() { s.engine.Sweep(context.Background()) })
 	}
+	s.watch()
+	return nil
+}
+
+// watch closes the sandbox if its guest is lost.
+func (s *Sandbox) watch() {
 	go func() {
 		select {
 		case <-s.life.Done():
@@ -122,11 +139,13 @@ func (s *Sandbox) launch(err error) error {
 			_ = s.Close() // its owner's Close has the same result
 		}
 	}()
-	return nil
 }
 
 func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err error) {
 	e := s.engine
+	if err := s.makeFolders(o.Scratch); err != nil {
+		return err
+	}
 	if o.Scratch {
 		if p.Workspace, err = s.makeScratch(); err != nil {
 			return fmt.Errorf("make a scratch workspace: %w", err)
@@ -140,11 +159,8 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		return err
 	}
 	e.Host.Cwd, e.Host.Lasting = p.Workspace, true
-	if s.packages, err = packages.Open(e.StateDir); err != nil {
-		return err
-	}
 	e.Host.Python = &view.PythonRequest{Named: o.Python, Caller: o.CallerPython, Packages: s.packages.Path()}
-	box, held, err := e.enter(ctx, p, entry{})
+	box, held, err := e.enter(ctx, p, entry{kept: s.kept.guestFolder()})
 	if err != nil {
 		return err
 	}
@@ -170,7 +186,9 @@ func (s *Sandbox) furnish(ctx context.Context) error {
 	// To the rest of Redoubt it is one long run without checkpoints, and so counts as live.
 	s.record = &run{
 		sandbox: box, env: env, redactor: p.Redactor(e.Host.Env), lasting: true,
-		change: &change{workspace: box.workspace, kind: KindRun, detail: detail{Argv: []string{"sandbox"}, Writable: box.View().WritableElsewhere()}},
+		change: &change{workspace: box.workspace, kind: KindRun, detail: detail{
+			Argv: []string{"sandbox"}, Writable: box.View().WritableElsewhere(), Guest: wire.Text(s.kept.guestFolder()),
+		}},
 	}
 	if err = e.db.Write(eventlog.Logged, s.record.open); err == nil {
 		box.net.follow(s.record)

@@ -74,8 +74,11 @@ func (l lock) discard() {
 	l.release()
 }
 
-// alive reports whether a run's process still is. In doubt it says yes.
+// alive reports whether a run's process still is, or its guest if that is kept. In doubt it says yes.
 func (e *Engine) alive(run *change) bool {
+	if run.Guest != "" && e.Driver.Alive(string(run.Guest)) {
+		return true
+	}
 	l, err := e.lockRun(run.id, syscall.LOCK_SH)
 	if err == nil {
 		l.discard()

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"strings"
 	"time"
@@ -68,6 +69,7 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 			o.Warnings = append(o.Warnings, fmt.Sprintf("another merge of fork %s would bring these changes again: %v", fork.id, err))
 		} else {
 			s.merged[fork.id] = merged{kept, p.All, at}
+			s.jot(func(p *progress) { p.Merged = maps.Clone(s.merged) })
 		}
 	}
 	m.Saved, m.FilesChanged, m.Warnings = o.Saved, len(o.Files), o.Warnings

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,9 +21,10 @@ type network struct {
 	rules   liveRules
 	traffic traffic
 
-	mu     sync.Mutex    // guards the rest
-	proxy  *egress.Proxy // nil until something needs it
-	closed bool
+	mu        sync.Mutex    // guards the rest
+	proxy     *egress.Proxy // nil until something needs it
+	closed    bool
+	published []wire.Published
 }
 
 // newNetwork starts nothing yet. Of the policy it takes the mode and the rules.
@@ -33,11 +35,7 @@ func newNetwork(box *sandbox, p policy.Policy, k keys) *network {
 // connect opens what the policy asks for, and returns the variables of the sandbox's commands.
 func (s *sandbox) connect() (policy.Environ, error) {
 	n, p := s.net, s.policy
-	if p.Network.Proxied() || p.Network == policy.NetNone && (p.Reach.LocalBinding || len(p.Reach.HostPorts)+len(p.Reach.UnixSockets) > 0) {
-		n.mu.Lock()
-		n.serve()
-		n.mu.Unlock()
-	}
+	n.serveIfNeeded()
 	for _, ports := range p.Reach.Publish {
 		hostPort, port, err := policy.ParsePublish(ports)
 		if err != nil {
@@ -72,6 +70,15 @@ func ownLoopback(p policy.Policy) string {
 		}
 	}
 	return ""
+}
+
+// serveIfNeeded starts the proxy if the policy has a use for it.
+func (n *network) serveIfNeeded() {
+	if p := n.box.policy; p.Network.Proxied() || p.Network == policy.NetNone && (p.Reach.LocalBinding || len(p.Reach.HostPorts)+len(p.Reach.UnixSockets) > 0) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.serve()
+	}
 }
 
 // serve starts the proxy, unless it runs. The caller holds mu.
@@ -134,7 +141,17 @@ func (n *network) publish(port, hostPort int) (wire.Published, error) {
 		return wire.Published{}, err
 	}
 	n.traffic.published(published)
+	if !slices.Contains(n.published, published) {
+		n.published = append(n.published, published)
+	}
 	return published, nil
+}
+
+// ports returns what has been published.
+func (n *network) ports() []wire.Published {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Clone(n.published)
 }
 
 func (s *Sandbox) publish(ctx context.Context, p wire.PublishParams, _ Streams) (none wire.Published, err error) {
@@ -144,5 +161,6 @@ func (s *Sandbox) publish(ctx context.Context, p wire.PublishParams, _ Streams) 
 		return none, fault.New(fault.Invalid, `there is nothing to publish with network mode "host"`).
 			WithHint("a server inside listens on the host itself, at 127.0.0.1:%d", p.Port)
 	}
+	defer s.jot(func(p *progress) { p.Published = s.box.net.ports() })
 	return s.box.net.publish(p.Port, p.HostPort)
 }

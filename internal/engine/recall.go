@@ -36,10 +36,16 @@ type recall struct {
 func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint) (*Outcome, []wire.RestoredSession, error) {
 	r := &recall{Sandbox: s, target: target, gone: whyGone}
 	defer func() { r.resuming.abandon(); r.present.discard() }()
+	defer s.recalling(target)()
 	o, err := s.restoreFiles(ctx, target, restoring{present: saving{paused: r.begin}, veto: r.ready, applied: r.commit})
 	if err != nil {
 		return nil, nil, err
 	}
+	return o, r.settle(ctx, o), nil
+}
+
+// settle is what is left to do after the pause. It adds its warnings to o.
+func (r *recall) settle(ctx context.Context, o *Outcome) []wire.RestoredSession {
 	o.Warnings = append(o.Warnings, r.settlePackages(ctx)...) // first, as loading variables imports them
 	sessions := r.settleSessions(ctx)
 	for _, now := range r.before {
@@ -52,7 +58,7 @@ func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint)
 			o.Warnings = append(o.Warnings, fmt.Sprintf("session %q was not restored: %s", t.Name, t.Why))
 		}
 	}
-	return o, sessions, nil
+	return sessions
 }
 
 // begin starts both forks, which then overlap the save of the present.

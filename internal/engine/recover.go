@@ -16,6 +16,8 @@ import (
 // entry says what a sandbox is wanted for.
 type entry struct {
 	filesOnly bool
+	// kept is as in driver.Spec.
+	kept string
 	// unsaved means that nothing will be saved, so a lost run need not be either.
 	unsaved bool
 	// overrides means that the user is asking for another state of the workspace,
@@ -38,7 +40,7 @@ func (e *Engine) enter(ctx context.Context, p policy.Policy, purpose entry) (*sa
 		held, moved, err = e.settle(ctx, p, workspace, syscall.LOCK_SH, purpose)
 		settled <- err
 	}()
-	box, err := e.start(ctx, p, purpose.filesOnly)
+	box, err := e.startFor(ctx, p, purpose)
 	settleErr := <-settled
 	if box != nil && (moved || settleErr != nil) {
 		_ = box.Close() // its covers were planned for other files
@@ -47,7 +49,7 @@ func (e *Engine) enter(ctx context.Context, p policy.Policy, purpose entry) (*sa
 		return nil, lock{}, settleErr
 	}
 	if moved {
-		box, err = e.start(ctx, p, purpose.filesOnly)
+		box, err = e.startFor(ctx, p, purpose)
 	}
 	if err != nil {
 		held.release()

@@ -38,14 +38,20 @@ func (s *Sandbox) mergeFiles(ctx context.Context, base, target *checkpoint.Check
 	return s.rewind(ctx, &rewinder{change: c, base: base, target: target}, o)
 }
 
-func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome *Outcome, err error) {
+// ownRewinder has this sandbox's guest do r's work.
+func (s *Sandbox) ownRewinder(r *rewinder) *rewinder {
 	r.box, r.own, r.change.workspace = s.box, s.record.change, s.box.workspace
-	r.fleeting, r.giveUp = s.fleeting(), s.box.forked() // nothing would finish a fork's later
+	r.fleeting, r.giveUp = s.fleeting(), s.box.forked() // no later command would finish a fork's
 	// Both saves are made durable by later transactions: the first by the one that opens
 	// the change, and should power fail before the second is, the change is finished again.
 	r.saveResult = func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error) {
 		return s.save(ctx, saving{label: label, auto: true, unsynced: true, also: also})
 	}
+	return r
+}
+
+func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome *Outcome, err error) {
+	r = s.ownRewinder(r)
 	o.present.label, o.present.auto, o.present.unsynced = "before "+r.change.String(), true, true
 	how := syscall.LOCK_EX
 	if o.DryRun {

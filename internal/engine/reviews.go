@@ -65,4 +65,7 @@ func (s *Sandbox) review(ctx context.Context, paths []string) {
 	s.reported = append(s.reported, slices.DeleteFunc(reported, func(name string) bool {
 		return policy.Within(s.box.View().Workspace+"/.git", name) && isRedirect(name)
 	})...)
+	if len(reported) > 0 {
+		s.jot(func(p *progress) { p.Reported = slices.Clone(s.reported) })
+	}
 }

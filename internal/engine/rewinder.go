@@ -227,7 +227,13 @@ func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change, giveUp 
 		return err
 	}
 	defer r.close()
-	c.Doubt, r.giveUp = doubtKilled, giveUp
+	r.giveUp = giveUp
+	return r.resume(ctx)
+}
+
+func (r *rewinder) resume(ctx context.Context) error {
+	c, e := r.change, r.box.engine
+	c.Doubt = doubtKilled
 	plan, err := r.remainder(ctx)
 	if err == nil {
 		err = r.apply(ctx, plan)
@@ -237,7 +243,7 @@ func (e *Engine) resume(ctx context.Context, p policy.Policy, c *change, giveUp 
 	switch {
 	case c.state == stateOpen:
 		return err
-	case giveUp && fault.Is(err, fault.NoSpace):
+	case r.giveUp && fault.Is(err, fault.NoSpace):
 		e.notify("gave up an interrupted %s, for which the workspace's disk has no room", c.kind)
 	case err != nil: // it is closed, and must not block every later command
 		e.notify("%v; %s", err, fault.From(err).Hint)

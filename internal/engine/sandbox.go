@@ -27,12 +27,16 @@ type sandbox struct {
 }
 
 func (e *Engine) start(ctx context.Context, p policy.Policy, filesOnly bool) (*sandbox, error) {
+	return e.startFor(ctx, p, entry{filesOnly: filesOnly})
+}
+
+func (e *Engine) startFor(ctx context.Context, p policy.Policy, purpose entry) (*sandbox, error) {
 	// Only what exists can be hidden, and the database may be opened at this very moment.
 	if err := os.MkdirAll(e.StateDir, 0o700); err != nil {
 		return nil, cmp.Or(e.openLog(), err)
 	}
-	spec := driver.Spec{Policy: p, Host: e.Host}
-	if spec.Host.FilesOnly = filesOnly; filesOnly {
+	spec := driver.Spec{Policy: p, Host: e.Host, Kept: purpose.kept}
+	if spec.Host.FilesOnly = purpose.filesOnly; purpose.filesOnly {
 		spec.Policy.Network, spec.Policy.Reach = policy.NetNone, policy.Reach{}
 	}
 	keys, err := loadKeys(spec.Policy, &spec.Host)

@@ -20,11 +20,8 @@ func (e *Engine) scratches() string { return filepath.Join(e.StateDir, "scratch"
 func scratchWorkspace(folder *lease.Folder) string { return filepath.Join(folder.Path, "workspace") }
 
 func (s *Sandbox) makeScratch() (workspace string, err error) {
-	if s.scratch, err = lease.New(s.engine.scratches()); err != nil {
-		return "", err
-	}
 	s.engine.Host.Scratch, s.engine.Host.Homes = true, s.scratch.Path
-	return scratchWorkspace(s.scratch), os.Mkdir(scratchWorkspace(s.scratch), 0o755)
+	return scratchWorkspace(s.scratch), os.MkdirAll(scratchWorkspace(s.scratch), 0o755)
 }
 
 // removeScratch removes a scratch workspace with all its history but the events
@@ -76,11 +73,11 @@ func (e *Engine) forget(workspace string) (saved bool, err error) {
 	}))
 }
 
-// Sweep removes the scratch workspaces and packages of sandboxes whose owners were killed.
+// Sweep removes the scratch workspaces and packages of sandboxes whose owners were killed, unless they are kept.
 func (e *Engine) Sweep(ctx context.Context) {
 	packages.Sweep(e.StateDir)
 	for dead := range lease.Expired(e.scratches()) {
-		if err := e.openLog(); err == nil {
+		if err := e.openLog(); err == nil && !e.inhabited(dead) {
 			if err = e.removeScratch(ctx, dead, true); err != nil {
 				e.notify("%v", err)
 			}

@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // Folder is a folder that this process holds.
@@ -45,6 +46,20 @@ func New(parent string) (f *Folder, err error) {
 		}
 	}
 	return f, err
+}
+
+// Claim takes a folder that was released, or whose owner has died. If another
+// has it for longer than patience, the error is syscall.EWOULDBLOCK.
+func Claim(dir string, patience time.Duration) (*Folder, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+		if f, err := claim(dir); !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
+			return f, err
+		}
+	}
 }
 
 // claim locks a folder that nobody else has locked or removed.

@@ -39,7 +39,7 @@ func readContents(prefix string) (*contents, error) {
 	c := &contents{map[string]string{}, map[string]*dist{}}
 	site := regexp.MustCompile(`^lib(64)?/python[^/]*/site-packages/`)
 	err := filepath.WalkDir(prefix, func(name string, e fs.DirEntry, err error) error {
-		if rel := strings.TrimPrefix(name, prefix+"/"); err == nil && e.Type().IsRegular() && rel != ".lock" {
+		if rel := strings.TrimPrefix(name, prefix+"/"); err == nil && e.Type().IsRegular() && rel != ".lock" && rel != setFile {
 			c.files[site.ReplaceAllLiteralString(rel, view.PackageSite+"/")] = name
 		}
 		return err

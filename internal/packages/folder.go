@@ -17,7 +17,8 @@ import (
 type Folder struct {
 	state string
 	dir   string
-	lock  *lease.Folder
+	lock  *lease.Folder // nil if it is kept, or closed
+	kept  bool
 	turn  chan struct{} // held by the one install in progress
 
 	mu      sync.Mutex // guards the rest, and the trees
@@ -41,14 +42,17 @@ func (f *Folder) create() (err error) {
 		return err
 	}
 	f.dir = f.lock.Path
-	if f.state, err = filepath.EvalSymlinks(f.state); err == nil { // no mount is made through a link
-		// Python never looks again at a folder of its path that was missing.
-		err = os.MkdirAll(f.site(), 0o755)
-	}
-	if err != nil {
+	if err := f.furnish(); err != nil {
 		return errors.Join(err, f.remove())
 	}
 	return nil
+}
+
+func (f *Folder) furnish() (err error) {
+	if f.state, err = filepath.EvalSymlinks(f.state); err != nil { // no mount is made through a link
+		return err
+	}
+	return os.MkdirAll(f.site(), 0o755) // Python never looks again at a folder of its path that was missing
 }
 
 // Path is what the sandbox mounts: view.PythonRequest.Packages.
@@ -57,7 +61,7 @@ func (f *Folder) Path() string { return filepath.Join(f.dir, "mounted") }
 func (f *Folder) tree() string { return filepath.Join(f.Path(), view.PackageTree) }
 func (f *Folder) site() string { return filepath.Join(f.tree(), view.PackageSite) }
 
-// Close removes the folder, once an install in progress has ended. Cancel that first.
+// Close removes the folder unless it is kept, once an install in progress has ended. Cancel that first.
 func (f *Folder) Close() error {
 	f.turn <- struct{}{}
 	defer func() { <-f.turn }()

@@ -30,12 +30,17 @@ func (c *contents) set() wire.PackageSet {
 	return set
 }
 
+const shelfPrefix = "shelved-"
+
 func (f *Folder) shelf(set wire.PackageSet) string {
-	return filepath.Join(f.dir, "shelved-"+cmp.Or(set.ID, "empty"))
+	return filepath.Join(f.dir, shelfPrefix+cmp.Or(set.ID, "empty"))
 }
 
 // replace mounts the tree in dir, and shelves the present one. The caller holds mu.
 func (f *Folder) replace(dir string, set wire.PackageSet) error {
+	if err := f.label(dir, set); err != nil {
+		return err
+	}
 	shelf := f.shelf(f.current)
 	if err := os.Rename(dir, shelf); err != nil {
 		return err
@@ -120,6 +125,7 @@ func (f *Folder) Reinstall(ctx context.Context, r Request, set wire.PackageSet) 
 	defer f.mu.Unlock()
 	if slices.Equal(f.current.Packages, set.Packages) {
 		f.current = set // so that the next restore finds it here
+		return f.label(f.tree(), set)
 	}
 	return nil
 }

@@ -59,6 +59,7 @@ func (g *guest) openStderr() (theirs int, err error) {
 		return unix.FcntlInt(uintptr(theirs), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	name := filepath.Join(g.spec.Kept, stderrFile)
+	_ = os.Remove(name) // of an earlier try, whose guest may still be dying
 	if g.lastWord, err = os.OpenFile(name, os.O_RDONLY|os.O_CREATE, 0o600); err != nil {
 		return -1, err
 	}
