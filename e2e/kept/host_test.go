@@ -94,7 +94,7 @@ func (h *orderly) adopt(s *engine.Sandbox) { h.sandboxes.Store(s.Describe().ID, 
 
 func (h *orderly) carryOut(o order) (any, error) {
 	ctx, s := context.Background(), h.find(o.Sandbox)
-	opening := engine.OpenOptions{Forked: h.adopt, ForkID: func() (string, error) { return "sb-" + rand.Text()[:8], nil }}
+	opening := engine.OpenOptions{Forked: h.adopt, ForkID: func(context.Context) (string, error) { return "sb-" + rand.Text()[:8], nil }}
 	var err error
 	switch o.Method {
 	case "open", "open owned":

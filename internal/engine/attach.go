@@ -19,7 +19,7 @@ import (
 )
 
 // Attach takes over a kept sandbox whose host has detached or died, and finishes what
-// that left open. Its policy, workspace and timeout are those that it was opened with.
+// that left open. Its policy, workspace and timeout are those that it was opened with, and its ceiling is the engine's.
 // A fork should come after its elders, or it cannot use their checkpoints' live memory.
 //
 // The error is a fault.NotFound if it has ended, a fault.Conflict if it has a host, and a
@@ -68,7 +68,7 @@ func (e *Engine) rebuild(ctx context.Context, o OpenOptions, k *kept, g driver.G
 		return nil, err
 	}
 	s := e.newSandbox(o, f)
-	from.Host.Remembered = e.Host.Remembered
+	from.Host.Remembered, from.Host.Ceiling = e.Host.Remembered, e.Host.Ceiling
 	s.kept, s.record, s.engine.Host = k, record, from.Host
 	s.box = &sandbox{Guest: g, engine: s.engine, policy: from.Policy, workspace: record.change.workspace, scope: from.Scope}
 	record.sandbox, record.redactor = s.box, from.Policy.Redactor(from.Host.Env)

@@ -19,7 +19,7 @@ func (e *Engine) For(cwd string, env policy.Environ, ceiling *policy.Ceiling) (*
 	if err := e.openStore(); err != nil {
 		return nil, err
 	}
-	other := &Engine{Config: e.Config, db: e.db, store: e.store}
+	other := &Engine{Config: e.Config, db: e.db, store: e.store, kindred: e.kindred}
 	other.Host.Cwd, other.Host.Env, other.Host.Ceiling = cwd, env, ceiling
 	return other, nil
 }

@@ -54,12 +54,12 @@ type Engine struct {
 	db    *eventlog.DB
 	store *checkpoint.Store
 
-	kindred kindred
+	kindred *kindred
 }
 
 // New returns an engine. It opens nothing until it is needed.
 func New(config Config) *Engine {
-	e := &Engine{Config: config}
+	e := &Engine{Config: config, kindred: new(kindred)}
 	e.Host.Own = append(e.Host.Own, e.StateDir)
 	e.Host.Homes = filepath.Join(e.StateDir, "homes")
 	e.Host.Remembered = e.remembered

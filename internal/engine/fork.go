@@ -50,7 +50,7 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 	if s.options.Forked == nil {
 		return none, fault.New(fault.Unsupported, "this sandbox's owner takes no forks")
 	}
-	o, err := s.forkOptions()
+	o, err := s.forkOptions(ctx)
 	if err != nil {
 		return none, err
 	}
@@ -76,9 +76,9 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 }
 
 // forkOptions returns this sandbox's own, with another id.
-func (s *Sandbox) forkOptions() (o OpenOptions, err error) {
+func (s *Sandbox) forkOptions(ctx context.Context) (o OpenOptions, err error) {
 	if o = s.options; o.ForkID != nil {
-		o.ID, err = o.ForkID()
+		o.ID, err = o.ForkID(ctx)
 	} else if o.ID = ""; s.kept != nil {
 		err = fault.New(fault.Unsupported, "this sandbox's owner names no forks")
 	}

@@ -59,7 +59,7 @@ type rolled struct {
 // makeKept is for a new family. Those that are kept share their engine's store, and so its caches.
 func (e *Engine) makeKept(f *family) error {
 	err := e.openStore()
-	f.store, f.kindred, f.byRun = e.store, &e.kindred, map[int64]*Sandbox{}
+	f.store, f.kindred, f.byRun = e.store, e.kindred, map[int64]*Sandbox{}
 	return err
 }
 

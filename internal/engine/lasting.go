@@ -33,7 +33,7 @@ type OpenOptions struct {
 	// and its history stay when it closes, and the next Open with that id has them again.
 	Kept string
 	// ForkID names each fork, or refuses it. A sandbox that is kept needs it, and its forks are kept too.
-	ForkID func() (string, error)
+	ForkID func(context.Context) (string, error)
 	// Scratch gives it a workspace of its own in place of the policy's, which goes when it closes.
 	Scratch bool
 	// Timeout is for commands and cells that name none. Zero means none.

@@ -35,6 +35,18 @@ func (k *keeper) kept() *wire.Keeping {
 	return k.keeping
 }
 
+// patience returns how long to wait for a host before asking again. It is not positive if the sandbox is to end.
+func (k *keeper) patience() time.Duration {
+	switch keeping := k.kept(); {
+	case keeping == nil:
+		return 0
+	case keeping.Until.IsZero():
+		return clockCheck
+	default:
+		return min(clockCheck, time.Until(keeping.Until))
+	}
+}
+
 func (g *guest) serveKeeping() {
 	wire.Keep.Handle(g.table, func(keeping wire.Keeping, _ *wire.Stream) (none struct{}, err error) {
 		g.keep(&keeping)
@@ -52,7 +64,7 @@ func (g *guest) serveKeeping() {
 // outlive serves one host after another, once the first has gone. It returns when
 // the sandbox has ended, and no fork depends on this process any more.
 func (g *guest) outlive(last *wire.Host, door *confine.Door) {
-	for {
+	for g.patience() > 0 {
 		last.Wait(callPatience)
 		conn, kin := g.awaitHost(door)
 		if conn == nil {
@@ -72,13 +84,7 @@ func (g *guest) outlive(last *wire.Host, door *confine.Door) {
 
 // awaitHost returns nil if none is to come.
 func (g *guest) awaitHost(door *confine.Door) (*os.File, *confine.Kin) {
-	for k := g.kept(); k != nil; {
-		wait := clockCheck
-		if !k.Until.IsZero() {
-			if wait = min(wait, time.Until(k.Until)); wait <= 0 {
-				break
-			}
-		}
+	for wait := g.patience(); wait > 0; wait = g.patience() {
 		conn, kin, err := door.Admit(time.Now().Add(wait))
 		if err == nil {
 			return conn, kin
