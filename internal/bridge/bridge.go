@@ -9,7 +9,7 @@
 // A gateway brings its own sandboxes and connections:
 //
 //	client := bridge.NewClient(dispatch)
-//	go client.Serve(ctx, conn)
+//	go client.Serve(ctx, draining, conn)
 package bridge
 
 import (
@@ -42,7 +42,7 @@ func Serve(ctx context.Context, e *engine.Engine, configDir string, control *os.
 	client := NewClient(b.dispatch)
 	ctx, cancel := context.WithCancel(ctx)
 	var connections sync.WaitGroup
-	err := accept(ctx, control, func(socket *os.File) { connections.Go(func() { client.Serve(ctx, socket) }) })
+	err := accept(ctx, control, func(socket *os.File) { connections.Go(func() { client.Serve(ctx, context.Background(), socket) }) })
 
 	// Closing comes first, so that no call is given time to end gently.
 	closeAll := func() error {

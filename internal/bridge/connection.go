@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
@@ -30,7 +31,8 @@ type call struct {
 
 // Serve reads one connection, and closes it. Its calls run in a second goroutine, so that
 // the reading goes on: for its input, and to notice if the client hangs up.
-func (c *Client) Serve(ctx context.Context, socket Conn) {
+// Once draining has ended, the call in progress is the last.
+func (c *Client) Serve(ctx, draining context.Context, socket Conn) {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
 	stream := wire.NewBufferedStream(socket)
@@ -42,6 +44,15 @@ func (c *Client) Serve(ctx context.Context, socket Conn) {
 		}
 	}()
 	var current *call
+	var starting sync.Mutex // held to set current, and to read it from elsewhere
+	defer context.AfterFunc(draining, func() {
+		starting.Lock()
+		defer starting.Unlock()
+		if current != nil {
+			<-current.done
+		}
+		_ = socket.SetDeadline(time.Now())
+	})()
 	defer func() {
 		if current != nil {
 			current.cancel()
@@ -61,7 +72,11 @@ func (c *Client) Serve(ctx context.Context, socket Conn) {
 			if current != nil {
 				<-current.done
 			}
+			if draining.Err() != nil || !starting.TryLock() {
+				return
+			}
 			current = c.start(ctx, stream, data, work)
+			starting.Unlock()
 		case kind != wire.Data && kind != wire.End:
 			_ = stream.Reply(nil, fault.New(fault.Invalid, "%w", wire.Unexpected(kind)))
 			return

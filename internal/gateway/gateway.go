@@ -32,21 +32,27 @@ type gateway struct {
 	// draining ends as the gateway starts to shut down. A request's own context ends later, after the grace.
 	draining context.Context
 	requests requests
+	clients  clients
 	host     hostSandbox
 	metrics  *metrics
 	mux      *http.ServeMux
 }
 
+// confine keeps a token for one sandbox from widening its policy.
+func (c Caller) confine(ctx context.Context) context.Context {
+	if c.Sandbox == "" {
+		return ctx
+	}
+	return fleet.Confined(ctx)
+}
+
 // call is the way to a sandbox for any face of the gateway. Ref must have passed Caller.resolve.
 func (g *gateway) call(ctx context.Context, who Caller, ref, method string, params json.RawMessage, streams engine.Streams) (json.RawMessage, error) {
-	if who.Sandbox != "" {
-		if method == wire.ForkSandbox.Name || method == wire.MergeFork.Name {
-			return nil, who.mustOwn()
-		}
-		ctx = fleet.Confined(ctx)
+	if who.Sandbox != "" && (method == wire.ForkSandbox.Name || method == wire.MergeFork.Name) {
+		return nil, who.mustOwn()
 	}
 	started := time.Now()
-	result, err := g.fleet.Call(ctx, ref, method, params, streams)
+	result, err := g.fleet.Call(who.confine(ctx), ref, method, params, streams)
 	g.metrics.called(method, err, time.Since(started))
 	return result, err
 }

@@ -33,6 +33,7 @@ func routes() []route {
 		fileRoutes(),
 		sandboxRoutes(),
 		eventRoutes(),
+		connectionRoutes(),
 		tokenRoutes(),
 		serviceRoutes(),
 	)

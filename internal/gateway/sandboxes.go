@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"net"
@@ -14,10 +15,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-type sandboxList struct {
-	Sandboxes []wire.SandboxRecord `json:"sandboxes"`
-}
 
 type stopRequest struct {
 	Cloudpickle string `json:"cloudpickle,omitempty" jsonschema:"That module's source, to save variables with if the sandbox may lack it."`
@@ -33,7 +30,7 @@ func sandboxRoutes() []route {
 		{
 			method: http.MethodGet, paths: all, name: "listSandboxes", about: "List the sandboxes, oldest first.", access: anyToken,
 			query: []parameter{{"status", "string", "Only those with this status."}, {"label", "string", "Only those with this KEY or KEY=VALUE. It may be repeated."}},
-			reply: reflect.TypeFor[sandboxList](), handle: (*gateway).listSandboxes,
+			reply: reflect.TypeFor[wire.SandboxList](), handle: (*gateway).listSandboxes,
 		},
 		{method: http.MethodGet, paths: one, name: "getSandbox", about: "Describe a sandbox.", access: anyToken, reply: record, handle: (*gateway).getSandbox},
 		{
@@ -103,19 +100,24 @@ func (g *gateway) createSandbox(w http.ResponseWriter, r *http.Request) error {
 	return writeRecord(w, r, record, err)
 }
 
+// list returns those that a caller may see.
+func (g *gateway) list(who Caller, filter fleet.Filter) ([]wire.SandboxRecord, error) {
+	records, err := g.fleet.List(filter)
+	return slices.DeleteFunc(append([]wire.SandboxRecord{}, records...), func(record wire.SandboxRecord) bool {
+		return record.ID != cmp.Or(who.Sandbox, record.ID) || who.Sandbox == "" && isHost(record)
+	}), err
+}
+
 func (g *gateway) listSandboxes(w http.ResponseWriter, r *http.Request) error {
-	query, only := r.URL.Query(), caller(r).Sandbox
-	records, err := g.fleet.List(fleet.Filter{Status: query.Get("status"), Labels: query["label"]})
+	query := r.URL.Query()
+	records, err := g.list(caller(r), fleet.Filter{Status: query.Get("status"), Labels: query["label"]})
 	if err != nil {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(record wire.SandboxRecord) bool {
-		return record.ID != cmp.Or(only, record.ID) || only == "" && isHost(record)
-	})
 	for i := range records {
 		locate(r, &records[i])
 	}
-	return writeJSON(w, sandboxList{append([]wire.SandboxRecord{}, records...)})
+	return writeJSON(w, wire.SandboxList{Sandboxes: records})
 }
 
 func (g *gateway) getSandbox(w http.ResponseWriter, r *http.Request) error {
@@ -136,7 +138,7 @@ func (g *gateway) startSandbox(w http.ResponseWriter, r *http.Request) error {
 	if _, err := decodeBody[struct{}](r, "start"); err != nil {
 		return err
 	}
-	record, err := g.fleet.Start(r.Context(), r.PathValue("id"))
+	record, err := g.fleet.Start(caller(r).confine(r.Context()), r.PathValue("id"))
 	return writeRecord(w, r, record, err)
 }
 
@@ -152,15 +154,19 @@ func (g *gateway) forkSandbox(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, forked)
 }
 
+func (g *gateway) destroy(ctx context.Context, who Caller, ref string, purge bool) (fleet.Ended, error) {
+	if err := who.mustOwn(); purge && err != nil { // the log is the owner's record of what a token did
+		return fleet.Ended{}, err
+	}
+	return g.fleet.Destroy(ctx, ref, purge)
+}
+
 func (g *gateway) destroySandbox(w http.ResponseWriter, r *http.Request) error {
 	purge, err := queryBool(r, "purge", false)
-	if purge {
-		err = caller(r).mustOwn() // the log is the owner's record of what a token did
-	}
 	if err != nil {
 		return err
 	}
-	ended, err := g.fleet.Destroy(r.Context(), r.PathValue("id"), purge)
+	ended, err := g.destroy(r.Context(), caller(r), r.PathValue("id"), purge)
 	if errors.Is(err, fleet.ErrNoSandbox) {
 		return withStatus(http.StatusInternalServerError, err) // as PrimitiveBox has it
 	} else if err != nil {

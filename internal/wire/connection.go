@@ -54,6 +54,9 @@ type SandboxParams struct {
 	Sandbox string `json:"sandbox"`
 }
 
+// Ref returns it.
+func (p SandboxParams) Ref() string { return p.Sandbox }
+
 // StopParams has the pickler's source, as SaveVariablesParams does.
 type StopParams struct {
 	SandboxParams

@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/bridge"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/fleet"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// A client's key is long enough not to be another's by chance.
+const minKey, maxKey = 16, 64
+
+func connectionRoutes() []route {
+	return []route{{
+		method: http.MethodGet, paths: []string{wire.ConnectionPath}, name: "connect", access: anyToken, status: http.StatusSwitchingProtocols,
+		about: "With Upgrade: redoubt, turn this connection into one that carries the SDKs' frames.",
+		query: []parameter{
+			{"client", "string", "16 to 64 random characters, the same for all of one client's connections."},
+			{"control", "boolean", "This connection carries nothing. The client's unnamed sandboxes end when it does."},
+		},
+		handle: (*gateway).connect,
+	}}
+}
+
+// clients are those with upgraded connections.
+type clients struct {
+	mu    sync.Mutex // guards the map, and each one's connections and owner
+	byKey map[clientKey]*client
+}
+
+// clientKey has the token in it, so that to learn another client's key is of no use.
+type clientKey struct {
+	Caller
+	key string
+}
+
+type client struct {
+	g   *gateway
+	who Caller
+	*bridge.Client
+
+	connections int
+	owner       *owner // or nil, without a control connection
+}
+
+func (g *gateway) joinClient(key clientKey) (c *client, leave func()) {
+	all := &g.clients
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byKey == nil {
+		all.byKey = map[clientKey]*client{}
+	}
+	if c = all.byKey[key]; c == nil {
+		c = &client{g: g, who: key.Caller}
+		c.Client, all.byKey[key] = bridge.NewClient(c.dispatch), c
+	}
+	c.connections++
+	return c, func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if c.connections--; c.connections == 0 {
+			delete(all.byKey, key)
+		}
+	}
+}
+
+func (g *gateway) connect(w http.ResponseWriter, r *http.Request) error {
+	key := r.URL.Query().Get("client")
+	control, err := queryBool(r, "control", false)
+	switch {
+	case err != nil:
+		return err
+	case !strings.EqualFold(r.Header.Get("Upgrade"), wire.UpgradeName):
+		w.Header().Set("Upgrade", wire.UpgradeName)
+		return withStatus(http.StatusUpgradeRequired, fault.New(fault.Unsupported, "this route only upgrades a connection, to %q", wire.UpgradeName).
+			WithHint("use a client of this release; a proxy in between must pass on Upgrade"))
+	case len(key) < minKey || len(key) > maxKey:
+		return fault.New(fault.Invalid, "client must have %d to %d characters", minKey, maxKey).WithHint("choose them at random")
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if w.(*response).status = http.StatusSwitchingProtocols; buffered.Reader.Buffered() > 0 {
+		return nil // a client waits for the answer
+	}
+	c, leave := g.joinClient(clientKey{caller(r), key})
+	defer leave()
+	if control {
+		defer c.own()() // before the answer, after which the client may create at once
+	}
+	_ = conn.SetDeadline(time.Time{})
+	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+wire.UpgradeName+"\r\n\r\n"); err != nil {
+		return nil //nolint:nilerr // there is nobody to tell
+	} else if control {
+		awaitEnd(conn, r.Context(), g.draining)
+	} else {
+		c.Serve(r.Context(), g.draining, conn)
+	}
+	return nil
+}
+
+// awaitEnd returns once a connection that carries nothing has ended, or one of the contexts.
+func awaitEnd(conn net.Conn, contexts ...context.Context) {
+	for _, ctx := range contexts {
+		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	}
+	_, _ = conn.Read(make([]byte, 1))
+}
+
+// owner is a control connection, and the sandboxes that end with it.
+type owner struct {
+	mu  sync.Mutex
+	ids map[string]bool // nil once it has ended
+}
+
+// own gives the client a new owner, and returns what ends that.
+func (c *client) own() (end func()) {
+	o := &owner{ids: map[string]bool{}}
+	c.g.clients.mu.Lock()
+	defer c.g.clients.mu.Unlock()
+	c.owner = o
+	return func() {
+		if c.g.draining.Err() != nil {
+			return // their calls get the grace, and then the fleet destroys them
+		}
+		o.mu.Lock()
+		ids := o.ids
+		o.ids = nil
+		o.mu.Unlock()
+		var ending sync.WaitGroup
+		for id := range ids {
+			ending.Go(func() { c.g.discard(id) })
+		}
+		ending.Wait()
+	}
+}
+
+func (c *client) currentOwner() *owner {
+	c.g.clients.mu.Lock()
+	defer c.g.clients.mu.Unlock()
+	return c.owner
+}
+
+// adopt reports whether the owner is still there to take a sandbox.
+func (o *owner) adopt(id string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ids != nil {
+		o.ids[id] = true
+	}
+	return o.ids != nil
+}
+
+// release reports whether the sandbox was this owner's, who may be nil.
+func (o *owner) release(id string) bool {
+	if o == nil {
+		return false
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	defer delete(o.ids, id)
+	return o.ids[id]
+}
+
+// discard destroys a sandbox whose owner has gone, and so logs what that would have been told.
+func (g *gateway) discard(id string) {
+	ended, err := g.fleet.Destroy(context.Background(), id, false)
+	if err != nil && !errors.Is(err, fleet.ErrNoSandbox) {
+		g.log.Warn("cannot destroy a sandbox whose owner has gone", "sandbox", id, "error", err.Error())
+	}
+	for _, note := range ended.Notes {
+		if note.Level == wire.NoteAlarm {
+			g.log.Warn("alarm", "sandbox", id, "message", note.Message)
+		}
+	}
+}
