@@ -1,6 +1,7 @@
 """Gives each test a scratch machine: its own HOME and state, and real sandboxes.
 
 The tests use the SDK in ../src and the program that `make build` wrote, or $REDOUBT_BINARY.
+With --gateway, a gateway runs each Sandbox, but for those of tests that are marked `embedded`.
 """
 
 import os
@@ -16,9 +17,15 @@ import pytest
 SOURCE = Path(__file__).resolve().parent.parent / "src"
 sys.path.insert(0, str(SOURCE))
 
+import gateways  # noqa: E402
 import redoubt  # noqa: E402
 
 PATIENCE = 60
+SETTINGS = "REDOUBT_HOME REDOUBT_GATEWAY REDOUBT_TOKEN REDOUBT_CA VIRTUAL_ENV PYTHONPATH".split()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gateway", action="store_true", help="open sandboxes through a gateway")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,7 +44,7 @@ def home(monkeypatch):
     home = root / "home"
     home.mkdir()
     for name in list(os.environ):
-        if name.startswith("XDG_") or name in ("REDOUBT_HOME", "VIRTUAL_ENV", "PYTHONPATH"):
+        if name.startswith("XDG_") or name in SETTINGS:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
@@ -45,6 +52,37 @@ def home(monkeypatch):
     yield home
     subprocess.run(["/bin/chmod", "-R", "u+rwX", root], check=False)
     shutil.rmtree(root)
+
+
+@pytest.fixture(autouse=True)
+def _through_a_gateway(request, home, monkeypatch):
+    started = {}
+    own = request.node.get_closest_marker("embedded") or "make_gateway" in request.fixturenames
+    if request.config.getoption("gateway") and not own:
+        gateways.divert(monkeypatch, started)
+    yield
+    for gateway in started.values():
+        gateway.end()
+
+
+@pytest.fixture
+def make_gateway(workspace):
+    """Starts `redoubt serve` in `workspace` with some flags, and ends it and its sandboxes."""
+    made = []
+
+    def make(*flags):
+        made.append(gateways.Gateway(*flags, cwd=workspace))
+        return made[-1]
+
+    yield make
+    for gateway in made:
+        gateway.close()
+
+
+@pytest.fixture
+def gateway(make_gateway):
+    """A gateway, with `url`, `token`, `connect()` and more: see gateways.py."""
+    return make_gateway()
 
 
 @pytest.fixture
