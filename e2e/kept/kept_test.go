@@ -42,7 +42,7 @@ func TestANewHostHasAllThatTheKilledOneHad(t *testing.T) {
 			t.Fatalf("%v: %v: %s", args, err, out)
 		}
 	}
-	if out, _ := w.command(w.guest, "restore", "--dry-run", one["checkpoint_id"].(string)).CombinedOutput(); !bytes.Contains(out, []byte("sandbox")) {
+	if out, _ := w.command(w.guest, "restore", "--dry-run", one["checkpoint_id"].(string)).CombinedOutput(); !bytes.Contains(out, []byte("is still running in a live sandbox")) {
 		t.Errorf("restore did not warn of it: %s", out)
 	}
 
@@ -123,6 +123,23 @@ func TestOneHostAtATimeAndFilesOutlastTheGuest(t *testing.T) {
 	w.want("in a new guest", w.sh("a", "cat f ~/f; ls /tmp/f || rm f"), "work\nhome")
 	w.do("a", "state.restore", saved, nil)
 	w.want("restored", w.sh("a", "cat f"), "work")
+}
+
+func TestAGuestKeepsNothingOpenThatItsHostInherited(t *testing.T) {
+	w := newWorld(t)
+	ours, theirs, err := os.Pipe()
+	check(t, err)
+	defer ours.Close()
+	w.kill()
+	w.inherited = []*os.File{theirs, theirs, theirs, theirs}
+	w.start()
+	check(t, theirs.Close())
+	w.do("a", "open", nil, nil)
+	w.replace("a")
+	check(t, ours.SetDeadline(time.Now().Add(time.Minute)))
+	if _, err := io.ReadAll(ours); err != nil {
+		t.Errorf("whoever started the host still waits for it: %v", err)
+	}
 }
 
 func TestTheNetworkComesBackAndNoSecretIsOnDisk(t *testing.T) {

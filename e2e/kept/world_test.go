@@ -30,10 +30,11 @@ type world struct {
 	root, state, dir string
 	guest            string // the program
 
-	host   *exec.Cmd
-	orders *json.Encoder
-	heard  *json.Decoder
-	notes  string // of the last order
+	inherited []*os.File // by the next host
+	host      *exec.Cmd
+	orders    *json.Encoder
+	heard     *json.Decoder
+	notes     string // of the last order
 }
 
 func newWorld(t *testing.T, env ...string) *world {
@@ -84,6 +85,7 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 func (w *world) start(env ...string) {
 	w.host = w.command("/proc/self/exe")
 	w.host.Env, w.host.Stderr = append(append(w.host.Env, env...), guestVariable+"="+w.guest), os.Stderr
+	w.host.ExtraFiles, w.inherited = w.inherited, nil
 	in, inErr := w.host.StdinPipe()
 	out, outErr := w.host.StdoutPipe()
 	check(w.T, errors.Join(inErr, outErr, w.host.Start()))
