@@ -5,6 +5,8 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/redoubt-sandbox/redoubt/internal/cli.buildVersion=$(VERSION)
+# The commands of the tools that Redoubt replaces.
+COMMANDS := srt bubbleproc pb
 PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
@@ -13,6 +15,7 @@ TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" |
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
+	for name in $(COMMANDS); do ln -sf redoubt bin/$$name; done
 
 install: build
 	mkdir -p '$(PREFIX)/bin'
@@ -46,10 +49,10 @@ lint-go:
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
-	"$$tools/mypy" python/src/redoubt python/hatch_build.py bench/*.py examples; \
+	"$$tools/mypy" python/src/redoubt python/hatch_build.py python-compat/src bench/*.py examples; \
 	"$$tools/mypy" internal/guest/python
 
 bench: build
 	go build -o bin/redoubt-bench ./bench
 	bin/redoubt-bench -redoubt bin/redoubt
-	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py
+	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py; "$$tools/python" bench/compat.py

@@ -106,14 +106,14 @@ def main(report: Callable[[int], None]) -> None:
 
 def as_ordinary_user(scratch: Path, quick: bool) -> int:
     """Runs a copy, since that user may be unable to read the clone."""
-    for folder in ("bench", "bin", "python/src"):
-        shutil.copytree(REPOSITORY / folder, scratch / folder)
+    for folder in ("bench", "bin", "python/src", "python-compat/src"):
+        shutil.copytree(REPOSITORY / folder, scratch / folder, symlinks=True)
     os.chown(scratch, ORDINARY_ID, ORDINARY_ID)
     script = f"bench/{Path(sys.argv[0]).name}"
     return subprocess.run(
         [sys.executable, script, "--dir", str(scratch), *["--quick"] * quick],
         cwd=scratch,
-        env={**os.environ, "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"},
+        env={**os.environ, "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin:/usr/local/bin"},
         user=ORDINARY_ID,
         group=ORDINARY_ID,
         extra_groups=[],

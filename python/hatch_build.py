@@ -1,4 +1,4 @@
-"""Builds the Go program into the wheel, where it is the `redoubt` command itself.
+"""Builds the Go programs into the wheel, where they are the commands themselves.
 
 A source distribution carries the Go module, under go/, so that a wheel can be built from it.
 """
@@ -16,8 +16,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULE = "github.com/redoubt-sandbox/redoubt"
 SOURCES = ("go.mod", "go.sum", "LICENSE", "cmd", "internal")
+PROGRAMS = ("redoubt", "redoubtd")
 
-# The program is static, so it suits every C library and every Python.
+# The programs are static, so they suit every C library and every Python.
 PLATFORMS = {
     ("linux", "amd64"): "manylinux_2_17_x86_64.musllinux_1_1_x86_64",
     ("linux", "arm64"): "manylinux_2_17_aarch64.musllinux_1_1_aarch64",
@@ -35,13 +36,15 @@ class GoProgram(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         module = self._module()
         if self.target_name == "sdist":
-            build_data["force_include"].update({str(module / n): f"go/{n}" for n in SOURCES})
+            client = [p.name for p in module.glob("*.go") if not p.name.endswith("_test.go")]
+            included = {str(module / name): f"go/{name}" for name in (*SOURCES, *client)}
+            build_data["force_include"].update(included)
             return
         self._scratch = tempfile.TemporaryDirectory()
-        program = Path(self._scratch.name, "redoubt")
-        build_data["tag"] = f"py3-none-{self._compile(module, program)}"
+        built = Path(self._scratch.name)
+        build_data["tag"] = f"py3-none-{self._compile(module, built)}"
         build_data["pure_python"] = False
-        build_data["shared_scripts"][str(program)] = "redoubt"
+        build_data["shared_scripts"].update({str(built / name): name for name in PROGRAMS})
         build_data["extra_metadata"][str(module / "LICENSE")] = "LICENSE"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
@@ -57,8 +60,8 @@ class GoProgram(BuildHookInterface[Any]):
             "build in a whole clone; pip before 21.3 copies this folder away, so upgrade it",
         )
 
-    def _compile(self, module: Path, program: Path) -> str:
-        """Writes the program, and returns the platform that it is for."""
+    def _compile(self, module: Path, built: Path) -> str:
+        """Writes the programs into a folder, and returns the platform that they are for."""
         go = shutil.which("go")
         if go is None:
             raise refuse(
@@ -73,8 +76,9 @@ class GoProgram(BuildHookInterface[Any]):
                 f"Redoubt cannot run sandboxes on {'/'.join(target)}", "use Linux on amd64 or arm64"
             )
         flags = f"-s -w -X {MODULE}/internal/cli.buildVersion={self.metadata.version}"
-        build = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags", flags, "-o", str(program)]
-        if subprocess.run([*build, "./cmd/redoubt"], cwd=module, env=env).returncode:
+        build = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags", flags, "-o", f"{built}/"]
+        packages = [f"./cmd/{name}" for name in PROGRAMS]
+        if subprocess.run([*build, *packages], cwd=module, env=env).returncode:
             raise refuse(
                 "go build failed, as it says above",
                 "it needs Go 1.26 or later, and a way to fetch the modules in go.mod",

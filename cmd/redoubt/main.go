@@ -10,11 +10,12 @@ package main
 import (
 	"os"
 
-	"github.com/redoubt-sandbox/redoubt/internal/cli"
+	"github.com/redoubt-sandbox/redoubt/internal/compat"
 	"github.com/redoubt-sandbox/redoubt/internal/guest"
 )
 
 func main() {
 	guest.RunIfGuest()
-	os.Exit(cli.Main(os.Args[1:]))
+	command := compat.Command()
+	os.Exit(command(os.Args[1:]))
 }

@@ -3,5 +3,3 @@
 package bridge
 
 const pollShutdown = 0
-
-func onParentExit(func()) {}

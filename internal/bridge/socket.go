@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
 )
 
 // accept passes on each socket that arrives, until control closes or ctx ends.
@@ -29,7 +30,8 @@ func accept(ctx context.Context, control *os.File, each func(*os.File)) error {
 	}
 	defer control.Close()
 	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Now()) })()
-	onParentExit(func() { _ = control.SetDeadline(time.Now()) })
+	// The control socket may not say so: a forked child can hold it open.
+	programs.OnParentExit(func() { _ = control.SetDeadline(time.Now()) })
 	raw, err := control.SyscallConn()
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"sync"
@@ -24,8 +25,11 @@ type console struct {
 	signals *signals
 	// interactive is set if the command has a terminal, for which ours is made raw.
 	interactive bool
-	keyboard    bool  // stdin is a terminal
-	start, next int64 // offsets in stdin if that is a file, or else -1
+	keyboard    bool         // stdin is a terminal
+	start, next int64        // offsets in stdin if that is a file, or else -1
+	shared      *sharedInput // if it is a pipe or a socket
+	// onSignal, if set, is told of each signal that is passed on.
+	onSignal func(syscall.Signal)
 
 	mu       sync.Mutex // guards the rest, and reading the keyboard
 	cooked   *term.State
@@ -59,6 +63,9 @@ func connect(ctx context.Context, cmd *engine.Command, s *signals) *console {
 		cmd.Terminal = window()
 	}
 	cmd.Attach = func(job *engine.Job) func() {
+		if info, err := os.Stdin.Stat(); err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 {
+			c.shared = &sharedInput{mode: info.Mode(), consumed: func() (int64, error) { return job.InputRead(ctx) }}
+		}
 		return c.attach(func(p wire.ControlParams) { _ = job.Control(ctx, p) }, job.Stopped) // it may have just ended
 	}
 	return c
@@ -103,6 +110,9 @@ func (c *console) attach(control func(wire.ControlParams), stopped <-chan struct
 			c.mu.Lock()
 			c.ctrlC = c.ctrlC || sig == syscall.SIGINT && ownsTerminal()
 			c.mu.Unlock()
+			if c.onSignal != nil {
+				c.onSignal(sig)
+			}
 			control(wire.ControlParams{Signal: int(sig)})
 		}
 	})
@@ -152,6 +162,8 @@ func (c *console) Read(p []byte) (int, error) {
 		n, err := os.Stdin.ReadAt(p, c.next)
 		c.next += int64(n)
 		return n, err
+	case c.shared != nil:
+		return c.shared.Read(p)
 	case !c.keyboard:
 		return os.Stdin.Read(p)
 	}
@@ -193,9 +205,11 @@ func (c *console) passOnInterrupt() {
 	}
 }
 
-// giveBack leaves a file on stdin just after what the command read, for the next reader.
+// giveBack leaves stdin just after what the command read, for the next reader, as far as that can be done.
 func (c *console) giveBack(read int64) {
 	if c.start >= 0 {
 		_, _ = os.Stdin.Seek(c.start+max(read, 0), io.SeekStart)
+	} else if c.shared != nil {
+		c.shared.take(read, true)
 	}
 }

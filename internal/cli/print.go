@@ -17,7 +17,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -30,17 +29,7 @@ func say(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "redoubt: "+printable.Line(fmt.Sprintf(format, args...)))
 }
 
-func complain(err error) {
-	// Later lines are indented, so that none can pass for a message of its own.
-	block := func(text string) string {
-		return strings.ReplaceAll(printable.Text(strings.TrimSpace(text)), "\n", "\n  ")
-	}
-	failure := fault.From(err)
-	fmt.Fprintln(os.Stderr, "redoubt: "+block(failure.Message))
-	if failure.Hint != "" {
-		fmt.Fprintln(os.Stderr, "hint: "+block(failure.Hint))
-	}
-}
+func complain(err error) { fmt.Fprintln(os.Stderr, "redoubt: "+Explain(err)) }
 
 func soundAlarm(alarm engine.Alarm) {
 	warn(fmt.Sprintf("run %d %s", alarm.Run, alarm.Advice()))

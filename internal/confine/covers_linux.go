@@ -127,6 +127,10 @@ func (c *covers) apply(cv *cover, mask string) error {
 		tree, err = cloneTree(target, readOnly)
 	case cv.Kind == view.Replace:
 		tree, err = clonePath(c.root, inside(cv.Source), readOnly)
+	case cv.Locked && !folder:
+		if tree, err = c.cloneMask(mask, false, readOnly); err == nil {
+			err = unix.Fchmodat(c.masks, mask, 0, 0)
+		}
 	case unsealed:
 		tree, err = c.cloneMask(mask, folder, 0)
 	default:

@@ -29,6 +29,11 @@ func buildRoot(setup Setup, box *Sandbox) (err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fault.New(fault.Unsupported, "cannot mount in a user namespace: %w", err)
 	}
+	if name := setup.Plan.Hostname; name != "" {
+		if err := unix.Sethostname([]byte(name)); err != nil {
+			return fmt.Errorf("set the host name: %w", err)
+		}
+	}
 	if setup.Plan.Overlay.At != "" {
 		if box.Upper, err = mountOverlay(setup.Plan.Overlay); err != nil {
 			return err

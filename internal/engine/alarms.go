@@ -96,7 +96,9 @@ func (e *Engine) audit(ctx context.Context, p policy.Policy, run *change) {
 	if run.Audited {
 		return
 	}
-	p.ReadWrite = slices.Concat(p.ReadWrite, run.Writable)
+	if p.ReadWrite = slices.Concat(p.ReadWrite, run.Writable); run.Bare {
+		p.Bare, p.ReadWrite = &policy.Bare{Dir: "/"}, run.Writable
+	}
 	box, err := e.start(ctx, p, false)
 	if err == nil {
 		defer box.Close()

@@ -40,7 +40,7 @@ func (s *Sandbox) explainUntil(result wire.Ran, before usage, until time.Time) {
 }
 
 // control takes no checkpoint first: that would pause the very command that it is for.
-func (s *Sandbox) control(ctx context.Context, p wire.ControlParams, streams Streams) (struct{}, error) {
+func (s *Sandbox) control(ctx context.Context, p wire.ControlParams, streams Streams) (wire.Controlled, error) {
 	return pass(ctx, s, wire.Control, p, Streams{Output: streams.Output}, false)
 }
 

@@ -112,6 +112,9 @@ func (e *Engine) Workspace(p policy.Policy) (string, error) {
 	if err := p.Validate(); err != nil {
 		return "", err
 	}
+	if p.Bare != nil {
+		return view.BareWorkspace(e.Host.Cwd, p.Workspace)
+	}
 	return view.Workspace(e.Host.Cwd, p.Workspace)
 }
 

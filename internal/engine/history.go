@@ -47,6 +47,8 @@ type detail struct {
 	// Of a kept sandbox: its guest's folder, and the name of its family's if it has had forks.
 	Guest  wire.Text `json:"guest,omitempty"`
 	Family string    `json:"family,omitempty"`
+	// Bare says that it had no defaults, and so could write only there.
+	Bare bool `json:"bare,omitempty"`
 	// While it is open: what was protected at its start, to find what it added should it be
 	// cut off; whether that has been looked for; and what was reported.
 	Guarded  wire.Texts `json:"guarded,omitempty"`

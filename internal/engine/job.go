@@ -56,6 +56,13 @@ func (j *Job) Control(ctx context.Context, p wire.ControlParams) error {
 	return err
 }
 
+// InputRead returns how much of its input the command has read. It fails once that has ended.
+func (j *Job) InputRead(ctx context.Context) (int64, error) {
+	<-j.started
+	state, err := wire.Control.Do(ctx, j.sandbox.Conn(), wire.ControlParams{Handle: j.id})
+	return state.StdinRead, err
+}
+
 func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.ExecResult, error) {
 	box, timeout := j.sandbox, j.sandbox.policy.Limits.Timeout
 	j.Stopped, j.started = make(chan struct{}, 1), make(chan struct{})

@@ -93,6 +93,11 @@ func (e *Engine) recoverAll(ctx context.Context, p policy.Policy, dead []*change
 	if err := e.openStore(); err != nil {
 		return err
 	}
+	if p.Bare != nil { // its rules are another tool's, and say nothing of these
+		workspace, unprotect := p.Workspace, p.Unprotect
+		p = policy.Default()
+		p.Workspace, p.Unprotect = workspace, unprotect
+	}
 	// Restores first, so that no run is blamed for half of one.
 	for _, c := range dead {
 		if c.kind != KindRun {

@@ -27,6 +27,8 @@ type RulesChanged struct {
 	Run   int64    `json:"run"`
 	Allow []string `json:"allow,omitempty"`
 	Deny  []string `json:"deny,omitempty"`
+	// Replace says that these are now all of them.
+	Replace bool `json:"replace,omitempty"`
 }
 
 // liveRules follows one run's rules.
@@ -58,6 +60,9 @@ func (l *liveRules) catchUp(tx *eventlog.Tx) error {
 				}
 			}
 			if l.read = row.Int(0); change.Run == l.run {
+				if change.Replace {
+					l.reach.Allow, l.reach.Deny = nil, nil
+				}
 				l.reach, l.parsed = l.reach.Amended(change.Allow, change.Deny), nil
 			}
 			return nil
@@ -93,7 +98,7 @@ func (l *liveRules) amend(db *eventlog.DB, workspace string, allow, deny []strin
 		if allow, deny, err = l.reach.CheckAmendment(allow, deny); err != nil {
 			return err
 		}
-		_, err = tx.Append(workspace, EventRulesChanged, RulesChanged{l.run, allow, deny})
+		_, err = tx.Append(workspace, EventRulesChanged, RulesChanged{Run: l.run, Allow: allow, Deny: deny})
 		return err
 	})
 	if err == nil {
@@ -142,12 +147,30 @@ func (s *Sandbox) allow(ctx context.Context, p wire.HostsParams, _ Streams) (wir
 func (s *Sandbox) deny(_ context.Context, p wire.HostsParams, _ Streams) (wire.Rules, error) {
 	n := s.box.net
 	rules, err := n.rules.amend(s.engine.db, s.box.workspace, nil, p.Hosts)
+	n.recheck()
+	return rules, err
+}
+
+// SetRules replaces the hosts that a run in a proxied mode is allowed and denied.
+func (j *Job) SetRules(allow, deny []string) error {
+	box := j.sandbox
+	if _, err := hostrule.New(false, allow, deny); err != nil {
+		return err
+	}
+	defer box.net.recheck()
+	return box.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		_, err := tx.Append(box.workspace, EventRulesChanged, RulesChanged{j.id, allow, deny, true})
+		return err
+	})
+}
+
+// recheck cuts the connections that the rules no longer allow.
+func (n *network) recheck() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if err == nil && n.proxy != nil {
+	if n.proxy != nil {
 		n.proxy.Recheck()
 	}
-	return rules, err
 }
 
 // Allowed says which run was allowed more, and what its rules now are.

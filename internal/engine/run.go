@@ -112,7 +112,7 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 		}
 		r.Argv = append(r.Argv, arg)
 	}
-	r.Writable, r.Guarded = r.View().WritableElsewhere(), r.View().Guarded()
+	r.Writable, r.Guarded, r.Bare = r.View().WritableElsewhere(), r.View().Guarded(), r.policy.Bare != nil
 	if cmd.NoCheckpoint {
 		return nil, e.db.Write(eventlog.Logged, r.open)
 	}
@@ -166,7 +166,7 @@ func (e *Engine) liveRuns(tx *eventlog.Tx, workspace string) ([]*change, error) 
 	runs, err := queryChanges(tx, isOpen+` AND kind = ?`, KindRun)
 	overlaps := func(dir string) bool { return overlap(dir, workspace) }
 	return slices.DeleteFunc(runs, func(c *change) bool {
-		return !overlaps(c.workspace) && !slices.ContainsFunc(c.Writable, overlaps) || !e.alive(c)
+		return (c.Bare || !overlaps(c.workspace)) && !slices.ContainsFunc(c.Writable, overlaps) || !e.alive(c)
 	}), err
 }
 
@@ -212,6 +212,9 @@ func (r *run) record(result *RunResult) error {
 		}
 		if _, err := tx.Append(r.sandbox.workspace, EventRunFinished, result); err != nil || r.before != "" {
 			return err
+		}
+		if r.Bare && !slices.ContainsFunc(r.Writable, func(dir string) bool { return overlap(dir, r.sandbox.workspace) }) {
+			return r.remove(tx)
 		}
 		// The last of these is kept, for an undo to say that it reaches past one.
 		r.state, r.Guarded = stateUnsaved, nil

@@ -85,17 +85,26 @@ func loadUsual(p *policy.Policy, configDir string) error {
 }
 
 func load(p *policy.Policy, name string) error {
+	data, err := ReadPolicy(name)
+	if err != nil {
+		return err
+	}
+	p.File = name
+	return p.Merge(name, data)
+}
+
+// ReadPolicy returns a policy file's bytes, or enough of them to tell that it is too large.
+func ReadPolicy(name string) ([]byte, error) {
 	file, err := os.Open(name)
 	if err != nil {
-		return fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("check the path; docs/policy.md describes the file")
+		return nil, fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("check the path; docs/policy.md describes the file")
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, policy.MaxFileSize+1))
 	if err != nil {
-		return fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("name a file; docs/policy.md describes it")
+		return nil, fault.New(fault.Invalid, "cannot read the policy: %w", err).WithHint("name a file; docs/policy.md describes it")
 	}
-	p.File = name
-	return p.Merge(name, data)
+	return data, nil
 }
 
 // Parse reads the text of an option, if it was given.

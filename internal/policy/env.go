@@ -53,9 +53,12 @@ func passesByDefault(name string) bool {
 func (p Policy) Environment(host, sandbox Environ) Environ {
 	env := Environ{"PATH": "/usr/local/bin:/usr/bin:/bin"}
 	for name, value := range host {
-		if passesByDefault(name) {
+		if passesByDefault(name) && p.Bare == nil {
 			env[name] = value
 		}
+	}
+	if p.Bare != nil {
+		maps.Copy(env, p.Bare.Env)
 	}
 	maps.Copy(env, sandbox)
 	for _, entry := range p.Env {

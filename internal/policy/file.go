@@ -16,24 +16,30 @@ import (
 // keys. An unknown key is an error, and so is one that asks for something this
 // version cannot enforce. A file cannot set the workspace.
 func (p *Policy) Merge(name string, data []byte) error {
-	src, err := decodeSource(name, data)
-	if err != nil {
-		return err
-	}
-	root, err := src.parse()
-	if err != nil {
-		return err
-	}
 	m := merger{policy: p.clipped()}
-	file := node{src: src, value: root}
-	if err := file.object(m.keys()); err != nil {
-		return err
-	}
-	if err := cmp.Or(m.extendNetwork(file), m.checkConflicts()); err != nil {
+	if err := m.read(name, data, m.keys(), nil); err != nil {
 		return err
 	}
 	*p = m.policy
 	return nil
+}
+
+// read takes in a whole file. If warn is set, an unknown key goes there and is no error.
+func (m *merger) read(name string, data []byte, keys []key, warn func(error)) error {
+	src, err := decodeSource(name, data)
+	if err != nil {
+		return err
+	}
+	src.warn = warn
+	root, err := src.parse()
+	if err != nil {
+		return err
+	}
+	file := node{src: src, value: root}
+	if err := file.object(keys); err != nil {
+		return err
+	}
+	return cmp.Or(m.extendNetwork(file), m.checkConflicts())
 }
 
 // clipped returns a copy of p whose lists can be appended to without writing

@@ -119,7 +119,10 @@ func (n node) object(keys []key) error {
 		label := node{n.src, n.path, member.Name}
 		name := label.literal().String()
 		i := slices.IndexFunc(keys, func(k key) bool { return k.name == name })
-		if i < 0 {
+		if i < 0 && n.src.warn != nil {
+			n.src.warn(unknownKey(label, keys))
+			continue
+		} else if i < 0 {
 			return unknownKey(label, keys)
 		}
 		if seen[i] {

@@ -33,6 +33,9 @@ type Policy struct {
 	// NAME=VALUE. Later entries win. Values may be secret, so it is never encoded.
 	Env []string `json:"-"`
 
+	// Bare, if set, takes the place of the defaults.
+	Bare *Bare `json:"bare,omitempty"`
+
 	Network     Network     `json:"network"`
 	Reach       Reach       `json:"reach,omitzero"`
 	Install     Install     `json:"install"`

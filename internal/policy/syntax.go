@@ -27,6 +27,7 @@ type source struct {
 	text []byte
 	// format holds the keys that the file may have. Nil stands for a policy's.
 	format []key
+	warn   func(error) // if set, it is told of unknown keys, which are then passed over
 }
 
 // errorAt returns an error that starts with NAME:LINE for an offset in the text.

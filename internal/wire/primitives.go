@@ -13,7 +13,7 @@ var (
 	// sends Stdin and End; the guest sends Started, Stdout, Stderr and Stopped.
 	Exec = Primitive[ExecParams, ExecResult]{"shell.attach", Runs}
 	// Control signals, suspends, resumes or resizes a running command.
-	Control = Primitive[ControlParams, struct{}]{"shell.control", Runs}
+	Control = Primitive[ControlParams, Controlled]{"shell.control", Runs}
 	// Scan saves the workspace. The host sends the last Cache and End; the guest
 	// sends Progress, each new Object, and a new Cache if that changed. With a
 	// Base, the host holds the Cache back, and the guest sends Ask for what it needs.
@@ -71,6 +71,12 @@ type ControlParams struct {
 	Window  *Window `json:"window,omitempty" jsonschema:"a new size for its terminal"`
 	// CloseOutput closes the pipe behind Stdout or Stderr, whose reader has gone.
 	CloseOutput Kind `json:"close_output,omitempty" jsonschema:"6 closes its stdout, and 7 its stderr"`
+}
+
+// Controlled says how far a running command is.
+type Controlled struct {
+	// StdinRead is at most how much of its input it has consumed.
+	StdinRead int64 `json:"stdin_read,omitempty"`
 }
 
 // ScanParams says what to save. Paths are relative to the workspace.

@@ -37,24 +37,35 @@ def without_go(home):
     return {**BUILDING, "PATH": str(home / "empty")}
 
 
-def pip_install(home, what):
+def pip_install(home, *what):
     """Returns the command that installs into a new environment."""
     run(sys.executable, "-m", "venv", "--without-pip", home / "venv")
-    return [sys.executable, "-m", "pip", "--python", home / "venv/bin/python", "install", what]
+    return [sys.executable, "-m", "pip", "--python", home / "venv/bin/python", "install", *what]
 
 
 def check_installation(home, workspace):
     programs = home / "venv/bin"
     env = {name: value for name, value in os.environ.items() if name != "REDOUBT_BINARY"}
-    assert (programs / "redoubt").read_bytes()[:4] == b"\x7fELF"
+    for name in ("redoubt", "redoubtd"):
+        assert (programs / name).read_bytes()[:4] == b"\x7fELF"
     assert list(home.glob("venv/lib/*/site-packages/redoubt/py.typed"))
     assert run(programs / "python", "-c", USE, env=env, cwd=workspace) == "ran 42\n"
     assert run(programs / "redoubt", "run", "--", "echo", "hi", env=env, cwd=workspace) == "hi\n"
 
 
-def test_from_the_folder(home, workspace):
-    run(*pip_install(home, "./python"), cwd=REPOSITORY)
+def test_from_the_folders_with_the_replaced_tools(home, workspace):
+    run(*pip_install(home, "./python", "./python-compat"), cwd=REPOSITORY)
     check_installation(home, workspace)
+
+    def said(*command):
+        env = {name: value for name, value in os.environ.items() if name != "REDOUBT_BINARY"}
+        return run(home / "venv/bin" / command[0], *command[1:], env=env, cwd=workspace)
+
+    (home / "venv/bin/linked").symlink_to("srt")
+    assert said("srt", "echo $SANDBOX_RUNTIME") == said("linked", "echo", "1") == "1\n"
+    assert said("bubbleproc", "--", "hostname") == "sandbox\n"
+    assert said("python", "-c", "import bubbleproc; bubbleproc.run('hostname')") == "sandbox\n"
+    assert "sandbox" in said("pb", "--help")
 
 
 def test_from_a_wheel_made_from_the_source_distribution_without_go(home, workspace, without_go):

@@ -39,6 +39,9 @@ func Build(p policy.Policy, host Host) (*View, error) {
 		b.addGitSettings, b.addOwn, b.addHides, b.hidePipSecrets, b.addProtections, b.addUnhidden, b.addGoModules,
 		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.checkCeiling, b.check,
 	}
+	if p.Bare != nil {
+		steps = b.bareSteps()
+	}
 	if host.FilesOnly {
 		steps = []func() error{b.addWorkspace, b.addOwn, b.addHides, b.addProtections, b.checkCeiling, b.check}
 	}
@@ -82,10 +85,7 @@ func (b *builder) addWorkspace() error {
 		return err
 	}
 	b.Workspace = p.path
-	if home := b.resolve(b.host.Env["HOME"]); path.IsAbs(b.host.Env["HOME"]) && home.isDir() && home.path != "/" {
-		b.Home = home.path
-	}
-	b.unhide, b.unprotect = b.patterns(b.policy.Unhide), b.patterns(b.policy.Unprotect)
+	b.findHome()
 	names := func(list []string) bool {
 		return slices.ContainsFunc(list, func(name string) bool { return b.resolve(path.Join(b.anchor(name))).path == p.path })
 	}
@@ -96,6 +96,14 @@ func (b *builder) addWorkspace() error {
 	b.grant(p, access, ByUser, "the workspace")
 	b.markNamed(p.path)
 	return nil
+}
+
+// findHome also reads the patterns that may start from there.
+func (b *builder) findHome() {
+	if home := b.resolve(b.host.Env["HOME"]); path.IsAbs(b.host.Env["HOME"]) && home.isDir() && home.path != "/" {
+		b.Home = home.path
+	}
+	b.unhide, b.unprotect = b.patterns(b.policy.Unhide), b.patterns(b.policy.Unprotect)
 }
 
 func (b *builder) markNamed(name string) {
@@ -155,7 +163,7 @@ func (b *builder) offer(p place, reason string) {
 // Under a ceiling, nor must what any other sandbox could have written.
 func (b *builder) planted(p place) string {
 	for _, link := range p.links {
-		if c := b.host.Ceiling; policy.Within(b.Workspace, link.Path) && !policy.Within(b.Workspace, p.path) || c.Shares(link.Path) && !c.Reads(p.path) {
+		if c := b.host.Ceiling; policy.Within(b.Workspace, link.Path) && !policy.Within(b.Workspace, p.path) && b.writesWorkspace() || c.Shares(link.Path) && !c.Reads(p.path) {
 			return link.Path
 		}
 	}
@@ -199,7 +207,9 @@ func (b *builder) addUserGrants() error {
 	if err := b.each("--rw", b.policy.ReadWrite, granter(ReadWrite)); err != nil {
 		return err
 	}
-	b.placeHome()
+	if b.policy.Bare == nil {
+		b.placeHome()
+	}
 	return nil
 }
 

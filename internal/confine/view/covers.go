@@ -63,8 +63,14 @@ func (b *builder) protectLinked(dir, reason string) {
 }
 
 func (b *builder) coverForUser(flag string, names []string, access Access) error {
+	var revealed policy.Patterns
+	if b.policy.Bare != nil && access == Hidden {
+		revealed = b.patterns(b.policy.Bare.Revealed)
+	}
 	return b.each(flag, names, func(name string, p place, reason string) error {
-		if p.path == "/" {
+		if revealed.Names(p.path) {
+			return nil
+		} else if p.path == "/" {
 			return fault.New(fault.Invalid, "%s would leave the sandbox nothing", reason).
 				WithHint("only what is granted is there to begin with; see redoubt policy")
 		}
@@ -111,7 +117,9 @@ func (b *builder) addHides() error {
 				WithHint("run Redoubt as an ordinary user")
 		}
 	}
-	b.coverInHome(policy.HomeSecrets(), Hidden, "credentials")
+	if b.policy.Bare == nil {
+		b.coverInHome(policy.HomeSecrets(), Hidden, "credentials")
+	}
 	return b.coverForUser("--hide", b.policy.Hide, Hidden)
 }
 

@@ -55,7 +55,7 @@ func (b *builder) protectRepository(worktree string) {
 		return
 	}
 	common := b.pointer(dir.path+"/commondir", dir.path, "")
-	if worktree == b.Workspace && !b.host.FilesOnly && !slices.Contains([]Access{ReadWrite, Hidden}, b.decide(dir.path).Access) {
+	if worktree == b.Workspace && !b.host.FilesOnly && b.policy.Bare == nil && !slices.Contains([]Access{ReadWrite, Hidden}, b.decide(dir.path).Access) {
 		b.grantGitDir(dir, common)
 	}
 	if worktree == b.Workspace {

@@ -47,6 +47,8 @@ type Mount struct {
 	Optional bool
 	// Lasting is set for the private home, where earlier commands have had their way.
 	Lasting bool
+	// Locked is set for the mask of a file that cannot be opened, rather than read as empty.
+	Locked bool
 	// Pins are the folders and links below Path, relative to it, that lead to
 	// another mount. Renaming one would take that mount along.
 	Pins []string
@@ -62,6 +64,9 @@ type Plan struct {
 	Links     []Link  // to create, all in folders of the sandbox's own
 	Files     []File
 	Sockets   []Socket
+	// Hostname and ProxyPorts are those of a policy.Bare.
+	Hostname   string
+	ProxyPorts []int
 }
 
 // File is a file in OwnDir that is written for the sandbox.
@@ -78,6 +83,9 @@ func (v *View) Plan() Plan {
 	}
 	if v.forked != nil {
 		plan.Overlay = v.forked.Overlay
+	}
+	if bare := v.policy.Bare; bare != nil {
+		plan.Hostname, plan.ProxyPorts = bare.Hostname, bare.ProxyPorts
 	}
 	for i, target := range v.Sockets {
 		plan.Sockets = append(plan.Sockets, Socket{ownSocket(i), target})
@@ -121,14 +129,14 @@ func (v *View) mount(rule Rule) (Mount, bool) {
 	around := v.decide(path.Dir(rule.Path)).Access
 	switch rule.Access {
 	case Hidden:
-		m.Kind = Mask
+		m.Kind, m.Locked = Mask, v.policy.Bare != nil
 		return m, true
 	case Protected:
 		m.Kind = Protect
 		return m, true
 	case Private:
 		m.Kind, m.Writable = Scratch, true
-		if rule.Path == v.Home {
+		if rule.Path == v.Home && v.policy.Bare == nil {
 			m.Kind, m.Source, m.Lasting = Bind, v.PrivateHome, true
 		}
 	default:

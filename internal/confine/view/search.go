@@ -36,7 +36,10 @@ type Search struct {
 func (b *builder) search() {
 	startup := policy.WorkspaceStartup()
 	var locked bool
-	b.Searched, locked = b.walk([]string{b.Workspace}, maxSearchFolders, startup)
+	bare, whole := b.policy.Bare != nil, b.writesWorkspace()
+	if whole {
+		b.Searched, locked = b.walk([]string{b.Workspace}, maxSearchFolders, startup)
+	}
 	if b.Searched.Cut {
 		b.Notices = append(b.Notices, fmt.Sprintf(
 			"looked for .env files and git hooks in only the first %d folders of this workspace; cover others with --hide and --protect",
@@ -44,7 +47,10 @@ func (b *builder) search() {
 	}
 	var granted []string
 	for name, rule := range b.grants {
-		if rule.Origin == ByUser && name != b.Workspace && (!policy.Within(b.Workspace, name) || b.decide(path.Dir(name)).Access == Hidden) {
+		if bare && rule.Access != ReadWrite {
+			continue // it hides nothing by default, so there is only something to protect
+		}
+		if rule.Origin == ByUser && name != b.Workspace && (!whole || !policy.Within(b.Workspace, name) || b.decide(path.Dir(name)).Access == Hidden) {
 			granted = append(granted, name)
 		}
 	}
@@ -141,7 +147,7 @@ func (b *builder) consider(name string, startup []string) {
 	case base == ".git":
 		b.protectRepository(dir)
 		found = true
-	case policy.IsEnvFile(base):
+	case policy.IsEnvFile(base) && b.policy.Bare == nil:
 		// A virtual environment is often called .env too.
 		if p := b.resolve(name); !p.missing() && (p.err != nil || p.isFile()) && !b.tracked(name, p.path) {
 			b.cover(name, Hidden, ByDefault, "a .env file that git does not track")

@@ -214,7 +214,7 @@ func (v *View) WritableElsewhere() []string {
 	hidden := v.HiddenInWorkspace()
 	for _, rule := range v.grants {
 		rel, inWorkspace := policy.Below(v.Workspace, rule.Path)
-		saved := inWorkspace && !slices.ContainsFunc(hidden, func(dir string) bool { return policy.Within(dir, rel) })
+		saved := inWorkspace && v.policy.Bare == nil && !slices.ContainsFunc(hidden, func(dir string) bool { return policy.Within(dir, rel) })
 		if !saved && v.decide(rule.Path).Access == ReadWrite && rule.Access == ReadWrite && !policy.Within("/dev", rule.Path) {
 			paths = append(paths, rule.Path)
 		}

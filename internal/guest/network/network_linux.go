@@ -41,6 +41,9 @@ func Listen(setup confine.Setup, box *confine.Sandbox) (*Network, error) {
 	var errs []error
 	if setup.Network.Proxied() {
 		errs = append(errs, n.listen(wire.ProxyPort, n.proxy), n.listen(wire.DNSPort, n.answerStream), n.listenDatagrams())
+		for _, port := range setup.Plan.ProxyPorts {
+			errs = append(errs, n.listen(uint16(port), n.proxy))
+		}
 	}
 	if setup.Network.Proxied() || setup.LocalBinding {
 		errs = append(errs, n.listen(wire.RelayPort, n.relay))

@@ -136,14 +136,14 @@ func (s *Shell) expose(handle int64, c *command, stream *wire.Stream) (withdraw 
 }
 
 // Control implements wire.Control.
-func (s *Shell) Control(p wire.ControlParams, _ *wire.Stream) (none struct{}, err error) {
+func (s *Shell) Control(p wire.ControlParams, _ *wire.Stream) (state wire.Controlled, err error) {
 	s.mu.Lock()
 	c := s.attached[p.Handle]
 	s.mu.Unlock()
 	if c == nil {
-		return none, fault.New(fault.NotFound, "no running command has the handle %d", p.Handle).WithHint("it may have ended")
+		return state, fault.New(fault.NotFound, "no running command has the handle %d", p.Handle).WithHint("it may have ended")
 	} else if p.Signal < 0 || p.Signal > maxSignal {
-		return none, noSuchSignal(p.Signal)
+		return state, noSuchSignal(p.Signal)
 	}
 	if p.Window != nil {
 		err = c.stdio.resize(*p.Window)
@@ -161,5 +161,5 @@ func (s *Shell) Control(p wire.ControlParams, _ *wire.Stream) (none struct{}, er
 		c.tree.resume()
 		c.SignalGroup(unix.SIGCONT) // it may have stopped itself
 	}
-	return none, err
+	return wire.Controlled{StdinRead: c.stdio.inputRead()}, err
 }

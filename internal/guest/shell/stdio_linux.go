@@ -216,6 +216,16 @@ func (s *stdio) closeOutput(kind wire.Kind) {
 	}
 }
 
+// inputRead returns how much of the input has been read, or 0 while a write hides that.
+func (s *stdio) inputRead() int64 {
+	if !s.writing.TryLock() {
+		return 0
+	}
+	defer s.writing.Unlock()
+	left, _ := unix.IoctlGetInt(s.unread, unix.TIOCINQ)
+	return s.written - int64(left)
+}
+
 // closeInput returns how much of the input was read.
 func (s *stdio) closeInput() int64 {
 	if s.unread < 0 {
