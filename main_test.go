@@ -4,14 +4,19 @@ package redoubt_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
+
+// gateway is set in the second pass, and then runs the sandboxes. A test of the child itself calls redoubt.Open.
+var gateway *server
 
 func TestMain(m *testing.M) {
 	testmain.Run(func(bin string) int {
@@ -26,8 +31,15 @@ func TestMain(m *testing.M) {
 			name, value, _ := strings.Cut(pair, "=")
 			_ = os.Setenv(name, value) // these names are valid
 		}
-		return m.Run()
-	}, testmain.Program{Name: "redoubt", Package: "./cmd/redoubt"})
+		embedded := m.Run()
+		fmt.Println("=== again, through a gateway")
+		gateway = &server{url: "127.0.0.1:0"}
+		if err := gateway.start(); err != nil {
+			panic(err)
+		}
+		defer gateway.end(syscall.SIGTERM)
+		return max(embedded, m.Run())
+	}, testmain.Program{Name: "redoubt", Package: "./cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: "./cmd/redoubtd"})
 }
 
 func check(t *testing.T, err error) {
@@ -49,12 +61,20 @@ func wantError(t *testing.T, err, want error, phrases ...string) {
 	}
 }
 
+func tryOpen(t *testing.T, o redoubt.Options) (*redoubt.Sandbox, error) {
+	t.Helper()
+	if gateway == nil {
+		return redoubt.Open(t.Context(), o)
+	}
+	return connect(t, "", nil).Create(t.Context(), redoubt.CreateOptions{Options: o})
+}
+
 func open(t *testing.T, o redoubt.Options) *redoubt.Sandbox {
 	t.Helper()
 	if o.Workspace == "" {
 		o.Workspace = t.TempDir()
 	}
-	sb, err := redoubt.Open(t.Context(), o)
+	sb, err := tryOpen(t, o)
 	check(t, err)
 	t.Cleanup(func() { check(t, sb.Close()) })
 	return sb

@@ -45,12 +45,12 @@ func TestOptionsReachTheSandbox(t *testing.T) {
 	}
 	_, err := sb.Install(t.Context(), []string{"anything"}, nil)
 	wantError(t, err, redoubt.ErrDenied)
-	_, err = redoubt.Open(t.Context(), redoubt.Options{Net: "some"})
+	_, err = tryOpen(t, redoubt.Options{Net: "some"})
 	wantError(t, err, redoubt.ErrInvalid, "some")
 }
 
 func TestCloseEndsCallsAndTheScratchWorkspace(t *testing.T) {
-	sb, err := redoubt.Open(t.Context(), redoubt.Options{})
+	sb, err := tryOpen(t, redoubt.Options{})
 	check(t, err)
 	closed := make(chan error, 1)
 	sleeper := redoubt.Shell("echo ready; sleep 600")

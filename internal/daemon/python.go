@@ -127,7 +127,9 @@ func readCode(ctx context.Context) (string, error) {
 	}
 }
 
-func exits(cell *redoubt.Cell) bool { return cell.Exception != nil && cell.Exception.Type == "SystemExit" }
+func exits(cell *redoubt.Cell) bool {
+	return cell.Exception != nil && cell.Exception.Type == "SystemExit"
+}
 
 // statusOf is what python itself would exit with.
 func statusOf(cell *redoubt.Cell) int {

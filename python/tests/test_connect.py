@@ -140,7 +140,7 @@ def test_a_call_gets_its_grace_and_idle_connections_hold_up_nothing(make_gateway
 def test_a_token_for_one_sandbox_reaches_no_further(gateway):
     owner = gateway.connect()
     ours, other = owner.create(name="ours"), owner.create(name="other")
-    token = gateway.request("POST", "/api/v1/tokens", {"sandbox": "ours"})
+    token = gateway.request("POST", "/api/v1/tokens", {"sandbox_id": "ours"})
     client = redoubt.connect(f"{gateway.url}/t/{token['token']}/")
     assert token["token"] not in repr(client)
     sb = client.get("ours")
