@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -54,37 +53,19 @@ func (w *world) sandbox(args ...string) *result {
 	return w.redoubt(append([]string{"sandbox"}, args...)...)
 }
 
-func (r *result) prints(want string) *result {
-	r.t.Helper()
-	if r.stdout != want {
-		r.fail("want the output %q", want)
-	}
-	return r
-}
-
-func (r *result) mentions(phrases ...string) *result {
-	r.t.Helper()
-	for _, phrase := range phrases {
-		if !strings.Contains(r.stdout+r.stderr, phrase) {
-			r.fail("want it to mention %q", phrase)
-		}
-	}
-	return r
-}
-
 func TestANamedSandboxFromCreateToDestroy(t *testing.T) {
 	w := newNamedWorld(t)
 	w.need("python3")
-	id := strings.TrimSpace(w.sandbox("create", "--name", "dev", "--label", "team=data", "--idle-ttl", "1h").ok().stdout)
+	id := w.sandbox("create", "--name", "dev", "--label", "team=data", "--idle-ttl", "1h").ok().line()
 	w.sandbox("create", "--name", "dev").refused("dev")
 	w.sandbox("create", "--ttl", "soon").refused("--ttl", "soon")
 	w.sandbox("create", "--label", "bare").refused("KEY=VALUE")
 	w.sandbox("python", "dev", "-c", "x = 41; open('a', 'w').write('mine'); None").ok().prints("")
-	w.sandbox("list").ok().mentions(id, "dev", "running", w.ws, "team=data")
+	w.sandbox("list").ok().shows(id, "dev", "running", w.ws, "team=data")
 	w.sandbox("list", "--label", "team=web", "--json").ok().prints("[]\n")
 
 	var fork struct{ Name, Parent string }
-	check(t, json.Unmarshal([]byte(w.sandbox("fork", "dev", "--name", "try", "--json").ok().stdout), &fork))
+	w.sandbox("fork", "dev", "--name", "try", "--json").ok().decode(&fork)
 	if fork.Name != "try" || fork.Parent != id {
 		t.Errorf("the fork is %+v", fork)
 	}
@@ -94,18 +75,16 @@ func TestANamedSandboxFromCreateToDestroy(t *testing.T) {
 	w.endGateway(syscall.SIGKILL)
 	w.sandbox("python", "try", "-c", "x").ok().prints("42\n")
 	w.sandbox("stop", "nothing", "dev").refused("nothing")
-	w.sandbox("inspect", "dev").ok().mentions(id, "stopped")
+	w.sandbox("inspect", "dev").ok().shows(id, "stopped")
 	w.sandbox("exec", "dev", "--", "true").refused("stopped", "start")
 	w.redoubt("__complete", "sandbox", "start", "").ok().prints("dev\n:4\n")
 	w.redoubt("__complete", "sandbox", "exec", "").ok().prints("try\n:4\n")
 	w.sandbox("start", id).ok()
 	w.sandbox("python", "dev", "-c", "print('private', x)").ok().prints("private 41\n")
 
-	w.redoubt("log", "--json").ok().mentions("private 41")
+	w.redoubt("log", "--json").ok().shows("private 41")
 	w.sandbox("destroy", "--purge", "try", "dev").ok()
-	if strings.Contains(w.redoubt("log", "--json").ok().stdout, "private 41") {
-		t.Error("the log still has its output")
-	}
+	w.redoubt("log", "--json").ok().lacks("private 41")
 	w.sandbox("inspect", "dev").refused("dev")
 	w.wantFile("a", "mine")
 	w.sandbox("lsit").refused("did you mean list")
@@ -147,8 +126,8 @@ func TestAGatewayOnDemandHoldsNothingOfItsCallersAndEndsWhenIdle(t *testing.T) {
 	w.write("~/.config/redoubt/ceiling.json", "{")
 	w.sandbox("list").refused("cannot start", "ceiling.json")
 	check(t, os.Remove(w.path("~/.config/redoubt/ceiling.json")))
-	w.sandbox("list").ok().mentions("stopped")
-	w.sandbox("list", "--gateway", "unix://"+w.state+"/gateway/socket").ok().mentions("stopped")
+	w.sandbox("list").ok().shows("stopped")
+	w.sandbox("list", "--gateway", "unix://"+w.state+"/gateway/socket").ok().shows("stopped")
 	w.with("REDOUBT_GATEWAY=unix://"+w.beyond+"/socket").sandbox("list").refused("cannot reach", w.beyond)
 }
 
@@ -163,14 +142,14 @@ func TestExecIsLikeRun(t *testing.T) {
 	}
 	exec("--", "absent").exits(127)
 	exec("--", "below/plain").exits(126)
-	exec("--timeout", "50ms", "--", "sleep", "200").exits(124).mentions("--timeout")
+	exec("--timeout", "50ms", "--", "sleep", "200").exits(124).says("--timeout")
 	exec().refused("two dashes")
-	exec("--", "grep", "KEY", ".env").exits(1).mentions("--unhide")
+	exec("--", "grep", "KEY", ".env").exits(1).says("--unhide")
 	exec("--", "printf", "%s|", "--json", "\xff", "").ok().prints("--json|\xff||")
 	w.in("below").with("A=1").sandbox("exec", "dev", "--env", "A", "--env", "B=2", "--", "sh", "-c", "echo $A$B $PWD").ok().prints("12 " + w.ws + "/below\n")
 	w.in(w.beyond).sandbox("exec", "dev", "pwd").ok().prints(w.ws + "\n")
 	w.host("head -c 20000000 /dev/zero | redoubt sandbox exec dev -- cat | wc -c").ok().prints("20000000\n")
-	w.host("(redoubt sandbox exec dev -- yes || echo $? >&2) | head -1").ok().mentions("y\n", "141")
+	w.host("(redoubt sandbox exec dev -- yes || echo $? >&2) | head -1").ok().prints("y\n").says("141")
 
 	p := w.start("sandbox", "exec", "dev", "--", "sh", "-c", "trap 'echo caught; exit 7' TERM; echo ready; while :; do sleep 0.01; done")
 	w.eventually("it is ready", func() bool { return p.stdout.String() != "" })
@@ -208,19 +187,19 @@ func TestPipedPython(t *testing.T) {
 	w.sandbox("create", "--name", "dev", "--scratch").ok()
 	w.write("code.py", "\ufeffdef f():\r\n    x = 6\r\n\r\n    return x * 7\r\nprint('hi')\r\nf()")
 	w.host("redoubt sandbox python dev < code.py").ok().prints("hi\n42\n")
-	w.sandbox("python", "dev", "--session", "other", "-c", "f()").exits(1).mentions("NameError")
+	w.sandbox("python", "dev", "--session", "other", "-c", "f()").exits(1).says("NameError")
 	w.sandbox("python", "dev", "-c", "raise SystemExit(3)").exits(3)
 	w.sandbox("python", "dev", "-c", "import sys; sys.exit()").ok()
-	w.sandbox("python", "dev", "-c", "raise SystemExit('why')").exits(1).mentions("why")
+	w.sandbox("python", "dev", "-c", "raise SystemExit('why')").exits(1).says("why")
 	w.sandbox("python", "dev", "--timeout", "50ms", "-c", "while True: pass").exits(124)
-	w.sandbox("python", "dev", "-c", `raise ValueError("\x1b[2J")`).exits(1).mentions(`ValueError: \x1b[2J`)
+	w.sandbox("python", "dev", "-c", `raise ValueError("\x1b[2J")`).exits(1).says(`ValueError: \x1b[2J`)
 
 	r := w.sandbox("python", "dev", "-c", "class Figure:\n def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n' + bytes(30)\nFigure()").ok()
 	saved, _ := filepath.Glob(w.state + "/prompts/sb-*/figure-*.png")
 	if len(saved) != 1 {
 		r.fail("want one figure, not %q", saved)
 	}
-	r.mentions(saved[0])
+	r.says(saved[0])
 	w.sandbox("destroy", "dev", "--purge").ok()
 	w.wantAbsent(saved[0])
 }
