@@ -30,7 +30,7 @@ def test_the_cleanings(start_script):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_code_in_the_docs_runs(start_script, page):
+def test_the_code_in_the_docs_runs(start_script, gateway, page):
     blocks = re.findall(r"^```python\n(.*?)^```", (REPOSITORY / page).read_text(), re.M | re.S)
     assert blocks
     script = start_script("\n".join(blocks))
