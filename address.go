@@ -63,7 +63,10 @@ func parseAddress(text string, o *ConnectOptions) (a *address, err error) {
 			a.url.Path, a.token = strings.TrimSuffix(above, "/t/"), last
 		}
 	}
-	a.token = strings.TrimSpace(cmp.Or(o.Token, a.token, os.Getenv("REDOUBT_TOKEN")))
+	if text != "" { // the per-user gateway's socket knows its own user
+		a.token = cmp.Or(a.token, os.Getenv("REDOUBT_TOKEN"))
+	}
+	a.token = strings.TrimSpace(cmp.Or(o.Token, a.token))
 	switch {
 	case err != nil:
 	case strings.ContainsFunc(a.token, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -166,18 +169,11 @@ func (a *address) connect(ctx context.Context) (net.Conn, error) {
 }
 
 func (a *address) upgrade(conn net.Conn, query url.Values) error {
-	token, target := a.token, a.url
-	if a.state != "" && token == "" {
-		data, err := os.ReadFile(filepath.Join(a.state, "gateway", "token"))
-		if err != nil {
-			return err
-		}
-		token = strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
-	}
+	target := a.url
 	target.Path, target.RawQuery = target.Path+wire.ConnectionPath, query.Encode()
 	request := http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {wire.UpgradeName}}}
-	if token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
+	if a.token != "" {
+		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
 	if err := request.Write(conn); err != nil {
 		return err

@@ -15,7 +15,7 @@ const raceTries = 5
 
 // ConnectOptions says how to reach a gateway.
 type ConnectOptions struct {
-	// Token is by default the URL's, after /t/, or else $REDOUBT_TOKEN.
+	// Token is by default the URL's, after /t/, or else $REDOUBT_TOKEN. Your own gateway needs none.
 	Token string
 	// CA names a PEM file of the only authorities to trust for https: by default $REDOUBT_CA, or else the system's.
 	CA string

@@ -21,7 +21,7 @@ import gateways  # noqa: E402
 import redoubt  # noqa: E402
 
 PATIENCE = 60
-SETTINGS = "REDOUBT_HOME REDOUBT_GATEWAY REDOUBT_TOKEN REDOUBT_CA VIRTUAL_ENV PYTHONPATH".split()
+SETTINGS = [f"REDOUBT_{name}" for name in ("HOME", "GATEWAY", "TOKEN", "CA")]
 
 
 def pytest_addoption(parser):
@@ -44,7 +44,7 @@ def home(monkeypatch):
     home = root / "home"
     home.mkdir()
     for name in list(os.environ):
-        if name.startswith("XDG_") or name in SETTINGS:
+        if name.startswith("XDG_") or name in (*SETTINGS, "VIRTUAL_ENV", "PYTHONPATH"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")

@@ -223,6 +223,7 @@ def has_ended(pid):
 
 def test_with_no_url_your_own_gateway_starts_when_needed(own_gateway, monkeypatch, eventually):
     monkeypatch.setenv("WHO", "first")
+    monkeypatch.setenv("REDOUBT_TOKEN", "dummy-for-another-gateway")
     client = redoubt.connect()
     assert client.list() == []
     monkeypatch.setenv("WHO", "second")
@@ -238,9 +239,9 @@ def test_with_no_url_your_own_gateway_starts_when_needed(own_gateway, monkeypatc
 def secured(make_gateway, home):
     """A gateway with TLS, and its certificate."""
     cert, key = home / "cert.pem", home / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split()
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(["openssl", *request, *names], check=True, capture_output=True)
+    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
     return make_gateway("--tls-cert", cert, "--tls-key", key), cert
 
 

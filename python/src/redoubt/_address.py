@@ -38,18 +38,17 @@ class Address:
     def __init__(self, url: str | None, token: str | None, ca: AnyPath | None) -> None:
         url = os.environ.get("REDOUBT_GATEWAY") or None if url is None else url
         self.state = ""  # the per-user gateway's state folder
-        self._file = self._prefix = in_url = ""
+        self._file = self._prefix = implied = ""
         self._host, self._port, self._authority = "", 0, "localhost"
         self._tls: ssl.SSLContext | None = None
-        if url is None:
+        if url is None:  # its socket knows its own user, and needs no token
             self.state = _state_folder()
             self._file = os.path.join(self.state, "gateway", "socket")
         else:
-            in_url = self._parse(url, ca)
+            implied = self._parse(url, ca) or os.environ.get("REDOUBT_TOKEN", "")
         if ca is not None and self._tls is None:
             raise InvalidError("a ca is for an https URL", "use https, or leave it out")
-        token = in_url or os.environ.get("REDOUBT_TOKEN", "") if token is None else token
-        self._token = _checked(token)
+        self._token = _checked(implied if token is None else token)
 
     def _parse(self, url: str, ca: AnyPath | None) -> str:
         """Returns the token in the URL, if there is one. No message quotes the URL, for that."""
@@ -152,17 +151,13 @@ class Address:
         return sock
 
     def _upgrade(self, sock: Socket, client: str, control: bool) -> None:
-        token = self._token
-        if self.state and not token:
-            with open(os.path.join(self.state, "gateway", "token"), encoding="utf-8-sig") as file:
-                token = _checked(file.read(_MAX_ANSWER))
         query = f"client={client}{'&control=true' * control}"
         lines = [
             f"GET {self._prefix}/api/v1/connection?{query} HTTP/1.1",
             f"Host: {self._authority}",
             "Connection: Upgrade",
             "Upgrade: redoubt",
-            *([f"Authorization: Bearer {token}"] if token else []),
+            *([f"Authorization: Bearer {self._token}"] if self._token else []),
         ]
         unsent = "\r\n".join([*lines, "", ""]).encode()
         while unsent:

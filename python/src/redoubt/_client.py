@@ -226,6 +226,7 @@ class _Client(Generic[SandboxT]):
     @operation
     async def create(
         self,
+        /,
         workspace: AnyPath | None = None,
         *,
         name: str | None = None,
@@ -250,7 +251,7 @@ class _Client(Generic[SandboxT]):
 
     @operation
     async def get_or_create(
-        self, name: str, workspace: AnyPath | None = None, **options: Any
+        self, /, name: str, workspace: AnyPath | None = None, **options: Any
     ) -> SandboxT:
         """Returns the sandbox of this name, running. The options count only if it is new."""
         tries = 0

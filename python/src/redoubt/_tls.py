@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import ssl
@@ -91,5 +92,6 @@ class Secured:
         except ssl.SSLError:
             self._ended = True
         if self._ended:
-            self._socket.shutdown(socket.SHUT_RD)  # so that whoever waits on it hears of the end
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RD)  # so that whoever waits on it hears of that
         return filled
