@@ -4,11 +4,16 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
+	"github.com/redoubt-sandbox/redoubt/internal/compat/primitivebox"
 	"github.com/redoubt-sandbox/redoubt/internal/daemon"
 )
 
 func main() {
+	if filepath.Base(os.Args[0]) == "pb" {
+		os.Exit(cli.MainAs(primitivebox.Command, os.Args[1:]))
+	}
 	os.Exit(cli.Main(os.Args[1:], daemon.Commands()...))
 }

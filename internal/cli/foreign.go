@@ -2,19 +2,12 @@ package cli
 
 import (
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
-
-// PB is the name under which the program is PrimitiveBox's command. Only redoubtd has its code.
-const PB = "pb"
-
-// Name returns the name under which the program was started.
-func Name() string { return filepath.Base(os.Args[0]) }
 
 // MainAs is Main for the command line of another tool, which exits with 1 on any failure of its own.
 func MainAs(build Large, args []string) int {

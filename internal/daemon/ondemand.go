@@ -77,9 +77,13 @@ func EnsureGateway(ctx context.Context, stateDir string) error {
 	return nil
 }
 
-// listens goes through the folder's descriptor, since an address has no room for a long path.
+// dialWithin goes through the folder's descriptor, since an address has no room for a long path.
+func dialWithin(folder *os.File) (net.Conn, error) {
+	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/socket", folder.Fd()))
+}
+
 func listens(folder *os.File) bool {
-	conn, err := net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/socket", folder.Fd()))
+	conn, err := dialWithin(folder)
 	return err == nil && conn.Close() == nil
 }
 

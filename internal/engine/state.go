@@ -149,7 +149,7 @@ func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) 
 	if err != nil {
 		return r, err
 	}
-	r.RestoredTo, r.Saved, r.FilesChanged, r.Warnings = o.Target, o.Saved, len(o.Files), o.Warnings
+	r.RestoredTo, r.Saved, r.FilesChanged, r.Warnings, r.DryRun = o.Target, o.Saved, len(o.Files), o.Warnings, p.DryRun
 	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
 		r.RestoredFiles = append(r.RestoredFiles, string(f.Path))
 	}

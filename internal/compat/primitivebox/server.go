@@ -1,0 +1,63 @@
+package primitivebox
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/daemon"
+	"github.com/redoubt-sandbox/redoubt/internal/gateway"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+func (p *pb) startServer() *cobra.Command {
+	var host, workspace string
+	var port uint16
+	var ui bool
+	cmd := &cobra.Command{
+		Use:   "start",
+		Short: "Serve the HTTP API until interrupted",
+		Long: `Serve the HTTP API until interrupted. On loopback, your own processes outside
+every sandbox need no token. Anyone else needs the one in the file gateway/token
+of the state folder. redoubt serve has more options.`,
+		Args: p.ArgCount(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if ui {
+				p.Say("there is no inspector to show, so only the API is served; try pb events watch and pb trace inspect")
+			}
+			// It has no socket, so that it can run beside the user's own gateway and beside others like it.
+			o := gateway.Options{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), TrustPeers: true, Grace: gateway.DefaultGrace, ConfigDir: p.ConfigDir()}
+			if o.Host, err = optionsFor(workspace); err != nil {
+				return err
+			}
+			if o.Engine, err = p.Config(); err != nil {
+				return err
+			}
+			if o.Logger, err = daemon.NewLogger("", "info"); err != nil {
+				return err
+			}
+			return gateway.Serve(cmd.Context(), o)
+		},
+	}
+	cmd.Flags().StringVar(&host, "host", "127.0.0.1", "the `address` to listen on")
+	cmd.Flags().Uint16Var(&port, "port", 8080, "the `port`; 0 takes any that is free")
+	cmd.Flags().StringVar(&workspace, "workspace", ".", "the `folder` that POST /rpc works in, inside a sandbox")
+	cmd.Flags().BoolVar(&ui, "ui", false, "accepted, but there is no inspector")
+	return cmd
+}
+
+// optionsFor describes a sandbox over a folder, with the policy that the environment names.
+func optionsFor(workspace string) (o wire.Options, err error) {
+	if file := os.Getenv("REDOUBT_POLICY"); file != "" {
+		if file, err = filepath.Abs(file); err != nil {
+			return o, err
+		}
+		o.Policy = new(wire.Text(file))
+	}
+	workspace, err = filepath.Abs(workspace)
+	o.Workspace = wire.Text(workspace)
+	return o, err
+}
