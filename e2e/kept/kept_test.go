@@ -180,7 +180,7 @@ func TestTheNetworkComesBackAndNoSecretIsOnDisk(t *testing.T) {
 		})
 	}
 	w.want("an earlier call's variable", w.sh("a", "cat /tmp/token"), token)
-	check(t, filepath.WalkDir(w.state, func(name string, e fs.DirEntry, err error) error {
+	check(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(name); bytes.Contains(data, []byte(key)) || bytes.Contains(data, []byte(token)) {
 			t.Errorf("%s holds a secret", name)
 		}

@@ -70,11 +70,12 @@ func (e *Engine) claimKept(ctx context.Context, id string, create bool) (folder 
 	if err == nil {
 		folder, err = lease.Claim(e.keptDir(id), claimPatience)
 	}
-	if errors.Is(err, syscall.EWOULDBLOCK) {
+	switch {
+	case errors.Is(err, syscall.EWOULDBLOCK):
 		return nil, "", fault.New(fault.Conflict, "another gateway has sandbox %s", id).WithHint("use that one, or stop it")
-	} else if errors.Is(err, fs.ErrNotExist) {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, "", fault.New(fault.NotFound, "there is no sandbox %s", id)
-	} else if err != nil {
+	case err != nil:
 		return nil, "", err
 	}
 	entries, err := os.ReadDir(folder.Path)

@@ -58,7 +58,8 @@ func (r *rest) settle() {
 	}
 	wait := r.workspace.Rest(time.Since(r.last))
 	// With no call and no process, nothing can look at a file until a call has covered it again.
-	if len(r.jobs.Running()) == 0 {
+	// One that is parked counts: a fork can wake it without a call here.
+	if r.jobs.Empty() {
 		r.box.Rest()
 	} else {
 		wait = max(wait, restAgain)

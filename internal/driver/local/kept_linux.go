@@ -157,7 +157,7 @@ func (g *guest) rejoin(ctx context.Context) error {
 
 func (g *guest) Outdated() bool { return g.spec.Kept != "" && g.build != buildOf(g.program) }
 
-func (g *guest) Detach() { g.end(false) }
+func (g *guest) Detach() { _ = g.end(false) } // only a kill can fail
 
 // reapLater collects a child whenever it ends, and takes no thread meanwhile.
 func reapLater(pid int) {
