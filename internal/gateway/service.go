@@ -24,6 +24,10 @@ func serviceRoutes() []route {
 			access: anyToken, reply: reflect.TypeFor[health](), handle: (*gateway).health,
 		},
 		{method: http.MethodGet, paths: []string{"/metrics"}, name: "metrics", about: "Metrics, for Prometheus.", gives: mediaText, handle: (*gateway).serveMetrics},
+		{
+			method: http.MethodGet, paths: []string{"/openapi.json"}, name: "openAPI", about: "All this as an OpenAPI 3.1 document.",
+			access: anyToken, reply: reflect.TypeFor[node](), handle: (*gateway).serveOpenAPI,
+		},
 	}
 }
 
