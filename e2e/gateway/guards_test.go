@@ -49,7 +49,7 @@ func TestATokenIsNeeded(t *testing.T) {
 		if r := nobody.get(path).want(http.StatusUnauthorized, "needs a token", "hint: "); r.header.Get("Redoubt-Error") != "denied" || r.header.Get("WWW-Authenticate") == "" {
 			t.Errorf("the headers are %v", r.header)
 		}
-		c.as(c.token + "x").get(path).want(http.StatusUnauthorized, "wrong")
+		c.as(c.token+"x").get(path).want(http.StatusUnauthorized, "wrong")
 		nobody.get("/t/" + c.token[1:] + path).want(http.StatusUnauthorized)
 		c.get(path).want(http.StatusOK)
 		nobody.get("/t/" + c.token + path).want(http.StatusOK)
@@ -99,7 +99,9 @@ func TestBadRequestsGetClearErrors(t *testing.T) {
 	c.get("/nowhere").want(http.StatusNotFound)
 
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
-	call := func(params string) string { return `{"jsonrpc":"2.0","method":"fs.list","params":{"x":` + params + `}}` }
+	call := func(params string) string {
+		return `{"jsonrpc":"2.0","method":"fs.list","params":{"x":` + params + `}}`
+	}
 	c.do(http.MethodPost, "/rpc", call(nested(90))).want(http.StatusOK, `"result"`)
 	c.do(http.MethodPost, "/rpc", call(nested(1_000_000))).want(http.StatusOK, "-32700", "nested more than 100 levels")
 	c.do(http.MethodPost, "/sandboxes", `{"labels":`+nested(1_000_000)+`}`).want(http.StatusBadRequest, "nested more than 100 levels")
@@ -108,9 +110,9 @@ func TestBadRequestsGetClearErrors(t *testing.T) {
 	for request, want := range map[string]int{
 		head + "Content-Length: 33554433\r\n\r\n": http.StatusRequestEntityTooLarge, // before any of it has come
 		head + "Transfer-Encoding: chunked\r\n\r\n2000001\r\n" + strings.Repeat(" ", 32<<20+1) + "\r\n0\r\n\r\n": http.StatusRequestEntityTooLarge,
-		head + "Content-Length: 10\r\n\r\n{":                   http.StatusBadRequest,
+		head + "Content-Length: 10\r\n\r\n{":                    http.StatusBadRequest,
 		head + "X: " + strings.Repeat("x", 80<<10) + "\r\n\r\n": http.StatusRequestHeaderFieldsTooLarge,
-		"not HTTP\r\n\r\n": http.StatusBadRequest,
+		"not HTTP\r\n\r\n":                                      http.StatusBadRequest,
 	} {
 		if got := c.raw(request); got != want {
 			t.Errorf("got %d, want %d, for %.200q", got, want, strings.TrimPrefix(request, head))

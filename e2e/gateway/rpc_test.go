@@ -3,9 +3,11 @@
 package gateway
 
 import (
+	"bufio"
 	"context"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -214,7 +216,9 @@ func TestClosingTheRequestCancelsTheCall(t *testing.T) {
 	for i, path := range []string{c.rpcPath(), c.rpcPath() + "/stream"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		command := fmt.Sprintf(`trap 'touch ended%d; exit' INT; touch began%[1]d; while sleep 0.1; do :; done`, i)
-		go func() { _, _ = c.try(ctx, http.MethodPost, path, request("shell.exec", obj{"command": command, "timeout_s": 0})) }()
+		go func() {
+			_, _ = c.try(ctx, http.MethodPost, path, request("shell.exec", obj{"command": command, "timeout_s": 0}))
+		}()
 		c.awaitFile(fmt.Sprint("began", i))
 		cancel()
 		eventually(t, "the command has ended", func() bool { return c.sh("grep -l 'bega[n]"+fmt.Sprint(i)+"' /proc/[0-9]*/cmdline") == "" })
@@ -255,4 +259,29 @@ func TestDescriptors(t *testing.T) {
 	}
 	byName["fs.write"].want("namespace", "fs", "checkpoint_required", true, "timeout_ms", 15000, "input.required", []string{"path"})
 	byName["shell.exec"].want("timeout_ms", 120000)
+}
+
+func TestAnAttemptOverPlainHTTP(t *testing.T) {
+	c := sharedGateway(t).create(obj{})
+	c.rpc("state.attempt", nil).want("error.code", -32602)
+	for _, word := range []string{"bad", "good"} {
+		response, err := c.open(t.Context(), http.MethodPost, c.rpcPath()+"/stream", request("state.attempt", obj{"verify": obj{"command": "grep good a"}}))
+		check(t, err)
+		defer response.Body.Close()
+		stream, id := bufio.NewReader(response.Body), ""
+		for id == "" {
+			line, err := stream.ReadString('\n')
+			if check(t, err); strings.Contains(line, "attempt.begun") {
+				id = parse(t, strings.TrimPrefix(line, "data: ")).text("data.attempt")
+			}
+		}
+		c.with("Redoubt-Attempt", id).sh("echo " + word + " > a")
+		c.do(http.MethodPost, "/api/v1/attempts/"+id+"/done", nil).want(http.StatusNoContent)
+		rest, err := io.ReadAll(stream)
+		check(t, err)
+		_, frames := reply{t: t, body: strings.TrimPrefix(string(rest), "\n")}.frames()
+		frames[len(frames)-1].want("result.data.passed", word == "good", "result.data.rolled_back", word == "bad")
+		c.call("shell.exec", obj{"command": "test -e a"}).want("exit_code", map[string]int{"bad": 1, "good": 0}[word])
+		c.do(http.MethodPost, "/api/v1/attempts/"+id+"/done", nil).want(http.StatusNotFound)
+	}
 }

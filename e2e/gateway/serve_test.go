@@ -78,11 +78,11 @@ func TestStartingSaysWhatIsInTheWay(t *testing.T) {
 	check(t, os.WriteFile(m.root+"/short", []byte("1234\n"), 0o600))
 	for flags, want := range map[string]string{
 		"--listen none": fmt.Sprint("kill ", c.cmd.Process.Pid),
-		"--socket none --listen " + strings.TrimPrefix(c.url, "http://"):    "another program already listens",
-		"--socket none --listen none":                                       "nowhere",
-		"--socket none --listen 127.0.0.1":                                  "such as 127.0.0.1:8080",
-		"--socket none --listen 127.0.0.1:0 --tls-key key.pem":              "--tls-cert",
-		"--socket none --listen 127.0.0.1:0 --workspace none":               "none",
+		"--socket none --listen " + strings.TrimPrefix(c.url, "http://"):       "another program already listens",
+		"--socket none --listen none":                                          "nowhere",
+		"--socket none --listen 127.0.0.1":                                     "such as 127.0.0.1:8080",
+		"--socket none --listen 127.0.0.1:0 --tls-key key.pem":                 "--tls-cert",
+		"--socket none --listen 127.0.0.1:0 --workspace none":                  "none",
 		"--socket none --listen 127.0.0.1:0 --token-file " + m.root + "/short": "16 to 1024",
 	} {
 		if out, status := m.redoubt(t, append([]string{"serve"}, strings.Fields(flags)...)...); status != 125 || !strings.Contains(out, want) {
@@ -147,7 +147,10 @@ func TestShuttingDown(t *testing.T) {
 		check(t, c.cmd.Process.Signal(syscall.SIGTERM))
 		eventually(t, "it is shutting down", func() bool { return strings.Contains(c.stderr.String(), "shutting down") })
 		if grace == "2m" {
-			eventually(t, "it accepts no more", func() bool { _, err := c.bySocket().try(t.Context(), http.MethodGet, "/health", nil); return err != nil })
+			eventually(t, "it accepts no more", func() bool {
+				_, err := c.bySocket().try(t.Context(), http.MethodGet, "/health", nil)
+				return err != nil
+			})
 			check(t, os.WriteFile(m.ws+"/go"+grace, nil, 0o644))
 		}
 		(<-ended).want(http.StatusOK, want)

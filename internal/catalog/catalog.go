@@ -29,22 +29,14 @@ type Descriptor struct {
 	SideEffect         string `json:"side_effect"`
 	CheckpointRequired bool   `json:"checkpoint_required,omitempty"`
 	// TimeoutMS is how long a client should expect to wait. Only a call's timeout_s ends it.
-	TimeoutMS    int64  `json:"timeout_ms"`
-	Scope        string `json:"scope"`
-	Source       string `json:"source"` // system or app
-	VerifierHint string `json:"verifier_hint,omitempty"`
-	UILayoutHint string `json:"ui_layout_hint,omitempty"`
-	Adapter      string `json:"adapter,omitempty"`
-	Status       string `json:"status,omitempty"`
-	Intent       Intent `json:"intent"`
-}
-
-// Intent says what a call is for, and what is at stake.
-type Intent struct {
-	Category   string `json:"category"`
-	SideEffect string `json:"side_effect"`
-	Reversible bool   `json:"reversible"`
-	RiskLevel  string `json:"risk_level"`
+	TimeoutMS    int64       `json:"timeout_ms"`
+	Scope        string      `json:"scope"`
+	Source       string      `json:"source"` // system or app
+	VerifierHint string      `json:"verifier_hint,omitempty"`
+	UILayoutHint string      `json:"ui_layout_hint,omitempty"`
+	Adapter      string      `json:"adapter,omitempty"`
+	Status       string      `json:"status,omitempty"`
+	Intent       wire.Intent `json:"intent"`
 }
 
 // Describe makes a built-in primitive's descriptor, given the schemas that a face takes and gives.
@@ -54,9 +46,10 @@ func Describe(p engine.Primitive, input, output *jsonschema.Schema) Descriptor {
 		Name: p.Name, Namespace: namespace, Description: p.About,
 		InputSchema: input, Input: input, OutputSchema: output, Output: output,
 		CheckpointRequired: p.Name == wire.WriteFile.Name || p.Name == "repo.patch_symbol",
-		TimeoutMS:          15_000, Scope: "workspace", Source: "system", Intent: intentOf(p, namespace),
+		TimeoutMS:          15_000, Scope: "workspace", Source: "system", Intent: p.Intent,
 	}
-	d.SideEffect = d.Intent.SideEffect
+	d.Intent.SideEffect = sideEffect(p)
+	d.SideEffect = string(d.Intent.SideEffect)
 	switch {
 	case p.Name == wire.Install.Name:
 		d.TimeoutMS = 600_000
@@ -66,21 +59,15 @@ func Describe(p engine.Primitive, input, output *jsonschema.Schema) Descriptor {
 	return d
 }
 
-// intentOf follows from a primitive's effect, except where PrimitiveBox has it otherwise.
-func intentOf(p engine.Primitive, namespace string) Intent {
-	switch {
-	case namespace == "verify" || namespace == "test" || p.Name == "repo.run_tests":
-		return Intent{"verification", string(wire.Runs), true, "medium"}
-	case p.Name == wire.SaveState.Name || p.Name == wire.ForkSandbox.Name:
-		return Intent{"mutation", string(wire.Writes), true, "low"}
-	case p.Name == wire.RestoreState.Name:
-		return Intent{"rollback", string(wire.Writes), true, "high"}
-	case p.Name == "macro.safe_edit" || p.Name == "browser.screenshot":
-		return Intent{"mutation", "none", false, "high"}
-	case p.Name == "db.execute" || p.Name == "browser.click":
-		return Intent{"mutation", string(wire.Runs), false, "high"}
-	case p.Effect == wire.Reads:
-		return Intent{"query", string(wire.Reads), true, "low"}
+// sideEffect is a primitive's effect, except where PrimitiveBox has it otherwise.
+func sideEffect(p engine.Primitive) wire.Effect {
+	switch p.Name {
+	case wire.SaveState.Name, wire.ForkSandbox.Name, wire.Attempt.Name: // they write, though not in the workspace
+		return wire.Writes
+	case wire.SafeEdit.Name, "browser.screenshot":
+		return "none"
+	case "db.execute", "browser.click":
+		return wire.Runs
 	}
-	return Intent{"mutation", string(p.Effect), false, "high"}
+	return p.Effect
 }
