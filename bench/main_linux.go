@@ -1,6 +1,6 @@
 // Bench measures Redoubt beside its peers, and prints a Markdown report:
 //
-//	go run ./bench -redoubt bin/redoubt [-only start,network,edit,first,chunk]
+//	go run ./bench -redoubt bin/redoubt [-only start,network,edit,first,chunk,http]
 //
 // It drives the real programs from outside, in scratch folders, and checks that
 // each did its work. Started by root, it measures as an ordinary user. A missed
@@ -35,6 +35,7 @@ var benchmarks = []benchmark{
 	{"edit", []string{"git"}, (*lab).edit},
 	{"first", []string{"git"}, (*lab).first},
 	{"chunk", nil, (*lab).chunk},
+	{"http", nil, (*lab).http},
 }
 
 type options struct {
@@ -46,7 +47,7 @@ func main() {
 	testnet.Keep()
 	var o options
 	flag.StringVar(&o.redoubt, "redoubt", "bin/redoubt", "the `program` to measure")
-	flag.StringVar(&o.only, "only", "start,network,edit,first,chunk", "the `cases` to run")
+	flag.StringVar(&o.only, "only", "start,network,edit,first,chunk,http", "the `cases` to run")
 	// /tmp is often in memory, where a flush is free and no project lives.
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "a `folder` on the disk to measure, with 4 GB free")
 	flag.StringVar(&o.cache, "cache", ".cache", "the `folder` in which to install srt")
@@ -96,7 +97,7 @@ func selectBenchmarks(only string) ([]benchmark, error) {
 	names := strings.Split(only, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
-			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first and chunk", name)
+			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk and http", name)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return !slices.Contains(names, b.name) }), nil

@@ -24,7 +24,7 @@ func (l *lab) equip(selected []benchmark) error {
 	if err := os.Mkdir(filepath.Join(l.dir, "bin"), 0o755); err != nil {
 		return err
 	}
-	if err := l.copyProgram(l.redoubt, "redoubt"); err != nil {
+	if err := cmp.Or(l.copyProgram(l.redoubt, "redoubt"), l.copyProgram(filepath.Join(filepath.Dir(l.redoubt), "redoubtd"), "redoubtd")); err != nil {
 		return fmt.Errorf("%w; build it with make build", err)
 	}
 	var needs []string

@@ -46,6 +46,10 @@ func makeMachine() (*machine, error) {
 // newMachine is for a test that starts, stops or kills gateways of its own. It makes the test parallel.
 func newMachine(t *testing.T) *machine {
 	t.Parallel()
+	return scratchMachine(t)
+}
+
+func scratchMachine(t *testing.T) *machine {
 	m, err := makeMachine()
 	check(t, err)
 	t.Cleanup(func() { check(t, m.remove()) })
@@ -130,6 +134,17 @@ func (m *machine) launchCommand(cmd *exec.Cmd) (*server, error) {
 func (m *machine) serve(t *testing.T, flags ...string) *client {
 	t.Helper()
 	s, err := m.launch(flags...)
+	check(t, err)
+	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
+	return s.client(t)
+}
+
+// serveTrusting is serve for pb server start, which asks its own user for no token.
+func (m *machine) serveTrusting(t *testing.T) *client {
+	t.Helper()
+	cmd := m.command(context.Background(), "server", "start", "--port", "0")
+	cmd.Args[0] = "pb"
+	s, err := m.launchCommand(cmd)
 	check(t, err)
 	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
 	return s.client(t)

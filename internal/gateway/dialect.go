@@ -26,6 +26,7 @@ func dialects() map[string]dialect {
 		wire.WriteFile.Name:  {after: describeWrite},
 		wire.Upload.Name:     {params: reflect.TypeFor[inputParams](), before: takeInput},
 		wire.Download.Name:   {result: reflect.TypeFor[outputFields](), after: giveOutput},
+		wire.Attempt.Name:    {before: mustStream},
 		wire.SaveState.Name:  {before: labelCheckpoint},
 		wire.ListStates.Name: {result: reflect.TypeFor[checkpointsFields](), after: dateCheckpoints},
 

@@ -69,7 +69,7 @@ func (g *gateway) perform(r *http.Request, x *exchange) error {
 		x.streams.Output = x.collect
 	}
 	started := time.Now()
-	x.result, err = g.call(r.Context(), caller(r), ref, x.name, params, x.streams)
+	x.result, err = g.call(engine.Within(r.Context(), r.Header.Get(attemptHeader)), caller(r), ref, x.name, params, x.streams)
 	x.took = time.Since(started)
 	// Where they would go unread, the notes wait for the next call.
 	if x.method != nil && r.Context().Err() == nil {

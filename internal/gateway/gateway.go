@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
@@ -33,6 +34,7 @@ type gateway struct {
 	draining context.Context
 	requests requests
 	clients  clients
+	attempts sync.Map // of *openAttempt, by id
 	host     hostSandbox
 	metrics  *metrics
 	mux      *http.ServeMux

@@ -31,6 +31,7 @@ func routes() []route {
 	return slices.Concat(
 		rpcRoutes(),
 		fileRoutes(),
+		attemptRoutes(),
 		sandboxRoutes(),
 		eventRoutes(),
 		connectionRoutes(),

@@ -64,6 +64,9 @@ func (g *gateway) rpcStream(w http.ResponseWriter, r *http.Request) error {
 		s.family = "python"
 	}
 	s.x.live, s.x.streams.Output = true, s.output
+	if q.Method == wire.Attempt.Name {
+		defer g.holdAttempt(s, caller(r))()
+	}
 	s.frame("started", encode(map[string]any{"method": q.Method, "id": q.ID}))
 	runs := s.x.method != nil && s.x.method.streams
 	if runs {

@@ -26,38 +26,36 @@ type ClientRequest struct {
 // Options are the command line's flags, and a client's keywords. They are laid
 // over the policy file: lists add to its lists, and what else is set replaces its.
 type Options struct {
-	Workspace Text  `json:"workspace,omitempty"`
-	Policy    *Text `json:"policy,omitempty"`
-	// Profile names an agent's profile, which comes between the file and the rest.
-	Profile string `json:"profile,omitempty"`
+	Workspace Text   `json:"workspace,omitempty" jsonschema:"The folder to work in. By default a scratch one."`
+	Policy    *Text  `json:"policy,omitempty" jsonschema:"A policy file, in place of the user's."`
+	Profile   string `json:"profile,omitempty" jsonschema:"An agent's profile, which comes between that file and the rest."`
 
-	ReadOnly  Texts `json:"ro,omitempty"`
-	ReadWrite Texts `json:"rw,omitempty"`
-	Hide      Texts `json:"hide,omitempty"`
-	Protect   Texts `json:"protect,omitempty"`
-	Unhide    Texts `json:"unhide,omitempty"`
-	Unprotect Texts `json:"unprotect,omitempty"`
-	CopyHome  Texts `json:"copy_home,omitempty"`
-	Exclude   Texts `json:"exclude,omitempty"`
-	Env       Texts `json:"env,omitempty"`
+	ReadOnly  Texts `json:"ro,omitempty" jsonschema:"Paths that it may read."`
+	ReadWrite Texts `json:"rw,omitempty" jsonschema:"Paths that it may read and write, which no checkpoint covers."`
+	Hide      Texts `json:"hide,omitempty" jsonschema:"Paths to cover with an empty file or folder."`
+	Protect   Texts `json:"protect,omitempty" jsonschema:"Paths to keep read-only under any grant."`
+	Unhide    Texts `json:"unhide,omitempty" jsonschema:"Paths to reveal that are hidden by default."`
+	Unprotect Texts `json:"unprotect,omitempty" jsonschema:"Paths that it may write that are protected by default."`
+	CopyHome  Texts `json:"copy_home,omitempty" jsonschema:"Paths to seed its private home with."`
+	Exclude   Texts `json:"exclude,omitempty" jsonschema:"Paths or globs that checkpoints leave out."`
+	Env       Texts `json:"env,omitempty" jsonschema:"Variables: each NAME, to pass it on, or NAME=VALUE."`
 
-	Allow    []string `json:"allow,omitempty"`
-	Deny     []string `json:"deny,omitempty"`
-	Publish  []string `json:"publish,omitempty"`
-	HostPort []string `json:"host_port,omitempty"`
-	Secret   []string `json:"secret,omitempty"`
+	Allow    []string `json:"allow,omitempty" jsonschema:"Hosts that it may reach: each HOST[:PORT]."`
+	Deny     []string `json:"deny,omitempty" jsonschema:"Hosts that it may not, whatever allows them."`
+	Publish  []string `json:"publish,omitempty" jsonschema:"Its ports to reach from the host's loopback: each [HOSTPORT:]PORT."`
+	HostPort []string `json:"host_port,omitempty" jsonschema:"Ports of the host's loopback that it may reach."`
+	Secret   []string `json:"secret,omitempty" jsonschema:"Variables that it may use with one host and never read: each NAME@HOST."`
 
-	ShareHome *bool `json:"share_home,omitempty"`
-	GPU       *bool `json:"gpu,omitempty"`
-	// AutoCheckpoint is for lasting sandboxes, and has no flag.
-	AutoCheckpoint *bool `json:"auto_checkpoint,omitempty"`
+	ShareHome      *bool `json:"share_home,omitempty" jsonschema:"Show the real home, read-only, with its secrets hidden."`
+	GPU            *bool `json:"gpu,omitempty" jsonschema:"Pass the GPU's devices and driver libraries."`
+	AutoCheckpoint *bool `json:"auto_checkpoint,omitempty" jsonschema:"Take a checkpoint before each call that can write. By default true."`
 
-	Net     *string `json:"net,omitempty"`
-	Timeout *string `json:"timeout,omitempty"`
-	Memory  *string `json:"memory,omitempty"`
-	CPUs    *string `json:"cpus,omitempty"`
-	Pids    *string `json:"pids,omitempty"`
-	Install string  `json:"install,omitempty"`
+	Net     *string `json:"net,omitempty" jsonschema:"none, allow, public or host."`
+	Timeout *string `json:"timeout,omitempty" jsonschema:"The default for its calls, such as 30s."`
+	Memory  *string `json:"memory,omitempty" jsonschema:"Its limit on memory, such as 512M."`
+	CPUs    *string `json:"cpus,omitempty" jsonschema:"Its limit on CPUs, such as 1.5."`
+	Pids    *string `json:"pids,omitempty" jsonschema:"Its limit on processes and threads."`
+	Install string  `json:"install,omitempty" jsonschema:"What python.install accepts: none, wheels or any."`
 }
 
 // OpenParams describes a lasting sandbox. With no Workspace, it gets a scratch one.
