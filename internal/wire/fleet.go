@@ -46,7 +46,7 @@ type Lifecycle struct {
 // Caller stands in for the gateway's own folder and variables.
 type Caller struct {
 	Cwd Text  `json:"cwd,omitempty" jsonschema:"What relative paths start from."`
-	Env Texts `json:"env,omitempty" jsonschema:"NAME=VALUE pairs: what env and secret take values from."`
+	Env Texts `json:"env,omitempty" jsonschema:"Each NAME=VALUE: what env and secret take values from."`
 }
 
 // NetworkPolicy is PrimitiveBox's.
