@@ -69,12 +69,26 @@ func (s *Sandbox) checkpoints(_ context.Context, p wire.ListStatesParams, _ Stre
 		return list, err
 	}
 	all, err := s.engine.store.List(s.box.workspace)
-	for _, cp := range slices.Backward(all) {
-		if p.Auto || !cp.Auto {
-			list.Checkpoints = append(list.Checkpoints, describeCheckpoint(&cp))
-		}
+	end := slices.IndexFunc(all, func(cp checkpoint.Checkpoint) bool { return cp.ID == p.After })
+	switch {
+	case err != nil:
+		return list, err
+	case p.Limit < 0:
+		return list, fault.New(fault.Invalid, "a limit of %d is negative", p.Limit).WithHint("leave it out for all")
+	case end >= 0:
+		all = all[:end]
+	case p.After != "":
+		return list, fault.New(fault.NotFound, "there is no checkpoint %.70q to go on from", p.After).WithHint("give a whole id, or list from the start")
 	}
-	return list, err
+	for _, cp := range slices.Backward(all) {
+		if cp.Auto && !p.Auto {
+			continue
+		} else if list.Truncated = p.Limit > 0 && len(list.Checkpoints) == p.Limit; list.Truncated {
+			break
+		}
+		list.Checkpoints = append(list.Checkpoints, describeCheckpoint(&cp))
+	}
+	return list, nil
 }
 
 // resolve is find, and also takes the whole id of a durable checkpoint that any fork of this
