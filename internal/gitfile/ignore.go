@@ -11,6 +11,7 @@ type Ignores struct{ rules []ignoreRule }
 type ignoreRule struct {
 	prefix               string   // the folder that its file is in
 	elements             []string // of the pattern; one that may match at any depth starts with **
+	beginning, ending    string   // plain text of the last element
 	negated, foldersOnly bool
 }
 
@@ -31,6 +32,9 @@ func (i Ignores) With(prefix string, file []byte) Ignores {
 		if last := len(r.elements) - 1; isAnyDepth(r.elements[last]) {
 			r.elements = slices.Insert(r.elements, last, "*") // what is inside, and not the folder
 		}
+		const special = `*?[]\`
+		last := r.elements[len(r.elements)-1]
+		r.beginning, r.ending = last[:strings.IndexAny(last+"*", special)], last[strings.LastIndexAny(last, special)+1:]
 		i.rules = append(i.rules, r)
 	}
 	return i
@@ -75,13 +79,28 @@ func trimSpaces(line string) string {
 // Match reports whether the rules ignore a path by its own name. Git also ignores
 // all that is in a folder which they ignore, and nothing that it tracks.
 func (i Ignores) Match(path string, folder bool) bool {
-	elements := strings.Split(path, "/")
-	for _, r := range slices.Backward(i.rules) {
-		if (folder || !r.foldersOnly) && strings.HasPrefix(path, r.prefix) && matchPath(r.elements, elements[strings.Count(r.prefix, "/"):]) {
-			return !r.negated
+	ignored, _ := i.Decide(path, folder)
+	return ignored
+}
+
+// Decide is Match, and also reports whether any rule is about the path.
+func (i Ignores) Decide(path string, folder bool) (ignored, decided bool) {
+	name := path[strings.LastIndexByte(path, '/')+1:]
+	var elements []string
+	for n := len(i.rules) - 1; n >= 0; n-- {
+		r := &i.rules[n]
+		// A search asks about every file, and the last element turns away nearly all.
+		if r.foldersOnly && !folder || !strings.HasSuffix(name, r.ending) || !strings.HasPrefix(name, r.beginning) {
+			continue
+		}
+		if elements == nil {
+			elements = strings.Split(path, "/")
+		}
+		if strings.HasPrefix(path, r.prefix) && matchPath(r.elements, elements[strings.Count(r.prefix, "/"):]) {
+			return !r.negated, true
 		}
 	}
-	return false
+	return false, false
 }
 
 func isAnyDepth(element string) bool { return len(element) > 1 && strings.Trim(element, "*") == "" }

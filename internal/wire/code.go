@@ -28,6 +28,7 @@ type SearchParams struct {
 	All           bool     `json:"all,omitempty" jsonschema:"Also search what .gitignore and .ignore files exclude."`
 	Context       int      `json:"context,omitempty" jsonschema:"How many lines to give before and after each match, up to 10."`
 	MaxResults    int      `json:"max_results,omitempty" jsonschema:"The most matches to return: 50 by default, and up to 10000."`
+	Within
 }
 
 // SearchResult has the first matches, by path and then by line.
@@ -54,6 +55,7 @@ type Match struct {
 type SymbolsParams struct {
 	Path  Text     `json:"path" jsonschema:"A file of Python, Go, JavaScript, TypeScript, Rust or Java."`
 	Kinds []string `json:"kinds,omitempty" jsonschema:"List only these: function, method, class, interface, trait or type."`
+	Within
 }
 
 // SymbolList has a file's symbols, in order.
@@ -79,6 +81,7 @@ type SymbolParams struct {
 	Path   Text   `json:"path" jsonschema:"The file that declares it."`
 	Symbol string `json:"symbol" jsonschema:"Its name, alone or as Class.method."`
 	Line   int    `json:"line,omitempty" jsonschema:"Any of its lines, to choose among several of that name."`
+	Within
 }
 
 // SymbolSource is a declaration's text.

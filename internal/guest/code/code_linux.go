@@ -28,7 +28,7 @@ func (c *Code) Symbols(in wire.SymbolsParams, _ *wire.Stream) (out wire.SymbolLi
 			return out, fault.New(fault.Invalid, "there is no kind %.40q", kind).WithHint("the kinds are %s", strings.Join(kinds, ", "))
 		}
 	}
-	text, err := c.Files.ReadText(in.Path)
+	text, err := c.readText(in.Within, in.Path)
 	if err != nil {
 		return out, err
 	}
@@ -51,9 +51,16 @@ func (c *Code) Symbols(in wire.SymbolsParams, _ *wire.Stream) (out wire.SymbolLi
 	return out, nil
 }
 
+func (c *Code) readText(within wire.Within, name wire.Text) (string, error) {
+	if err := c.Files.KeepWithin(within, name); err != nil {
+		return "", err
+	}
+	return c.Files.ReadText(name)
+}
+
 // ReadSymbol serves repo.read_symbol.
 func (c *Code) ReadSymbol(in wire.SymbolParams, _ *wire.Stream) (out wire.SymbolSource, err error) {
-	text, err := c.Files.ReadText(in.Path)
+	text, err := c.readText(in.Within, in.Path)
 	if err != nil {
 		return out, err
 	}
@@ -70,6 +77,8 @@ func (c *Code) ReadSymbol(in wire.SymbolParams, _ *wire.Stream) (out wire.Symbol
 func (c *Code) PatchSymbol(in wire.PatchParams, _ *wire.Stream) (out wire.Patched, err error) {
 	if strings.TrimSpace(string(in.Body)) == "" {
 		return out, fault.New(fault.Invalid, "the body is empty").WithHint("give the whole new declaration; fs.write can remove one")
+	} else if err := c.Files.KeepWithin(in.Within, in.Path); err != nil {
+		return out, err
 	}
 	out.Path = in.Path
 	out.WriteResult, err = c.Files.Splice(in.Path, func(text string) (start, end int, replacement string, err error) {

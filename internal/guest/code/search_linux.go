@@ -87,7 +87,11 @@ func (s *search) prepare() (err error) {
 func (s *search) begin() (io.Closer, error) {
 	s.Gate.Enter()
 	defer s.Gate.Leave()
-	top, isDir, err := s.Files.OpenToSearch(cmp.Or(s.Path, "."))
+	s.Path = cmp.Or(s.Path, ".")
+	if err := s.Files.KeepWithin(s.Within, s.Path); err != nil {
+		return nil, err
+	}
+	top, isDir, err := s.Files.OpenToSearch(s.Path)
 	if err != nil {
 		return nil, err
 	}

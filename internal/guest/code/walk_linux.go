@@ -72,7 +72,7 @@ func (s *search) list(folder entry, buf []byte) ([]entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := s.within(folder.path, folder.ignores, func(name string) bool {
+	rules := s.rulesIn(folder.path, folder.ignores, func(name string) bool {
 		return slices.ContainsFunc(entries, func(e entry) bool { return e.path[len(folder.path):] == name })
 	})
 	entries = slices.DeleteFunc(entries, func(e entry) bool {
@@ -121,7 +121,7 @@ func (s *search) inherited() *ignores {
 	}
 	for i := len(workspace); i < len(s.topPath)-1; i++ {
 		if folder := s.topPath[:i+1]; s.topPath[i] == '/' {
-			rules = s.within(folder, rules, func(name string) bool {
+			rules = s.rulesIn(folder, rules, func(name string) bool {
 				found, err := s.Files.Stat(wire.StatParams{Path: wire.Text(folder + name), NoFollow: true}, nil)
 				return err == nil && found.IsDir == strings.HasSuffix(name, "/") && found.Target == ""
 			})
@@ -130,8 +130,8 @@ func (s *search) inherited() *ignores {
 	return rules
 }
 
-// within adds a folder's own rules to those from above it. A repository takes none of git's from there.
-func (s *search) within(folder string, above *ignores, has func(name string) bool) *ignores {
+// rulesIn adds a folder's own rules to those from above it. A repository takes none of git's from there.
+func (s *search) rulesIn(folder string, above *ignores, has func(name string) bool) *ignores {
 	if s.All {
 		return above
 	}
