@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -82,6 +81,11 @@ func ServeMCP(ctx context.Context, o MCPOptions) (err error) {
 	if doors.exposed {
 		return fault.New(fault.Invalid, "%s is not on loopback", o.Listen).WithHint("use 127.0.0.1; for other machines, redoubt serve has TLS, and MCP for each sandbox")
 	}
+	g.engine = engine.New(o.Engine)
+	defer func() { err = errors.Join(err, g.engine.Close()) }()
+	if g.db, err = g.engine.Log(); err != nil {
+		return err
+	}
 	sandbox, err := o.Open(g.engineConfig())
 	if err != nil {
 		return err
@@ -110,7 +114,7 @@ func (g *gateway) admitToMCP(r *http.Request) error {
 		return err
 	} else if r.URL.Path != "/mcp" {
 		return fault.New(fault.NotFound, "this server has only /mcp").WithHint("the rest is redoubt serve's")
-	} else if hash, _ := bearer(r); subtle.ConstantTimeCompare(hash[:], g.token[:]) != 1 {
+	} else if who, err := g.authenticate(r); err != nil || who.Sandbox != "" {
 		return withStatus(http.StatusUnauthorized, fault.New(fault.Denied, "the token is missing or wrong").
 			WithHint("send Authorization: Bearer TOKEN, or use the path /t/TOKEN/mcp; the server said at its start which file has it"))
 	}

@@ -14,8 +14,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-import redoubt
-
 pytestmark = pytest.mark.once
 
 PROGRAM = os.environ.get("REDOUBT_BINARY") or str(Path(__file__).parents[2] / "bin/redoubt")
@@ -219,3 +217,30 @@ def test_bad_flags_are_named(workspace, flags, phrase):
     with started("mcp", *flags, cwd=workspace) as server:
         assert (server.wait(), server.stdout.read()) == (125, "")
         assert phrase in server.stderr.read()
+
+
+def test_a_named_sandbox_is_served_by_stdio_and_by_its_gateway(gateway, workspace):
+    async def by_stdio():
+        async with client(stdio("--sandbox", "work", cwd="/")) as session:
+            await edit_test_and_undo(session, workspace)
+            await use(session, "python", code="kept = 42")
+
+    async def by_http(mode):
+        async with client(url("work", token), mode) as session:
+            return await use(session, "python", code="kept")
+
+    def url(name, token):
+        return f"{gateway.url}/t/{token}/api/v1/sandboxes/{name}/mcp"
+
+    with gateway.connect() as owner:
+        owner.create(workspace, name="work").close()
+        owner.create(name="other").close()
+    token = gateway.request("POST", "/api/v1/tokens", {"sandbox": "work"})["token"]
+    asyncio.run(by_stdio())
+    assert [asyncio.run(by_http(mode))[:3] for mode in ("auto", "legacy")] == ["42\n"] * 2
+    assert post(url("other", token)).status == 403
+
+    ping = {"jsonrpc": "2.0", "id": 2, "method": "ping"}
+    session = post(url("work", token)).getheader("Mcp-Session-Id")
+    assert post(url("work", token), ping, Mcp_Session_Id=session).status == 200
+    assert post(url("other", gateway.token), ping, Mcp_Session_Id=session).status == 404

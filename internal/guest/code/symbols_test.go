@@ -181,7 +181,7 @@ func TestMangledSourceHasSymbolsWithinIt(t *testing.T) {
 	texts := samples(t)
 	for _, name := range []string{"a.py", "a.go", "a.tsx", "a.rs", "a.java"} {
 		rng, whole := rand.New(rand.NewPCG(7, 8)), texts[name]
-		for range mangledRounds {
+		for range 4000 {
 			var text string
 			for range 1 + rng.IntN(6) {
 				start := rng.IntN(len(whole))
@@ -200,8 +200,6 @@ func TestMangledSourceHasSymbolsWithinIt(t *testing.T) {
 		}
 	}
 }
-
-const mangledRounds = 4000
 
 func TestEndlessNestingIsRefused(t *testing.T) {
 	for name, text := range map[string]string{
