@@ -25,7 +25,9 @@ QUERIES = [
 ]
 
 
-def compare(sb: redoubt.Sandbox, query: str, regex: bool, exact: bool, rounds: int) -> tuple[float, float]:
+def compare(
+    sb: redoubt.Sandbox, query: str, regex: bool, exact: bool, rounds: int
+) -> tuple[float, float]:
     flags = ["--case-sensitive" if exact else "--ignore-case", *["--fixed-strings"] * (not regex)]
     command = ["rg", "--no-config", "--no-require-git", "--hidden", "-n", *flags, "-e", query, "."]
 

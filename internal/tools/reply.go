@@ -106,7 +106,7 @@ func (r *reply) images(images []wire.Image) {
 			return
 		case len(image.Data) > maxImageSize || max(image.Width, image.Height) > maxImageSide:
 			r.say("Image %d is too large to show: keep to %d bytes, and %d pixels a side", i+1, maxImageSize, maxImageSide)
-		case image.MIME != imageType(image.Data):
+		case image.MIME == "" || image.MIME != imageType(image.Data):
 			r.say("Image %d is damaged, and is left out", i+1)
 		default:
 			r.Images = append(r.Images, image)
@@ -126,7 +126,7 @@ func imageType(data []byte) string {
 	case strings.HasPrefix(head, "RIFF") && strings.HasSuffix(head, "WEBP"):
 		return "image/webp"
 	}
-	return "none"
+	return ""
 }
 
 // plain returns output as a terminal would leave it: without colours, and with only the last state of a line that is redrawn.

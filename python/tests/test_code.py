@@ -52,7 +52,11 @@ def ripgrep(folder, query, *flags):
     assert printed.returncode in (0, 1), printed.stderr
     events = [json.loads(line) for line in printed.stdout.splitlines()]
     return [
-        (e["data"]["path"]["text"][2:], e["data"]["line_number"], e["data"]["lines"]["text"].strip())
+        (
+            e["data"]["path"]["text"][2:],
+            e["data"]["line_number"],
+            e["data"]["lines"]["text"].strip(),
+        )
         for e in events
         if e["type"] == "match"
     ]
@@ -107,7 +111,7 @@ def test_a_search_reaches_only_what_a_command_can(make_sandbox, workspace, home)
     assert files_of(make_sandbox(unhide=".env").search(secret, globs=".e*")) == [".env"]
 
 
-def test_ignore_files_hold_below_a_path_and_stop_at_a_repository(sandbox, workspace):
+def test_ignore_files_hold_below_a_path_and_stop_at_a_repository(make_sandbox, workspace):
     names = "a.log src/a.log src/a.py src/b.py lib/a.log lib/b.py build/a.py tree/a.py tree/b.py"
     plant(workspace, dict.fromkeys(names.split(), "\ufeffneedle\r\n"))
     rules = {
@@ -117,7 +121,11 @@ def test_ignore_files_hold_below_a_path_and_stop_at_a_repository(sandbox, worksp
         "tree/.git": "gitdir: ../lib/.git/worktrees/t\n",
     }
     plant(workspace, rules)
-    search = lambda *args, **more: files_of(sandbox.search("^needle$", *args, regex=True, **more))  # noqa: E731
+    sandbox = make_sandbox()
+
+    def search(*path, **options):
+        return files_of(sandbox.search("^needle$", *path, regex=True, **options))
+
     assert search() == ["lib/a.log", "src/a.py", "tree/a.py"]
     assert search("src") == ["src/a.py"]
     assert search("build") == ["build/a.py"]
@@ -144,7 +152,9 @@ def test_a_search_can_be_cancelled_and_holds_up_no_checkpoint():
         async with redoubt.AsyncSandbox() as sb:
             # Each of these bytes is a new state of the automaton, in each of the links.
             await sb.files.write("/tmp/0", "".join(random.Random(1).choices("ab", k=1 << 19)))
-            await sb.python().run("import os\nfor i in range(1, 5000): os.link('/tmp/0', f'/tmp/{i}')")
+            await sb.python().run(
+                "import os\nfor i in range(1, 5000): os.link('/tmp/0', f'/tmp/{i}')"
+            )
             search = asyncio.ensure_future(sb.search("a[ab]{40}[cd]", "/tmp", regex=True))
             await sb.checkpoint()
             assert not search.done()

@@ -37,7 +37,9 @@ def _this_python(home, monkeypatch):
 def stdio(*flags, cwd):
     from mcp import StdioServerParameters
 
-    return StdioServerParameters(command=PROGRAM, args=["mcp", *flags], cwd=cwd, env=dict(os.environ))
+    return StdioServerParameters(
+        command=PROGRAM, args=["mcp", *flags], cwd=cwd, env=dict(os.environ)
+    )
 
 
 def client(server, mode="auto"):
@@ -68,7 +70,10 @@ def listening(workspace):
 def post(url, message=HELLO, **headers):
     parts = urlsplit(url)
     with contextlib.closing(http.client.HTTPConnection(parts.netloc)) as connection:
-        usual = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        usual = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+        }
         given = {name.replace("_", "-"): value for name, value in headers.items()}
         connection.request("POST", parts.path, json.dumps(message), {**usual, **given})
         response = connection.getresponse()
@@ -94,7 +99,9 @@ async def edit_test_and_undo(session, workspace):
     assert len(hints) == 10
 
     test = "python3 -B check.py"
-    await use(session, "write", path="check.py", content="from calc import *\nassert add(2, 3) == 5")
+    await use(
+        session, "write", path="check.py", content="from calc import *\nassert add(2, 3) == 5"
+    )
     assert "[Exit code 0]" in await use(session, "run", command=test)
     assert await use(session, "search", query="A + B") == "calc.py:2:    return a + b"
     edit = await use(session, "edit", path="calc.py", old_text="a + b", new_text="a * b")
@@ -232,9 +239,9 @@ def test_a_named_sandbox_is_served_by_stdio_and_by_its_gateway(gateway, workspac
     def url(name, token):
         return f"{gateway.url}/t/{token}/api/v1/sandboxes/{name}/mcp"
 
-    with gateway.connect() as owner:
-        owner.create(workspace, name="work").close()
-        owner.create(name="other").close()
+    owner = gateway.connect()
+    owner.create(workspace=workspace, name="work").close()
+    owner.create(name="other").close()
     token = gateway.request("POST", "/api/v1/tokens", {"sandbox": "work"})["token"]
     asyncio.run(by_stdio())
     assert [asyncio.run(by_http(mode))[:3] for mode in ("auto", "legacy")] == ["42\n"] * 2

@@ -34,7 +34,9 @@ def test_each_api_has_the_same_tools(sandbox):
     chats, responses = sandbox.tools("openai-chat"), sandbox.tools("openai-responses")
     for tool, chat, response in zip(anthropic, chats, responses):
         schema = tool.pop("input_schema")
-        assert all(field["description"] and field["type"] for field in schema["properties"].values())
+        assert all(
+            field["description"] and field["type"] for field in schema["properties"].values()
+        )
         assert chat == {"type": "function", "function": {**tool, "parameters": schema}}
         assert response == {"type": "function", **tool, "parameters": schema, "strict": False}
     with pytest.raises(redoubt.InvalidError, match="openai-chat"):
@@ -61,7 +63,9 @@ def test_dispatch_answers_in_the_shape_that_it_was_asked_in(sandbox, workspace):
 
     function = SimpleNamespace(name="read", arguments=arguments)
     jobs = {"id": "2", "type": "function", "function": {"name": "jobs", "arguments": ""}}
-    assert sandbox.dispatch([SimpleNamespace(id="1", type="function", function=function), jobs]) == [
+    assert sandbox.dispatch(
+        [SimpleNamespace(id="1", type="function", function=function), jobs]
+    ) == [
         {"role": "tool", "tool_call_id": "1", "content": said},
         {"role": "tool", "tool_call_id": "2", "content": "[There are no jobs]"},
         {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]},
@@ -126,7 +130,10 @@ def test_each_change_can_be_undone_with_its_variables(sandbox, use, workspace):
 
 @pytest.mark.parametrize(
     ("tool", "arguments"),
-    [("run", {"command": "seq 20000"}), ("python", {"code": "for i in range(20000): print(i + 1)"})],
+    [
+        ("run", {"command": "seq 20000"}),
+        ("python", {"code": "for i in range(20000): print(i + 1)"}),
+    ],
 )
 def test_all_of_a_long_output_can_be_had(use, tool, arguments):
     text = use(tool, **arguments)

@@ -100,7 +100,7 @@ class Code:
 
     @operation
     async def read_symbol(self, path: AnyPath, symbol: str, *, line: int | None = None) -> str:
-        """Returns a declaration: `name` or `Class.method`. Among namesakes, any `line` picks one."""
+        """Returns a declaration: `name` or `Class.method`. Among namesakes, a `line` picks."""
         params = {"path": spell(path), "symbol": symbol, "line": line}
         return text((await self._link.call("repo.read_symbol", params)).get("content"))
 

@@ -1,8 +1,8 @@
-"""A sandbox's tools, in the shapes that models' APIs take. What they are and do is the runtime's."""
+"""A sandbox's tools, in the shapes that models' APIs take. The runtime defines and runs them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ._errors import InvalidError
@@ -90,16 +90,13 @@ class Tools:
         return await _use(self._link, name, arguments)
 
     @operation
-    async def dispatch(self, calls: Iterable[object] | None) -> list[dict[str, Any]]:
+    async def dispatch(self, calls: Sequence[object] | None) -> list[dict[str, Any]]:
         """Makes a model's tool calls, in order, and returns what to add to the conversation.
 
         It takes Anthropic's `message.content`, OpenAI's `message.tool_calls` or its
         `response.output`, as objects or dicts. If they hold no call, the list is empty.
         """
-        if calls is not None and (
-            not isinstance(calls, Iterable) or isinstance(calls, str) or _get(calls, "role")
-            or _get(calls, "type") or _get(calls, "id")
-        ):
+        if calls is not None and not isinstance(calls, (list, tuple)):
             raise InvalidError(
                 f"dispatch takes a list, not {type(calls).__name__}",
                 "pass message.content, message.tool_calls or response.output",
