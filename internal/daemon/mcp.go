@@ -89,7 +89,9 @@ func (s *mcpServer) run(cmd *cobra.Command) error {
 	case s.listen != "":
 		return gateway.ServeMCP(ctx, gateway.MCPOptions{
 			Engine: config, Listen: s.listen, TokenFile: s.tokenFile, Open: open,
-			Ready: func(url, tokenFile string) { s.Say("serving MCP at %s to clients with the token in %s", url, tokenFile) },
+			Ready: func(url, tokenFile string) {
+				s.Say("serving MCP at %s to clients with the token in %s", url, tokenFile)
+			},
 		})
 	case s.tokenFile != "":
 		return fault.New(fault.Invalid, "--token-file is for HTTP").WithHint("add --listen, or leave it out")

@@ -147,7 +147,9 @@ func (s *search) take() (e entry, ok bool) {
 	return e, false
 }
 
-func (s *search) beyond(path string) bool { return s.horizon != "" && comparePaths(path, s.horizon) > 0 }
+func (s *search) beyond(path string) bool {
+	return s.horizon != "" && comparePaths(path, s.horizon) > 0
+}
 
 func (s *search) finish(e entry, below []entry, found []wire.Match, err error) {
 	s.mu.Lock()
