@@ -20,7 +20,7 @@ const (
 
 type readArguments struct {
 	Path      string `json:"path" jsonschema:"The file or folder."`
-	StartLine int    `json:"start_line,omitempty" jsonschema:"The first line to read, counted from 1."`
+	StartLine int    `json:"start_line,omitempty" jsonschema:"The first line to read, counted from 1. With symbol: one of its lines, if several have that name."`
 	EndLine   int    `json:"end_line,omitempty" jsonschema:"The last line to read."`
 	Symbol    string `json:"symbol,omitempty" jsonschema:"Read only this function or class, such as parse or Parser.next. For Python, Go, JavaScript, TypeScript, Rust and Java."`
 }

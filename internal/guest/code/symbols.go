@@ -207,7 +207,7 @@ func lookUp(in wire.SymbolParams, text string) (*source, symbol, error) {
 	case len(exact) == 1:
 		return src, exact[0], nil
 	case len(exact) > 1:
-		err = fault.New(fault.Invalid, "%.100q is ambiguous in %s: %s", name, file, choices(exact)).WithHint("give the name in full, or one of its lines as line")
+		err = fault.New(fault.Invalid, "%.100q is ambiguous in %s: %s", name, file, choices(exact)).WithHint("give the name in full, or one of its lines")
 	case in.Line != 0:
 		err = fault.New(fault.Invalid, "%s has no symbol %.100q at line %d", file, name, in.Line).WithHint("it has %s", choices(src.symbols))
 	default:
