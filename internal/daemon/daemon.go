@@ -6,5 +6,5 @@ import "github.com/redoubt-sandbox/redoubt/internal/cli"
 
 // Commands returns them, for cli.Main.
 func Commands() []cli.Large {
-	return []cli.Large{serve, sandbox}
+	return []cli.Large{serve, sandbox, serveMCP}
 }

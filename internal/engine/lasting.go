@@ -19,6 +19,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/packages"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/tools"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -79,6 +80,7 @@ type Sandbox struct {
 	restoring chan struct{}       // not nil while new calls must wait
 	notes     []wire.Note
 	jobs      []jobUsage
+	tools     *tools.Box // once one has been used
 }
 
 // Open starts a lasting sandbox, once any interrupted restore of its workspace is finished.

@@ -43,6 +43,16 @@ func declare() []Primitive {
 		relayed(wire.Download).about("Send a file, or a folder as an archive, as the call's data."),
 		hosted(wire.DiffFiles, (*Sandbox).diff).idle().about("Show how the files differ from a checkpoint."),
 
+		relayed(wire.SearchCode).about("Find the lines that match a text or a regular expression."),
+		relayed(wire.ListSymbols).about("List the functions, methods and types that a file declares."),
+		relayed(wire.SearchRepo).about("The same as code.search."),
+		relayed(wire.ReadSymbol).about("Read one function, method or type."),
+		hosted(wire.PatchSymbol, (*Sandbox).patchSymbol).about("Replace one function, method or type, run tests, and take it back if they fail."),
+		hosted(wire.RunRepoTests, (*Sandbox).runTests).verifies().about("The same as verify.test."),
+
+		hosted(wire.ListTools, (*Sandbox).listTools).idle().about("Describe the tools for a model, which redoubt mcp also serves."),
+		hosted(wire.CallTool, (*Sandbox).callTool).idle().about("Use one of those tools, and return what to show the model."),
+
 		hosted(wire.AllowHosts, (*Sandbox).allow).idle().about("Let the sandbox reach more hosts."),
 		hosted(wire.DenyHosts, (*Sandbox).deny).idle().about("Stop the sandbox from reaching hosts."),
 		hosted(wire.PublishPort, (*Sandbox).publish).idle().about("Make a port of the sandbox reachable on the host's loopback."),

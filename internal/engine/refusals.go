@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -30,7 +31,9 @@ func (s *sandbox) explainRefusal(err error, method string) error {
 	// whoever wanted its content, and the truth to whoever only asked, or meant
 	// a file of the sandbox's own /tmp or home.
 	ungranted := failure.Code == fault.NotFound && exists && !verdict.Access.Readable() && !v.LeadsToGrant(verdict.Path)
-	reads := method == wire.ReadFile.Name || method == wire.Download.Name || method == wire.ListFiles.Name
+	reads := slices.Contains([]string{
+		wire.ReadFile.Name, wire.Download.Name, wire.ListFiles.Name, wire.SearchCode.Name, wire.SearchRepo.Name, wire.ListSymbols.Name, wire.ReadSymbol.Name,
+	}, method)
 	switch own := verdict.Access == view.Private; {
 	case verdict.Access == view.ReadWrite:
 	case ungranted && !reads && (own || method == wire.StatFile.Name):

@@ -18,6 +18,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
+	"github.com/redoubt-sandbox/redoubt/internal/mcp"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -38,6 +39,7 @@ type gateway struct {
 	host     hostSandbox
 	metrics  *metrics
 	mux      *http.ServeMux
+	mcp      *mcp.HTTP
 }
 
 // confine keeps a token for one sandbox from widening its policy.

@@ -35,6 +35,7 @@ func routes() []route {
 		sandboxRoutes(),
 		eventRoutes(),
 		connectionRoutes(),
+		mcpRoutes(),
 		tokenRoutes(),
 		serviceRoutes(),
 	)

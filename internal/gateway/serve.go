@@ -15,6 +15,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
+	"github.com/redoubt-sandbox/redoubt/internal/mcp"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -116,7 +117,7 @@ func (g *gateway) run(ctx context.Context, listeners []net.Listener) error {
 	defer drain()
 	calls, cancelCalls := context.WithCancelCause(context.Background())
 	defer cancelCalls(nil)
-	g.mux = g.newMux()
+	g.mux, g.mcp = g.newMux(), mcp.NewHTTP(calls)
 	g.metrics = newMetrics(func() float64 { count, _ := g.requests.state(); return float64(count) })
 
 	failed := make(chan error, len(listeners))

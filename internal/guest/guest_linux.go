@@ -98,6 +98,7 @@ func (g *guest) serveFiles() {
 	wire.RemoveFile.Handle(g.table, asCommand(g, fs.Remove))
 	wire.Upload.Handle(g.table, asCommand(g, fs.Upload))
 	wire.Download.Handle(g.table, asCommand(g, fs.Download))
+	g.serveCode(fs)
 	wire.CollectReports.Handle(g.table, func(p wire.CollectParams, stream *wire.Stream) (struct{}, error) {
 		return struct{}{}, reports.Collect(p, stream, g.box.AsCommand)
 	})
