@@ -15,6 +15,7 @@ It needs Linux, and no root, server or account. Sandboxes share the machine's ke
 
 import typing as _typing
 
+from ._code import Match, Search, Symbol, SymbolPatch
 from ._errors import (
     CancelledError,
     CellFailedError,
@@ -63,6 +64,7 @@ from ._reports import (
 from ._results import CellError, CellResult, CommandResult, Denial, Image, Table
 from ._sandbox import AsyncSandbox, Sandbox
 from ._session import AsyncSession, Session
+from ._tools import ToolResult
 
 if _typing.TYPE_CHECKING:
     from ._client import (
@@ -111,6 +113,7 @@ __all__ = [
     "JobInfo",
     "JobOutput",
     "Loss",
+    "Match",
     "Merge",
     "NoCommandError",
     "NoSpaceError",
@@ -124,12 +127,16 @@ __all__ = [
     "Sandbox",
     "SandboxInfo",
     "SandboxWarning",
+    "Search",
     "Session",
     "SessionInfo",
     "Skipped",
+    "Symbol",
+    "SymbolPatch",
     "Table",
     "TimedOutError",
     "TooLargeError",
+    "ToolResult",
     "Transfer",
     "UnreachableError",
     "UnsupportedError",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _arguments, _streams
 from ._arguments import Command, Environment, Paths, Ports, Terminal, Words
+from ._code import Code
 from ._drivers import AsyncioDriver, Driver
 from ._errors import InvalidError
 from ._files import AsyncFiles, Files
@@ -23,6 +24,7 @@ from ._results import CommandResult
 from ._session import AsyncSession, Session
 from ._state import State
 from ._streams import Input, OnText
+from ._tools import Tools
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -34,7 +36,7 @@ JobT = TypeVar("JobT", Job, AsyncJob)
 SessionT = TypeVar("SessionT", Session, AsyncSession)
 
 
-class _Sandbox(State, Forks, Generic[FilesT, JobT, SessionT]):
+class _Sandbox(State, Forks, Code, Tools, Generic[FilesT, JobT, SessionT]):
     _driver: Driver
     _files: type[FilesT]
     _job: type[JobT]
