@@ -58,9 +58,6 @@ func BecomeLarge() int {
 	return exitRefused
 }
 
-// Version names this build.
-func Version() string { return version() }
-
 // Invocation is what a Large command shares with the others.
 type Invocation struct{ app *app }
 
