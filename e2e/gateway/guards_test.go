@@ -122,6 +122,19 @@ func TestBadRequestsGetClearErrors(t *testing.T) {
 	c.do(http.MethodPost, "/sandboxes", obj{"hyde": []string{"x"}}).want(http.StatusBadRequest, "did you mean hide?")
 }
 
+func TestHeadersThatNeverEndAreGivenUpOn(t *testing.T) {
+	c := sharedGateway(t)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(c.url, "http://"))
+	check(t, err)
+	defer conn.Close()
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err = io.WriteString(conn, "GET /health HTTP/1.1\r\n")
+	check(t, err)
+	c.get("/health").want(http.StatusOK)
+	_, err = io.ReadAll(conn)
+	check(t, err)
+}
+
 func TestATokenForOneSandbox(t *testing.T) {
 	owner := sharedGateway(t)
 	mine, other := owner.create(obj{"name": "token-mine", "net": "allow"}), owner.create(obj{"name": "token-other"})

@@ -94,6 +94,8 @@ func TestFilesAndCommandsAsPrimitiveBoxHasThem(t *testing.T) {
 
 	c.call("shell.exec", obj{"command": "exit 3"}).want("stdout", "", "stderr", "", "exit_code", 3, "timed_out", false)
 	c.call("shell.exec", obj{"command": "echo $A; sleep 600", "env": obj{"A": "b"}, "timeout_s": 0.05}).want("exit_code", -1, "timed_out", true)
+	c.call("verify.command", obj{"command": "sleep 600", "timeout_s": 0.05}).want("exit_code", -1, "passed", false)
+	c.call("fs.write", obj{"path": "c", "verify": obj{"command": `printf '\377'; false`}}).want("check.rolled_back", true, "check.output_base64", "/w==")
 	c.call("shell.exec", obj{"command": `printf 'a\377'`}).want("stdout", "a\ufffd", "stdout_base64", "Yf8=")
 }
 

@@ -21,14 +21,15 @@ type dialect struct {
 
 func dialects() map[string]dialect {
 	return map[string]dialect{
-		wire.RunCommand.Name: {reflect.TypeFor[inputParams](), reflect.TypeFor[outcomeFields](), takeStdin, completeOutcome},
-		wire.WriteJob.Name:   {params: reflect.TypeFor[inputParams](), before: takeInput},
-		wire.WriteFile.Name:  {after: describeWrite},
-		wire.Upload.Name:     {params: reflect.TypeFor[inputParams](), before: takeInput},
-		wire.Download.Name:   {result: reflect.TypeFor[outputFields](), after: giveOutput},
-		wire.Attempt.Name:    {before: mustStream},
-		wire.SaveState.Name:  {before: labelCheckpoint},
-		wire.ListStates.Name: {result: reflect.TypeFor[checkpointsFields](), after: dateCheckpoints},
+		wire.RunCommand.Name:    {reflect.TypeFor[inputParams](), reflect.TypeFor[outcomeFields](), takeStdin, completeOutcome},
+		wire.VerifyCommand.Name: {after: markTimeout},
+		wire.WriteJob.Name:      {params: reflect.TypeFor[inputParams](), before: takeInput},
+		wire.WriteFile.Name:     {after: describeWrite},
+		wire.Upload.Name:        {params: reflect.TypeFor[inputParams](), before: takeInput},
+		wire.Download.Name:      {result: reflect.TypeFor[outputFields](), after: giveOutput},
+		wire.Attempt.Name:       {before: mustStream},
+		wire.SaveState.Name:     {before: labelCheckpoint},
+		wire.ListStates.Name:    {result: reflect.TypeFor[checkpointsFields](), after: dateCheckpoints},
 
 		wire.SetVariables.Name: {params: reflect.TypeFor[setParams](), before: takeValues},
 		wire.GetVariable.Name:  {reflect.TypeFor[formatParams](), reflect.TypeFor[valueFields](), preferJSON, giveValue},
@@ -69,14 +70,19 @@ type outcomeFields struct {
 	DurationMS int64  `json:"duration_ms"`
 }
 
-func completeOutcome(_ *exchange, result object) error {
+func completeOutcome(x *exchange, result object) error {
 	result.otherwise("stdout", `""`)
 	result.otherwise("stderr", `""`)
-	if result.otherwise("timed_out", "false"); string(result["timed_out"]) == "true" {
-		result.set("exit_code", -1)
-	}
+	result.otherwise("timed_out", "false")
 	took, _ := strconv.ParseFloat(string(result["duration_ms"]), 64)
 	result.set("duration_ms", int64(took))
+	return markTimeout(x, result)
+}
+
+func markTimeout(_ *exchange, result object) error {
+	if string(result["timed_out"]) == "true" {
+		result.set("exit_code", -1)
+	}
 	return nil
 }
 

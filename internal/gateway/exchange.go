@@ -82,7 +82,7 @@ func (g *gateway) perform(r *http.Request, x *exchange) error {
 }
 
 // guarding are the parameters without which a call would do more than was meant.
-var guarding = []string{"verify", "dry_run", "atomic", "paths"}
+var guarding = []string{wire.CheckParam, "dry_run", "atomic", "paths"}
 
 // translateParams drops the parameters that the primitive does not have, and turns HTTP's own into the engine's.
 func (x *exchange) translateParams() (json.RawMessage, error) {
@@ -111,7 +111,7 @@ func (x *exchange) translateParams() (json.RawMessage, error) {
 	if known[workspaceOnly] != nil && x.params[workspaceOnly] == nil {
 		x.params[workspaceOnly] = json.RawMessage("true")
 	}
-	if delete(x.params, "stream"); x.live && x.method.streams {
+	if x.live && x.method.streams {
 		x.params["stream"] = json.RawMessage("true")
 	}
 	if x.method.before != nil {
@@ -134,8 +134,8 @@ func (x *exchange) warnOf(ignored []string) error {
 	for _, name := range ignored {
 		name = name[:min(len(name), maxName)]
 		meant := policy.Closest(name, known)
-		if name == "check" { // as the result calls it
-			meant = "verify"
+		if name == wire.CheckField {
+			meant = wire.CheckParam
 		}
 		if slices.Contains(guarding, meant) {
 			return fault.New(fault.Invalid, "%s: unknown parameter %q", x.name, name).WithHint("did you mean %s?", meant)
@@ -174,7 +174,9 @@ func (x *exchange) collect(kind wire.Kind, data []byte) error {
 }
 
 func (x *exchange) translateResult() error {
-	x.result = plainly(x.result, x.method.output)
+	if x.result = plainly(x.result, x.method.output); x.params[wire.CheckParam] != nil {
+		x.result = plainly(x.result, checkedSchema())
+	}
 	if x.method.after == nil {
 		return nil
 	}

@@ -29,13 +29,20 @@ type verifyParams struct {
 	Verify *wire.Check `json:"verify,omitempty" jsonschema:"A check to run afterwards, and what to do if it fails. The result then has its outcome, as check."`
 }
 
+// checkedSchema is what the result of such a call gains.
+var checkedSchema = sync.OnceValue(func() *jsonschema.Schema {
+	return catalog.Schema(reflect.TypeFor[struct {
+		Check wire.Checked `json:"check"`
+	}]())
+})
+
 // methods returns them by name.
 var methods = sync.OnceValue(func() map[string]*method {
 	all, dialects := map[string]*method{}, dialects()
 	for _, p := range engine.Primitives() {
 		m := &method{dialect: dialects[p.Name]}
 		m.input, m.output = catalog.Schema(p.Params, m.params), catalog.Schema(p.Result, m.result)
-		if m.input.Properties["verify"] == nil {
+		if m.input.Properties[wire.CheckParam] == nil {
 			m.input = catalog.Schema(p.Params, m.params, reflect.TypeFor[verifyParams]())
 		}
 		m.streams = m.input.Properties["stream"] != nil && p.Name != wire.DiffFiles.Name

@@ -60,6 +60,8 @@ func statusOf(err error) int {
 		return http.StatusConflict
 	case fault.Closed:
 		return http.StatusBadGateway
+	case fault.Cancelled: // if anyone is left to read it, the gateway is shutting down
+		return http.StatusServiceUnavailable
 	}
 	return http.StatusInternalServerError
 }
