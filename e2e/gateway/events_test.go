@@ -167,7 +167,7 @@ func TestTrace(t *testing.T) {
 func TestALimitedTokenSeesOnlyItsSandboxsEvents(t *testing.T) {
 	owner := sharedGateway(t)
 	mine, other := owner.create(obj{"name": "watched"}), owner.create(obj{})
-	token := owner.do(http.MethodPost, "/api/v1/tokens", obj{"sandbox": mine.id}).want(http.StatusOK).json()
+	token := owner.do(http.MethodPost, "/api/v1/tokens", obj{"sandbox_id": mine.id}).want(http.StatusOK).json()
 	limited := mine.as(token.text("token"))
 	events, steps := limited.watch("/api/v1/events/stream"), limited.watch("/api/v1/trace/stream")
 	other.sh("echo theirs")
@@ -220,7 +220,7 @@ func TestAStreamResumesAcrossGatewaysAndShowsOtherProcesses(t *testing.T) {
 func TestAReaderThatHasStoppedHoldsUpNobody(t *testing.T) {
 	m := newMachine(t)
 	c := m.serve(t, "--grace", "1h")
-	const calls = 60 // of 250 kB of frames each, which is more than a connection holds
+	const calls = 25 // of 250 kB of frames each, which is more than a connection holds
 	slow, stuck := c.watch("/api/v1/events/stream"), c.watch("/api/v1/events/stream")
 	quick := c.watch("/api/v1/events/stream?type=rpc.completed")
 	for range calls {

@@ -36,7 +36,8 @@ what it cannot. The exit status is 1 if no sandbox can run.`,
 			defer os.RemoveAll(scratch)
 			spec := driver.Spec{Policy: p, Host: e.Host}
 			spec.Policy.Workspace, spec.Host.Homes, spec.Host.Remembered = scratch, scratch+"/homes", nil
-			checks := append(local.Driver{}.Diagnose(ctx, spec), stateCheck(e), a.policyCheck())
+			sandboxes, _ := e.Driver.(local.Driver) // which knows the guest's program
+			checks := append(sandboxes.Diagnose(ctx, spec), stateCheck(e), a.policyCheck())
 			for _, check := range checks {
 				if check.Status == local.Failed {
 					a.status = exitProblems

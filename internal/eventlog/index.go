@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 )
 
 // An index of SQLite's would add a page to every commit, and three would be needed. So
@@ -132,6 +133,7 @@ func (db *DB) CatchUp(ctx context.Context) error {
 		if err := db.Write(Logged, (*Tx).index); err != nil {
 			return err
 		}
+		time.Sleep(10 * time.Millisecond) // other processes poll for the lock, and would never find it free
 	}
 	return ctx.Err()
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -119,6 +120,14 @@ func (g *gateway) run(ctx context.Context, listeners []net.Listener) error {
 	defer cancelCalls(nil)
 	g.mux, g.mcp = g.newMux(), mcp.NewHTTP(calls)
 	g.metrics = newMetrics(func() float64 { count, _ := g.requests.state(); return float64(count) })
+
+	var indexing sync.WaitGroup
+	defer indexing.Wait() // after drain, below
+	indexing.Go(func() {
+		if err := g.db.CatchUp(g.draining); err != nil && g.draining.Err() == nil {
+			g.log.Warn("could not index the older events, so searching them is slow", "error", err.Error())
+		}
+	})
 
 	failed := make(chan error, len(listeners))
 	var servers []*http.Server
