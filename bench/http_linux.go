@@ -107,6 +107,9 @@ func (l *lab) http() (err error) {
 	l.report.rows = append(l.report.rows, []string{
 		fmt.Sprintf("Those calls from %d clients at once, on one sandbox", httpClients), all.String(), "", "", "no error", verdict(len(failures) == 0),
 	})
+	if os.Geteuid() == 0 {
+		l.report.note("The calls over HTTP, and the embedded ones beside them, were measured as root.")
+	}
 	if len(failures) > 0 {
 		l.report.note("%d of %d calls failed, the first with: %v", len(failures), len(all), failures[0])
 	}
