@@ -3,7 +3,6 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // patience is how long anything may take before it counts as hung.
@@ -202,22 +203,7 @@ func endShared() {
 	}
 }
 
-type syncBuffer struct {
-	mu   sync.Mutex
-	data bytes.Buffer
-}
-
-func (b *syncBuffer) Write(data []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.Write(data)
-}
-
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.String()
-}
+type syncBuffer = testmain.Buffer
 
 func check(t *testing.T, err error) {
 	t.Helper()

@@ -40,12 +40,13 @@ func (g *gateway) upload(w http.ResponseWriter, r *http.Request) error {
 		_ = control.SetReadDeadline(time.Now().Add(stallTimeout)) // if the connection has closed, the read says so
 		defer context.AfterFunc(ctx, func() { _ = control.SetReadDeadline(time.Now()) })()
 		n, err := r.Body.Read(piece)
-		if n > 0 && errors.Is(err, io.EOF) {
+		switch ended := errors.Is(err, io.EOF); {
+		case ended && n > 0:
 			err = nil // the next read says so again
-		} else if err != nil && !errors.Is(err, io.EOF) && ctx.Err() == nil {
-			broken = unreadable(err)
-		} else if err != nil {
+		case ended:
 			_ = control.SetReadDeadline(time.Time{}) // the server now reads on, to see if the client goes
+		case err != nil && ctx.Err() == nil:
+			broken = unreadable(err)
 		}
 		return piece[:n], err
 	}

@@ -82,7 +82,7 @@ func reference() string {
 		}
 	}
 
-	b.WriteString("\n## Routes\n\n| Route | Does | Query | Who |\n| --- | --- | --- | --- |\n")
+	b.WriteString("\n## Routes\n\nThe forms of `/rpc` and `/files` that name no sandbox are only for the owner.\n\n| Route | Does | Query | Who |\n| --- | --- | --- | --- |\n")
 	for _, rt := range routes() {
 		var query []string
 		for _, p := range rt.query {

@@ -200,7 +200,9 @@ func (g *gateway) finish(servers []*http.Server, patience time.Duration) bool {
 		go func() { ended <- server.Shutdown(ctx) }()
 	}
 	for range servers {
-		<-ended // it fails only as ctx ends
+		if errors.Is(<-ended, context.DeadlineExceeded) {
+			return false
+		}
 	}
 	// A server does not wait for a connection that was taken from it.
 	for count, _ := g.requests.state(); count > 0; count, _ = g.requests.state() {

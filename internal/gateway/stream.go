@@ -118,18 +118,18 @@ func (s *callStream) output(kind wire.Kind, data []byte) error {
 	}
 	rest := slices.Concat(s.pending[kind], data)
 	for {
-		line, after, whole := bytes.Cut(rest, []byte("\n"))
-		if whole && len(line) <= maxLine {
+		switch line, after, whole := bytes.Cut(rest, []byte("\n")); {
+		case whole && len(line) <= maxLine:
 			s.line(kind, line, false)
 			rest = after
-		} else if len(line) > maxLine {
+		case len(line) > maxLine:
 			cut := maxLine
 			for cut > maxLine-utf8.UTFMax && !utf8.RuneStart(rest[cut]) {
 				cut--
 			}
 			s.line(kind, rest[:cut], true)
 			rest = rest[cut:]
-		} else {
+		default:
 			s.pending[kind] = rest
 			return s.flush()
 		}
