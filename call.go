@@ -57,6 +57,7 @@ type call struct {
 	Params  any    `json:"params,omitempty"`
 	Sandbox string `json:"sandbox,omitempty"`
 	ID      string `json:"id"`
+	Attempt string `json:"attempt,omitempty"`
 
 	input                  io.Reader
 	output, stdout, stderr io.Writer
@@ -122,6 +123,7 @@ func (c *client) do(ctx context.Context, req call, result any) error {
 	if err != nil {
 		return err
 	}
+	req.Attempt, _ = ctx.Value(attemptKey{req.Sandbox}).(string)
 	if req.ID = strconv.FormatInt(c.lastID.Add(1), 10); result == nil {
 		result = new(struct{})
 	}

@@ -39,6 +39,8 @@ type RunOptions struct {
 	MaxOutput int
 	// Stdout and Stderr get all of the output as it comes, one Write at a time.
 	Stdout, Stderr io.Writer
+	// Verify, for a command that is Run or for a cell, must pass afterwards.
+	Verify *Check
 }
 
 func (o *RunOptions) bounds() wire.Bounds {
@@ -79,6 +81,8 @@ type Report struct {
 
 	Duration time.Duration
 	Denials  []Denial
+	// Verification is set if there was a check.
+	Verification *Verification
 }
 
 // Denial is something that the policy kept from a command or a cell.
@@ -120,12 +124,24 @@ func (sb *Sandbox) Run(ctx context.Context, c Command) (*Result, error) {
 	if c.OpenStdin {
 		return nil, failure(ErrInvalid, "OpenStdin is for Start: give Run a Stdin")
 	}
-	var out wire.Outcome
-	in := c.params()
-	progress := sb.follow(&in, c.OnStart)
-	err := sb.do(ctx, call{Method: wire.RunCommand.Name, Params: in, input: c.Stdin, stdout: c.Stdout, stderr: c.Stderr, progress: progress}, &out)
+	var out struct {
+		wire.Outcome
+		checkResult
+	}
+	verify, err := c.Verify.params()
+	if err != nil {
+		return nil, err
+	}
+	in := struct {
+		wire.Command
+		checkParam
+	}{c.params(), checkParam{verify}}
+	progress := sb.follow(&in.Command, c.OnStart)
+	err = sb.do(ctx, call{Method: wire.RunCommand.Name, Params: in, input: c.Stdin, stdout: c.Stdout, stderr: c.Stderr, progress: progress}, &out)
 	if err != nil && !out.Interrupted {
 		return nil, err
 	}
-	return sb.newResult(out), err
+	result := sb.newResult(out.Outcome)
+	result.Verification = newVerification(out.Check)
+	return result, err
 }

@@ -29,6 +29,9 @@ func (sb *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 	if c.Stdin != nil || c.Stdout != nil || c.Stderr != nil || c.OnStart != nil {
 		return nil, failure(ErrInvalid, "a job has no Stdin, Stdout, Stderr or OnStart: use OpenStdin, and its Write, Follow and Signal")
 	}
+	if c.Verify != nil {
+		return nil, failure(ErrInvalid, "Verify is for Run: start a job within an Attempt")
+	}
 	var out wire.Job
 	if err := sb.do(ctx, call{Method: wire.StartJob.Name, Params: c.params()}, &out); err != nil {
 		return nil, err

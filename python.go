@@ -78,14 +78,26 @@ func (s *Session) RunAtomic(ctx context.Context, code string, o *RunOptions) (*C
 }
 
 func (s *Session) run(ctx context.Context, code string, o *RunOptions, atomic bool) (*Cell, error) {
-	var out wire.Cell
-	in := wire.CellParams{Session: s.Name, Code: code, Atomic: atomic, Bounds: o.bounds()}
-	err := s.sb.do(ctx, call{Method: wire.RunCell.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
+	var out struct {
+		wire.Cell
+		checkResult
+	}
+	verify, err := o.Verify.params()
+	if err != nil {
+		return nil, err
+	}
+	in := struct {
+		wire.CellParams
+		checkParam
+	}{wire.CellParams{Session: s.Name, Code: code, Atomic: atomic, Bounds: o.bounds()}, checkParam{verify}}
+	err = s.sb.do(ctx, call{Method: wire.RunCell.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
 	if err != nil && !out.Interrupted {
 		return nil, err
 	}
+	report := newReport(out.Report)
+	report.Verification = newVerification(out.Check)
 	return &Cell{
-		Report: newReport(out.Report), Number: out.Cell, Background: string(out.Background), Value: *orZero(out.Value),
+		Report: report, Number: out.Cell.Cell, Background: string(out.Background), Value: *orZero(out.Value),
 		Exception: (*Exception)(out.Error), Displays: out.Displays, StateLost: out.StateLost,
 		RolledBack: out.RolledBack, NotRolledBack: out.NotRolledBack,
 		Images: convert(out.Images, func(i wire.Image) Image { return Image(i) }),
@@ -197,6 +209,9 @@ func newPackage(p wire.Package) Package { return Package(p) }
 func (sb *Sandbox) Install(ctx context.Context, requirements []string, o *RunOptions) (Installed, error) {
 	o = orZero(o)
 	var out wire.InstallResult
+	if o.Verify != nil {
+		return Installed{}, failure(ErrInvalid, "Verify is for Run: install within an Attempt")
+	}
 	in := wire.InstallParams{Requirements: requirements, Timeout: seconds(o.Timeout), Stream: o.bounds().Stream}
 	err := sb.do(ctx, call{Method: wire.Install.Name, Params: in, stdout: o.Stdout, stderr: o.Stderr}, &out)
 	return Installed{convert(out.Installed, newPackage), out.Installer, out.Output}, err

@@ -27,7 +27,8 @@ import (
 
 // Exit statuses, beside a command's own.
 const (
-	exitProblems    = 1 // fsck or doctor found some
+	exitProblems    = 1   // fsck or doctor found some
+	exitCheckFailed = 123 // the command succeeded, and its check did not
 	exitTimedOut    = 124
 	exitRefused     = 125
 	exitNotRunnable = 126

@@ -11,11 +11,13 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 func (a *app) run() *cobra.Command {
 	var command engine.Command
-	cmd := &cobra.Command{
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command in a sandbox",
 		Long: `Run a command that can write only in the workspace, and sees none of your
@@ -27,25 +29,42 @@ be a glob. Flags that take a path, a host or a port can be repeated.
 
 The exit status is the command's own, 128+N for signal N, 124 after a timeout,
 125 if Redoubt failed or refused, 126 if the command cannot be run, and 127 if
-it was not found.`,
+it was not found. With --verify, it is 123 if the command succeeded and its
+check did not.`,
 		Example: `  redoubt run -- make test
   redoubt run --profile claude -- claude
   redoubt run --allow '*.example.com' --secret API_KEY@api.example.com -- ./agent
   redoubt run --net public --publish 3000 --host-port 5432 -- npm run dev
   redoubt run --ro ~/data --hide 'secrets/**' --timeout 10m --memory 2G -- python train.py
+  redoubt run --verify 'make test' -- ./refactor.sh
   redoubt run -- bash`,
 		DisableFlagsInUseLine: true,
 		RunE: a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, args []string) error {
 			if command.Argv = args; len(args) == 0 {
 				return fault.New(fault.Invalid, "no command to run").WithHint("name it after two dashes: redoubt run -- make test")
 			}
+			check, err := checkFrom(cmd.Flags())
+			if err != nil {
+				return err
+			}
 			console := connect(ctx, &command, a.signals)
-			result, err := e.Run(ctx, p, command)
+			var result *engine.RunResult
+			var checked wire.Checked
+			if check == nil {
+				result, err = e.Run(ctx, p, command)
+			} else {
+				result, checked, err = e.RunChecked(ctx, p, command, *check, askIfPossible(ctx))
+			}
 			if result == nil {
 				return err
 			}
 			console.giveBack(result.StdinRead)
-			a.status = reportRun(result, p.Limits)
+			if checked.RolledBack {
+				result.Changes = nil
+			}
+			if a.status = reportRun(result, p.Limits); check != nil {
+				a.status = reportCheck(checked, a.status)
+			}
 			if err != nil {
 				return fmt.Errorf("the command ended with status %d, but: %w", a.status, err)
 			}
@@ -57,6 +76,7 @@ it was not found.`,
 	}
 	a.flags.addAll(cmd)
 	cmd.Flags().BoolVar(&command.NoCheckpoint, "no-checkpoint", false, "save nothing, so that this run cannot be undone")
+	addCheckFlags(cmd.Flags())
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }

@@ -55,6 +55,8 @@ func passageOf(method string, effect wire.Effect, params any) *passage {
 		return nil
 	case wire.WriteParams:
 		return &passage{method: method, writes: true, paths: []string{string(p.Path)}}
+	case wire.UploadParams:
+		return &passage{method: method, writes: true, paths: []string{string(p.Path)}}
 	case wire.SetParams:
 		return &passage{method: method, session: sessionName(p.Session), changesSession: true}
 	case wire.GetParams:

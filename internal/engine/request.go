@@ -102,6 +102,10 @@ func (r request) serve(ctx context.Context, s *Sandbox, streams Streams) (json.R
 	switch in := r.params.(type) {
 	case wire.WriteParams:
 		w.paths = []string{string(in.Path)}
+	case wire.UploadParams:
+		if !in.Archive {
+			w.paths = []string{string(in.Path)}
+		}
 	case wire.CellParams:
 		w.session = sessionName(in.Session)
 	case wire.SetParams:

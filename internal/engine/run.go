@@ -33,11 +33,24 @@ type run struct {
 	event    int64 // its RunStarted
 	lost     error // why some output could not be written
 	lasting  bool  // it is a Sandbox's whole life
+
+	from     *checkpoint.Checkpoint // nil without checkpoints
+	unfollow func()
 }
 
 // Run confines one command in a sandbox of its own, between two checkpoints.
 // If the command ran, there is a result, even if there is an error too.
 func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunResult, error) {
+	r, err := e.startRun(ctx, p, cmd)
+	if err != nil {
+		return nil, err
+	}
+	defer r.release()
+	return r.finish(ctx, cmd, r.execute(ctx, cmd))
+}
+
+// startRun makes a sandbox and the first checkpoint. The caller must finish the run, and release it.
+func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*run, error) {
 	if len(cmd.Argv) == 0 {
 		return nil, fault.New(fault.Invalid, "no command to run")
 	}
@@ -45,26 +58,31 @@ func (e *Engine) Run(ctx context.Context, p policy.Policy, cmd Command) (*RunRes
 	if err != nil {
 		return nil, err
 	}
-	defer box.Close()
-	env, err := box.connect()
-	if err != nil {
-		held.release()
+	r := &run{sandbox: box, change: &change{workspace: box.workspace, kind: KindRun}, redactor: p.Redactor(e.Host.Env)}
+	if r.env, err = box.connect(); err == nil {
+		r.from, err = r.begin(ctx, cmd)
+	}
+	if held.release(); err != nil {
+		r.release()
 		return nil, err
 	}
-	r := &run{sandbox: box, change: &change{workspace: box.workspace, kind: KindRun}, env: env, redactor: p.Redactor(e.Host.Env)}
-	before, err := r.begin(ctx, cmd)
-	if held.release(); r.live.file != nil {
-		defer r.live.discard()
-	}
-	if err != nil {
-		return nil, err
-	}
-
 	box.net.follow(r)
-	cmd.Argv = box.net.keys.concealAll(cmd.Argv)
-	unfollow := r.follow(ctx, before)
-	result, execErr := r.execute(ctx, cmd)
-	unfollow()
+	r.unfollow = r.follow(ctx, r.from)
+	return r, nil
+}
+
+func (r *run) release() {
+	if r.live.file != nil {
+		r.live.discard()
+	}
+	_ = r.Close() // there is nothing more to be done about it
+}
+
+// finish records how the command ended, and saves what it left.
+func (r *run) finish(ctx context.Context, cmd Command, ran execution) (_ *RunResult, err error) {
+	box, before := r.sandbox, r.from
+	result, execErr := r.account(ctx, cmd, ran)
+	r.unfollow()
 	if errors.Is(execErr, wire.ErrLost) || ctx.Err() != nil {
 		// Its row stays open, and the next use of the workspace saves what it left.
 		return nil, cmp.Or(execErr, context.Cause(ctx), r.record(result))
@@ -170,12 +188,26 @@ func (e *Engine) liveRuns(tx *eventlog.Tx, workspace string) ([]*change, error) 
 	}), err
 }
 
-// execute always returns a result to record.
-func (r *run) execute(ctx context.Context, cmd Command) (*RunResult, error) {
-	started := time.Now()
-	job := &Job{sandbox: r.sandbox, id: r.id}
-	outcome, err := job.run(ctx, cmd, r.env)
-	result := &RunResult{Run: r.id, ExecResult: outcome, Duration: time.Since(started)}
+// execution is how one command of a run ended.
+type execution struct {
+	wire.ExecResult
+	err            error
+	job            *Job
+	started, ended time.Time
+}
+
+func (r *run) execute(ctx context.Context, cmd Command) execution {
+	ran := execution{job: &Job{sandbox: r.sandbox, id: r.id}, started: time.Now()}
+	cmd.Argv = r.net.keys.concealAll(cmd.Argv)
+	ran.ExecResult, ran.err = ran.job.run(ctx, cmd, r.env)
+	ran.ended = time.Now()
+	return ran
+}
+
+// account ends the run's connections, and always returns a result to record.
+func (r *run) account(ctx context.Context, cmd Command, ran execution) (*RunResult, error) {
+	job, outcome, started, err := ran.job, ran.ExecResult, ran.started, ran.err
+	result := &RunResult{Run: r.id, ExecResult: outcome, Duration: ran.ended.Sub(started)}
 	r.net.drain(ctx)
 	r.net.close()
 	if err != nil {

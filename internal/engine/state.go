@@ -23,11 +23,8 @@ func describeCheckpoint(cp *checkpoint.Checkpoint) wire.Checkpoint {
 }
 
 func (s *Sandbox) checkpoint(ctx context.Context, p wire.CheckpointParams, _ Streams) (none wire.Checkpoint, err error) {
-	if len(p.Label) > maxLabel {
-		return none, fault.New(fault.Invalid, "the label has %d bytes", len(p.Label)).WithHint("use at most %d", maxLabel)
-	}
-	if p.Label == wire.Latest {
-		return none, fault.New(fault.Invalid, "%q always means the newest checkpoint", wire.Latest).WithHint("choose another label")
+	if err := checkLabel(p.Label); err != nil {
+		return none, err
 	}
 	release, err := s.takeTurn(ctx)
 	if err != nil {

@@ -91,17 +91,8 @@ func (p *goPackage) read(line string) {
 			return
 		}
 	}
-	for mark, count := range map[string]*int{"--- PASS: ": &p.counts.Passes, "--- SKIP: ": &p.counts.Skipped, "--- FAIL: ": &p.counts.Failures} {
-		_, rest, ok := strings.Cut(line, mark)
-		name, _, _ := strings.Cut(rest, " ")
-		// Of a test that ran go test, the log has the same lines.
-		if message, began := p.running[short(name)]; ok && (began || !p.ran) {
-			if *count++; count == &p.counts.Failures {
-				p.fail(name, message)
-			}
-			delete(p.running, short(name))
-			return
-		}
+	if at := strings.LastIndex(line, "--- "); at >= 0 && p.end(line[at+len("--- "):]) {
+		return
 	}
 	if _, began := p.running[p.current]; began && strings.HasPrefix(line, "    ") && line[4:] != "" && line[4] != ' ' {
 		p.running[p.current] = short(line)
@@ -110,11 +101,34 @@ func (p *goPackage) read(line string) {
 	}
 }
 
+// end reads a line such as "PASS: TestX (0.00s)", and reports whether it ends a test. One may only quote another's.
+func (p *goPackage) end(line string) bool {
+	outcome, rest, _ := strings.Cut(line, ": ")
+	name, _, _ := strings.Cut(rest, " ")
+	message, began := p.running[short(name)]
+	switch {
+	case p.ran && !began:
+		return false
+	case outcome == "PASS":
+		p.counts.Passes++
+	case outcome == "SKIP":
+		p.counts.Skipped++
+	case outcome == "FAIL":
+		p.counts.Failures++
+		p.fail(name, message)
+	default:
+		return false
+	}
+	delete(p.running, short(name))
+	return true
+}
+
 func (g *goTests) endPackage(p *goPackage, failed bool, name, line string) {
 	name, unbuilt, _ := strings.Cut(name, " [")
 	g.open -= len(p.running)
-	for i, f := range p.counts.Failing {
-		subtest := slices.ContainsFunc(p.counts.Failing, func(other wire.FailingTest) bool { return strings.HasPrefix(other.Name, f.Name+"/") })
+	failing := slices.Clone(p.counts.Failing)
+	for i, f := range failing {
+		subtest := slices.ContainsFunc(failing, func(other wire.FailingTest) bool { return strings.HasPrefix(other.Name, f.Name+"/") })
 		if f.Message == "" && subtest {
 			f.Message = "a subtest failed"
 		}

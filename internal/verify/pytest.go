@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"bytes"
 	"cmp"
 	"strconv"
 	"strings"
@@ -9,12 +10,13 @@ import (
 // pytestLines reads what pytest prints at its end. That gives the names by which tests can be run
 // again, and the counts of a pytest that wrote no report to the pipe, as under tox or with a report of its own.
 type pytestLines struct {
-	// done has the runs that have ended, and open the failures of the next.
-	done, open Tally
-	runs       int
-	listing    bool // in the short summary
-	// quoting is set from a failing test's captured output on, where a pytest that it ran has the same lines.
-	quoting bool
+	// done has the runs that are over, last the latest totals, and open the failures that have been listed since.
+	done, last, open Tally
+	runs             int
+	listing          bool // in the short summary
+	// quoting is set in a failing test's captured output. A pytest that the test ran has
+	// the same lines there, so after that, totals stand only if they are their run's last.
+	quoting, quoted bool
 }
 
 func (p *pytestLines) read(line string) {
@@ -22,17 +24,29 @@ func (p *pytestLines) read(line string) {
 	word, rest, _ := strings.Cut(line, " ")
 	switch {
 	case strings.HasPrefix(line, "-") && strings.Contains(line, "- Captured "):
-		p.quoting = true
+		p.quoting, p.quoted = true, true
+	case !p.quoting && (bare == "test session starts" || strings.HasSuffix(line, "%]")):
+		p.endRun()
 	case bare == "short test summary info":
-		p.open, p.listing, p.quoting = Tally{}, true, false
+		p.open, p.listing = Tally{}, true
 	case p.listing && (word == "FAILED" || word == "ERROR"):
 		name, message, _ := strings.Cut(rest, " - ")
 		p.open.fail(name, message)
-	case !p.quoting && p.open.readTotals(bare):
-		p.done.add(p.open)
-		p.open, p.listing = Tally{}, false
+	case p.open.readTotals(bare):
+		p.last, p.open, p.listing, p.quoting = p.open, Tally{}, false, false
+		if !p.quoted {
+			p.endRun()
+		}
+	}
+}
+
+func (p *pytestLines) endRun() {
+	if p.last.counts.Counted {
 		p.runs++
 	}
+	p.done.add(p.last)
+	p.done.add(p.open) // with -qq there are no totals
+	p.last, p.open, p.listing, p.quoted = Tally{}, Tally{}, false, false
 }
 
 // readTotals reads a line such as "1 failed, 2 passed in 0.12s", and reports whether it is one.
@@ -69,9 +83,11 @@ func (t *Tally) readTotals(line string) bool {
 }
 
 func (p *pytestLines) tally(piped *Reports) Tally {
-	printed := p.done
-	printed.add(p.open)
-	reports := strings.Count(string(piped.pending), "<?xml ")
+	if len(p.open.counts.Failing) > 0 && p.quoted { // the outer one was too quiet for totals
+		p.last = Tally{}
+	}
+	p.endRun()
+	printed, reports := p.done, bytes.Count(piped.pending, []byte("<?xml "))
 	if piped.Empty() || p.runs > reports && !piped.Full() {
 		return printed
 	}

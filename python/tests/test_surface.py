@@ -25,6 +25,7 @@ EXPORTS = """
     DeniedError InternalError InvalidError NoCommandError NoSpaceError NotFoundError
     NotRunnableError RedoubtError SandboxWarning TimedOutError TooLargeError UnreachableError
     UnsupportedError
+    Attempt Check CheckFailedError FailingTest TestCounts TestRun Verification
     AsyncClient AsyncGatewaySandbox Client GatewaySandbox SandboxInfo connect connect_async
 """
 
@@ -48,7 +49,9 @@ def test_the_blocking_and_asyncio_classes_match(name):
             assert inspect.signature(ours) == inspect.signature(theirs)
             assert ours.__doc__
             assert not inspect.iscoroutinefunction(ours)
-            assert inspect.iscoroutinefunction(theirs) == (member not in ("job", "python"))
+            assert inspect.iscoroutinefunction(theirs) == (
+                member not in ("attempt", "job", "python")
+            )
 
 
 def test_importing_loads_nothing_heavy(start_script):

@@ -15,10 +15,13 @@ It needs Linux, and no root, server or account. Sandboxes share the machine's ke
 
 import typing as _typing
 
+from ._attempts import Attempt
+from ._checks import Check, FailingTest, TestCounts, TestRun, Verification
 from ._code import Match, Search, Symbol, SymbolPatch
 from ._errors import (
     CancelledError,
     CellFailedError,
+    CheckFailedError,
     ClosedError,
     CommandFailedError,
     ConflictError,
@@ -86,11 +89,14 @@ __all__ = [
     "AsyncJob",
     "AsyncSandbox",
     "AsyncSession",
+    "Attempt",
     "CancelledError",
     "CapturedSession",
     "CellError",
     "CellFailedError",
     "CellResult",
+    "Check",
+    "CheckFailedError",
     "Checkpoint",
     "Client",
     "ClosedError",
@@ -101,6 +107,7 @@ __all__ = [
     "Denial",
     "DeniedError",
     "Diff",
+    "FailingTest",
     "FileChange",
     "FileInfo",
     "Files",
@@ -134,6 +141,8 @@ __all__ = [
     "Symbol",
     "SymbolPatch",
     "Table",
+    "TestCounts",
+    "TestRun",
     "TimedOutError",
     "TooLargeError",
     "ToolResult",
@@ -142,6 +151,7 @@ __all__ = [
     "UnsupportedError",
     "Variable",
     "VariableChange",
+    "Verification",
     "connect",
     "connect_async",
 ]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ._printable import printable
 
 if TYPE_CHECKING:
+    from ._checks import Verification
     from ._results import CellResult, CommandResult
 
 
@@ -137,6 +138,13 @@ class CellFailedError(RedoubtError):
     result: CellResult
 
 
+class CheckFailedError(RedoubtError):
+    """Work did not pass its check. `result` says why, and whether it was rolled back."""
+
+    code = "check_failed"
+    result: Verification
+
+
 class SandboxWarning(UserWarning):
     """Something happened that the sandbox's owner should look into."""
 
@@ -144,7 +152,7 @@ class SandboxWarning(UserWarning):
 _BY_CODE = {
     kind.code: kind
     for kind in RedoubtError.__subclasses__()
-    if kind not in (CommandFailedError, CellFailedError)
+    if kind not in (CommandFailedError, CellFailedError, CheckFailedError)
 }
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _frames, _streams
+from ._checks import Verify, require, spell_check
 from ._errors import InvalidError, NotFoundError, RedoubtError, TooLargeError, from_os_error
 from ._frames import AnyPath, spell, unspell
 from ._link import Link
@@ -94,12 +95,19 @@ class _Files:
         return bytes((await self._link.gather("fs.download", {"path": spell(path)}))[0])
 
     @operation
-    async def write(self, path: AnyPath, data: _streams.Input, *, mode: int | None = None) -> int:
-        """Replaces or makes a file, and the folders above it. Returns how many bytes it wrote."""
+    async def write(
+        self, path: AnyPath, data: _streams.Input, *, mode: int | None = None, verify: Verify = None
+    ) -> int:
+        """Replaces or makes a file, and the folders above it. Returns how many bytes it wrote.
+
+        If `verify`, a command or a `Check`, fails, it rolls back and raises `CheckFailedError`.
+        """
         if mode == 0:  # which the protocol reads as no mode at all
             raise InvalidError("a file cannot be written with mode 0", "use 0o600, or run chmod")
-        params = {"path": spell(path), "mode": mode, "create_dirs": True}
+        check = spell_check(verify)
+        params = {"path": spell(path), "mode": mode, "create_dirs": True, "verify": check}
         written = await self._link.call("fs.upload", params, _streams.source(data, "the content"))
+        require(written)
         return integer(written.get("bytes"))
 
     @operation
@@ -109,10 +117,14 @@ class _Files:
         await self._link.call("fs.write", {**params, "mode": "append"})
 
     @operation
-    async def edit(self, path: AnyPath, old: str | bytes, new: str | bytes) -> str:
-        """Replaces `old`, which must occur just once. Returns the diff."""
+    async def edit(
+        self, path: AnyPath, old: str | bytes, new: str | bytes, *, verify: Verify = None
+    ) -> str:
+        """Replaces `old`, which must occur just once. Returns the diff. For `verify`, see write."""
         params = {"path": spell(path), "search": _content(old), "replace": _content(new)}
-        edited = await self._link.call("fs.write", {**params, "mode": "search_replace"})
+        how = {"mode": "search_replace", "verify": spell_check(verify)}
+        edited = await self._link.call("fs.write", {**params, **how})
+        require(edited)
         return text(edited.get("diff"))
 
     @operation

@@ -21,10 +21,14 @@ AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-def request(method: str, sandbox: str | None, params: Mapping[str, object], id: str = "") -> bytes:
+def request(
+    method: str, sandbox: str | None, params: Mapping[str, object], id: str = "", attempt: str = ""
+) -> bytes:
     """Returns a request's frame. Parameters that are None are left out."""
     given = {name: value for name, value in params.items() if value is not None}
     fields = {"method": method, "sandbox": sandbox or "", "params": given, "id": id}
+    if attempt:
+        fields["attempt"] = attempt
     try:
         body = _encode(fields).encode()
     except (TypeError, ValueError) as error:

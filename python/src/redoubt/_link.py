@@ -10,7 +10,8 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from . import _frames, _imports, _writable
@@ -30,6 +31,10 @@ from ._record import Field, Record, each, file_name
 from ._streams import Bytes, OnText, Sink, Source, TextSink
 
 PROTOCOL = 1
+
+# By sandbox, the id of the attempt that calls from here are part of. It is replaced, never changed.
+ATTEMPTS: ContextVar[Mapping[str, str]] = ContextVar("attempts", default={})  # noqa: B039
+Resume = Callable[[bytes], Awaitable[dict[str, Any]]]
 
 # How long an interrupted call is given to end, in seconds, before its caller moves on regardless.
 _INTERRUPT_PATIENCE = 10.0
@@ -186,14 +191,43 @@ class Link:
         sinks: Mapping[int, Sink] = _NO_SINKS,
     ) -> dict[str, Any]:
         """Makes a call. Any exception in the middle of it, Ctrl-C included, interrupts it."""
-        bridge = self.require_started()
+        exchange = await self._begin(method, params, source)
+        return await self._await(exchange, sinks)
+
+    async def suspend(
+        self, method: str, params: Mapping[str, object]
+    ) -> tuple[dict[str, Any], Resume]:
+        """Makes a call that sends one object as data, and then waits for its input.
+
+        Returns that object, and a function that sends all of the input and returns the result.
+        """
+        exchange, sent = await self._begin(method, params, None), bytearray()
+
+        async def keep(piece: memoryview) -> None:
+            sent.extend(piece)
+            exchange.suspended = sent.endswith(b"}")
+
+        async def resume(data: bytes) -> dict[str, Any]:
+            exchange.resume(Source([data] if data else []))
+            return await self._await(exchange, _NO_SINKS)
+
+        await self._await(exchange, {_frames.DATA: keep})
+        return _frames.parse(sent), resume
+
+    async def _begin(
+        self, method: str, params: Mapping[str, object], source: Source | None
+    ) -> _Exchange:
+        bridge, sandbox = self.require_started(), self.opened.get("id", "")
         if self._ending and not bridge.stopped:  # its forks still use the bridge
             raise ClosedError("the sandbox is closed", "make a new one")
         call_id = os.urandom(8).hex() if bridge.is_networked and source else ""
-        request = _frames.request(method, self.opened.get("id"), params, call_id)
-        connection = await bridge.acquire(self.driver)
-        exchange = _Exchange(connection, self.driver, request, source)
-        exchange.opening = method in _OPENING
+        request = _frames.request(method, sandbox, params, call_id, ATTEMPTS.get().get(sandbox, ""))
+        exchange = _Exchange(await bridge.acquire(self.driver), self.driver, request, source)
+        exchange.opening, exchange.call_id = method in _OPENING, call_id
+        return exchange
+
+    async def _await(self, exchange: _Exchange, sinks: Mapping[int, Sink]) -> dict[str, Any]:
+        bridge, connection, call_id = self.require_started(), exchange.connection, exchange.call_id
         try:
             ending = await exchange.run(sinks)
         except GeneratorExit:
@@ -206,6 +240,8 @@ class Link:
                         await self.call("call.cancel", {"id": call_id})
                 await self._interrupt(connection)
             raise
+        if ending is not None and ending[0] == _frames.DATA:
+            return {}
         if ending is not None and exchange.sent_all:
             bridge.release(connection)
         else:
@@ -241,18 +277,23 @@ class _Exchange:
     def __init__(
         self, connection: Connection, driver: Driver, request: bytes, source: Source | None
     ) -> None:
-        self._connection = connection
+        self.connection = connection
         self._driver = driver
         self._source = source
         self._unsent: list[Bytes] = [request]
         # What is said of a new sandbox is where it differs from what was asked for.
         self.opening = False
+        self.call_id = ""
         self.sent_all = False
+        self.suspended = False
         self.warnings: list[str] = []
 
+    def resume(self, source: Source) -> None:
+        self._source, self.sent_all, self.suspended = source, False, False
+
     async def run(self, sinks: Mapping[int, Sink]) -> tuple[int, dict[str, Any]] | None:
-        """Returns the frame that ended the call, or None if the bridge has gone."""
-        connection = self._connection
+        """Returns the frame that ended or suspended the call, or None if the bridge has gone."""
+        connection = self.connection
         while True:
             if self._unsent or self._source:
                 await self._send()
@@ -277,10 +318,12 @@ class _Exchange:
                     self._notice(body)
                 else:
                     return kind, body
+            if self.suspended:
+                return _frames.DATA, {}
 
     async def _send(self) -> None:
         """Sends some input, or else waits until there is input to send or output to read."""
-        sock = self._connection.socket
+        sock = self.connection.socket
         if not self._unsent and self._source:
             piece = await self._source.take(self._driver)
             if piece is None:

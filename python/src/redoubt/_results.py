@@ -6,6 +6,7 @@ import binascii
 import os
 from typing import Any
 
+from ._checks import Verification
 from ._errors import CellFailedError, CommandFailedError, RedoubtError, from_os_error
 from ._frames import unspell
 from ._local import open_file
@@ -47,6 +48,16 @@ class _Outcome(_Displayed):
     denials = Field(each(Denial))
     duration = Field(seconds, "duration_ms")
     """In seconds."""
+    verification = Field(optional(Verification), "check")
+    """What came of `verify`, if that was given."""
+
+    def _verified(self) -> bool:
+        return self.verification is None or self.verification.passed
+
+    def _require_verified(self) -> None:
+        """Leaves it to the caller to tell of work that failed by itself."""
+        if self.verification and self.verification.outcome != "skipped":
+            self.verification.check()
 
     def _stopped_by(self) -> str:
         if self.timed_out:
@@ -73,11 +84,12 @@ class CommandResult(_Outcome):
 
     @property
     def ok(self) -> bool:
-        """Whether it ran to its end, and exited with 0."""
-        return self.exit_code == 0 and not (self.timed_out or self.interrupted)
+        """Whether it ran to its end, exited with 0, and passed any check."""
+        return self.exit_code == 0 and not (self.timed_out or self.interrupted) and self._verified()
 
     def check(self) -> CommandResult:
-        """Raises `CommandFailedError` unless `ok`."""
+        """Raises `CommandFailedError` or `CheckFailedError` unless `ok`."""
+        self._require_verified()
         if self.ok:
             return self
         how = self._stopped_by() or f"exited with {self.exit_code}"
@@ -167,11 +179,12 @@ class CellResult(_Outcome):
 
     @property
     def ok(self) -> bool:
-        """Whether it ran to its end."""
-        return self.error is None and not self._stopped_by()
+        """Whether it ran to its end, and passed any check."""
+        return self.error is None and not self._stopped_by() and self._verified()
 
     def check(self) -> CellResult:
-        """Raises `CellFailedError` unless `ok`, and also if `state_lost`."""
+        """Raises `CellFailedError` or `CheckFailedError` unless `ok`, and also if `state_lost`."""
+        self._require_verified()
         if self.ok and not self.state_lost:
             return self
         message = f"the cell {self._stopped_by() or 'failed'}\n{self.error or ''}"

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _arguments, _streams
 from ._arguments import Command, Environment, Paths, Ports, Terminal, Words
+from ._attempts import Attempts
+from ._checks import Verify, spell_check
 from ._code import Code
 from ._drivers import AsyncioDriver, Driver
 from ._errors import InvalidError
@@ -36,7 +38,7 @@ JobT = TypeVar("JobT", Job, AsyncJob)
 SessionT = TypeVar("SessionT", Session, AsyncSession)
 
 
-class _Sandbox(State, Forks, Code, Tools, Generic[FilesT, JobT, SessionT]):
+class _Sandbox(State, Forks, Attempts, Code, Tools, Generic[FilesT, JobT, SessionT]):
     _driver: Driver
     _files: type[FilesT]
     _job: type[JobT]
@@ -201,14 +203,17 @@ class _Sandbox(State, Forks, Code, Tools, Generic[FilesT, JobT, SessionT]):
         on_stderr: OnText | None = None,
         terminal: Terminal = False,
         max_output: int | None = None,
+        verify: Verify = None,
         check: bool = False,
     ) -> CommandResult:
         """Runs a command: a string by `sh -c`, or a list as it is.
 
         A failure or a timeout is in the result, and is raised only by `check`. The callbacks get
         all of the output, as it comes; the result keeps `max_output` bytes of each stream.
+        With `verify`, a command or a `Check`, its changes are kept only if both succeed.
         """
         params = _arguments.command(command, cwd, env, timeout, terminal, max_output)
+        params["verify"] = spell_check(verify)
         source = None
         if stdin is not None:
             params["stdin"], source = True, _streams.source(stdin, "stdin")

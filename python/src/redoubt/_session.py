@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _arguments
+from ._checks import Verify, spell_check
 from ._errors import InvalidError
 from ._link import Link
 from ._operation import Awaiting, Blocking, operation
@@ -33,13 +34,15 @@ class _Session:
         on_stderr: OnText | None = None,
         max_output: int | None = None,
         atomic: bool = False,
+        verify: Verify = None,
         check: bool = False,
     ) -> CellResult:
         """Runs a cell. An exception in it is the result's `error`, and is raised only by `check`.
 
         A timeout interrupts the cell and keeps the variables, unless the cell will not stop.
         An `atomic` cell that fails in any way is taken back, variables and files: the result has
-        `rolled_back`, or else says why in `not_rolled_back`.
+        `rolled_back`, or else says why in `not_rolled_back`. So is one with `verify`, a command or
+        a `Check`, if either fails: the result's `verification` tells.
         """
         if not isinstance(code, str):
             raise InvalidError(f"code must be text, not {type(code).__name__}")
@@ -49,6 +52,7 @@ class _Session:
             "timeout_s": _arguments.timeout(timeout),
             "max_output": max_output,
             "atomic": atomic or None,
+            "verify": spell_check(verify),
         }
         result = CellResult(await self._link.stream("python.run", params, on_stdout, on_stderr))
         return result.check() if check else result
