@@ -1,0 +1,115 @@
+package wire
+
+import "encoding/json"
+
+// The primitives of the built-in app "db".
+var (
+	// DescribeDB lists a database's tables and indexes.
+	DescribeDB = Primitive[DBParams, DBSchema]{"db.schema", Reads}
+	// QueryDB is ReadDB with only the rows for a result.
+	QueryDB = Primitive[QueryParams, []json.RawMessage]{"db.query", Reads}
+	// ReadDB runs a statement that the database lets change nothing.
+	ReadDB = Primitive[QueryParams, QueryResult]{"db.query_readonly", Reads}
+	// ExecuteDB runs a statement that changes a database.
+	ExecuteDB = Primitive[Statement, Executed]{"db.execute", Runs}
+)
+
+// The dialects.
+const (
+	SQLite   = "sqlite"
+	Postgres = "postgres"
+)
+
+// MaxRows bounds a query's result.
+const MaxRows = 100
+
+// DBConnection names a database.
+type DBConnection struct {
+	Dialect string `json:"dialect,omitempty" jsonschema:"sqlite or postgres; by default sqlite if there is a path"`
+	Path    string `json:"path,omitempty" jsonschema:"the SQLite file"`
+	DSN     string `json:"dsn,omitempty" jsonschema:"PostgreSQL's URL or key=value settings"`
+	DSNEnv  string `json:"dsn_env,omitempty" jsonschema:"the sandbox's variable that holds the DSN; by default PB_DB_DSN, DATABASE_URL or DB_DSN"`
+}
+
+// DBParams is what every call on a database has.
+type DBParams struct {
+	Connection DBConnection `json:"connection" jsonschema:"the database"`
+	TimeoutS   float64      `json:"timeout_s,omitempty" jsonschema:"after how many seconds to stop; by default 30"`
+}
+
+// Database gives the engine the DBParams of whatever embeds them.
+func (p *DBParams) Database() *DBParams { return p }
+
+// Statement is one statement of SQL.
+type Statement struct {
+	DBParams
+	Query string            `json:"query" jsonschema:"one SQL statement"`
+	Args  []json.RawMessage `json:"args,omitempty" jsonschema:"the values of its placeholders: ? in SQLite, $1 in PostgreSQL"`
+}
+
+// QueryParams is a statement that returns rows.
+type QueryParams struct {
+	Statement
+	MaxRows int `json:"max_rows,omitempty" jsonschema:"how many rows to return: at most, and by default, 100"`
+}
+
+// QueryResult has each row as an object, with its columns in order.
+type QueryResult struct {
+	Dialect  string            `json:"dialect"`
+	Columns  []ResultColumn    `json:"columns"`
+	Rows     []json.RawMessage `json:"rows"`
+	RowCount int               `json:"row_count"`
+	// Limited is set if there are more rows.
+	Limited bool   `json:"limited"`
+	Query   string `json:"query"`
+}
+
+// ResultColumn is a column of a result. Its name is unique there.
+type ResultColumn struct {
+	Name         string `json:"name"`
+	DatabaseType string `json:"database_type"`
+	// Nullable is false if it comes from a column that is declared NOT NULL.
+	Nullable bool `json:"nullable"`
+}
+
+// Executed is the result of ExecuteDB.
+type Executed struct {
+	Dialect      string `json:"dialect"`
+	Query        string `json:"query"`
+	RowsAffected int64  `json:"rows_affected"`
+}
+
+// DBSchema is the result of DescribeDB.
+type DBSchema struct {
+	Dialect string    `json:"dialect"`
+	Tables  []DBTable `json:"tables"`
+	Indexes []DBIndex `json:"indexes"`
+}
+
+// DBTable is a table or a view.
+type DBTable struct {
+	Schema  string     `json:"schema,omitempty"`
+	Name    string     `json:"name"`
+	DDL     string     `json:"ddl"`
+	Columns []DBColumn `json:"columns"`
+}
+
+// DBColumn is a column of a table.
+type DBColumn struct {
+	Name       string `json:"name"`
+	Type       string `json:"type"`
+	Nullable   bool   `json:"nullable"`
+	Default    string `json:"default,omitempty"`
+	PrimaryKey bool   `json:"primary_key,omitempty"`
+}
+
+// DBIndex is an index. Its DDL is empty if SQLite made it for a constraint.
+type DBIndex struct {
+	Schema  string   `json:"schema,omitempty"`
+	Table   string   `json:"table"`
+	Name    string   `json:"name"`
+	Columns []string `json:"columns,omitempty"`
+	Unique  bool     `json:"unique"`
+	DDL     string   `json:"ddl"`
+	Primary bool     `json:"primary,omitempty"`
+}
