@@ -1,0 +1,6 @@
+//go:build !linux
+
+package apps
+
+// RunIfBuiltin does nothing: a sandbox is always Linux.
+func RunIfBuiltin() {}
