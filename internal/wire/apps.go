@@ -3,6 +3,8 @@ package wire
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
 // The primitives for apps: programs in the sandbox that serve primitives of their own.
@@ -83,10 +85,13 @@ type AppCall struct {
 	Params json.RawMessage `json:"params"`
 }
 
-// AppAnswer has an app's result, unless the app could not be reached.
+// AppAnswer has an app's result, unless it failed or could not be reached.
 type AppAnswer struct {
 	Result      json.RawMessage `json:"result,omitempty"`
+	Failure     *fault.Error    `json:"failure,omitempty"`
 	Unavailable *Unavailable    `json:"unavailable,omitempty"`
+	// Job is the one that the app is part of, if any.
+	Job int64 `json:"job,omitempty"`
 }
 
 // Unavailable is the error of a call whose app cannot be reached.

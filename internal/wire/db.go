@@ -1,6 +1,9 @@
 package wire
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"strings"
+)
 
 // The primitives of the built-in app "db".
 var (
@@ -38,7 +41,29 @@ type DBParams struct {
 }
 
 // Database gives the engine the DBParams of whatever embeds them.
-func (p *DBParams) Database() *DBParams { return p }
+func (p DBParams) Database() DBParams { return p }
+
+// Concealed returns the parameters as they are logged: a DSN may hold a password.
+func (p DBParams) Concealed() any { return p.concealed() }
+
+func (p DBParams) concealed() DBParams {
+	const concealed = "[concealed]"
+	if p.Connection.DSN != "" {
+		p.Connection.DSN = concealed
+	}
+	// So may one that was put in the wrong place.
+	for _, field := range []*string{&p.Connection.Path, &p.Connection.DSNEnv} {
+		if LooksLikeDSN(*field) {
+			*field = concealed
+		}
+	}
+	return p
+}
+
+// LooksLikeDSN reports whether a name is more likely a server's address and password.
+func LooksLikeDSN(name string) bool {
+	return strings.Contains(name, "://") || strings.Contains(strings.ReplaceAll(name, " ", ""), "password=")
+}
 
 // Statement is one statement of SQL.
 type Statement struct {
@@ -47,10 +72,22 @@ type Statement struct {
 	Args  []json.RawMessage `json:"args,omitempty" jsonschema:"the values of its placeholders: ? in SQLite, $1 in PostgreSQL"`
 }
 
+// Concealed is as for DBParams.
+func (s Statement) Concealed() any {
+	s.DBParams = s.concealed()
+	return s
+}
+
 // QueryParams is a statement that returns rows.
 type QueryParams struct {
 	Statement
 	MaxRows int `json:"max_rows,omitempty" jsonschema:"how many rows to return: at most, and by default, 100"`
+}
+
+// Concealed is as for DBParams.
+func (p QueryParams) Concealed() any {
+	p.DBParams = p.concealed()
+	return p
 }
 
 // QueryResult has each row as an object, with its columns in order.

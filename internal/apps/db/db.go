@@ -138,7 +138,7 @@ func pathIn(dsn string) (string, error) {
 			break
 		}
 	}
-	if strings.Contains(name, "://") || strings.Contains(name, "=") {
+	if wire.LooksLikeDSN(name) {
 		return "", fault.New(fault.Invalid, "the DSN names no SQLite file").WithHint("give a path, or the dialect postgres")
 	}
 	return name, nil

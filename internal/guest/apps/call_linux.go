@@ -33,6 +33,7 @@ type Apps struct {
 	DB, Browser *Builtin
 
 	box       *confine.Sandbox
+	jobs      *shell.Shell
 	workspace string
 	schemas   *Builtin
 }
@@ -40,7 +41,7 @@ type Apps struct {
 // New starts nothing.
 func New(box *confine.Sandbox, jobs *shell.Shell, plan view.Plan) *Apps {
 	builtin := func(name string) *Builtin { return &Builtin{name: name, box: box, jobs: jobs, scratch: scratchOf(plan)} }
-	return &Apps{box: box, workspace: plan.Workspace, DB: builtin("db"), Browser: builtin("browser"), schemas: builtin("schema")}
+	return &Apps{box: box, jobs: jobs, workspace: plan.Workspace, DB: builtin("db"), Browser: builtin("browser"), schemas: builtin("schema")}
 }
 
 // Call implements wire.CallApp.
@@ -69,20 +70,28 @@ func (a *Apps) Call(p wire.AppCall, stream *wire.Stream) (answer wire.AppAnswer,
 		unavailable.Cause = err.Error()
 		return wire.AppAnswer{Unavailable: unavailable}, nil
 	}
-	if answer.Result, err = exchange(ctx, conn, method, p.Params); err == nil || ctx.Err() != nil {
-		return answer, err
+	answer.Job = a.jobs.JobOf(peerOf(conn))
+	if answer.Result, err = exchange(ctx, conn, method, p.Params); err != nil && ctx.Err() != nil {
+		answer.Failure = fault.From(err)
 	} else if hungUp(err) {
-		return answer, fault.New(fault.Internal, "app_primitive_error: %s hung up without an answer", e.AppID).WithHint("see the output of its job")
+		answer.Failure = fault.New(fault.Internal, "app_primitive_error: %s hung up without an answer", e.AppID).WithHint("see the output of its job")
+	} else if err != nil {
+		// Whatever it says, an app's failure is its own: it cannot pass for one of Redoubt's.
+		answer.Failure = fault.New(fault.Internal, "app_primitive_error: %s", capture.Clip(err.Error(), maxMessage)).WithHint("%s", fault.From(err).Hint)
 	}
-	// Whatever it says, an app's failure is its own: it cannot pass for one of Redoubt's.
-	return answer, &fault.Error{Code: fault.Internal, Message: "app_primitive_error: " + capture.Clip(err.Error(), maxMessage), Hint: hintOf(err)}
+	return answer, nil
 }
 
-func hintOf(err error) string {
-	if f, ok := errors.AsType[*fault.Error](err); ok {
-		return f.Hint
+// peerOf returns the process that began to listen at the other end, or 0.
+func peerOf(conn *os.File) (pid int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				pid = int(peer.Pid)
+			}
+		})
 	}
-	return ""
+	return pid
 }
 
 // route returns where a call goes. A hook that is not registered is a method of the same app.

@@ -116,7 +116,7 @@ func (m AppManifest) Plain() (_ AppManifest, err error) {
 	case len(m.Intent.AffectedScopes) > maxAppScopes:
 		return m, badManifest("there are more than %d affected_scopes", maxAppScopes)
 	}
-	m.Intent.Category, m.Intent.RiskLevel = cmp.Or(m.Intent.Category, "mutation"), cmp.Or(m.Intent.RiskLevel, "high")
+	m.Intent.Category, m.Intent.RiskLevel = cmp.Or(m.Intent.Category, IntentMutation), cmp.Or(m.Intent.RiskLevel, RiskHigh)
 	var errs [4]error
 	m.InputSchema, errs[0] = plainSchema("input_schema", m.InputSchema)
 	m.OutputSchema, errs[1] = plainSchema("output_schema", m.OutputSchema)
@@ -129,6 +129,15 @@ func (m AppManifest) Plain() (_ AppManifest, err error) {
 		checkAppText("ui_layout_hint", maxAppName, m.UILayoutHint),
 		checkAppText("a part of intent", maxAppName, append([]string{m.Intent.Category, m.Intent.RiskLevel}, m.Intent.AffectedScopes...)...),
 	)
+}
+
+// Intended returns its intent, with the side effect that its category implies.
+func (m AppManifest) Intended() Intent {
+	i := Intent{Category: m.Intent.Category, SideEffect: Runs, Reversible: m.Intent.Reversible, RiskLevel: m.Intent.RiskLevel, AffectedScopes: m.Intent.AffectedScopes}
+	if i.Category == IntentQuery {
+		i.SideEffect = Reads
+	}
+	return i
 }
 
 // Timeout returns how long a call may take.
