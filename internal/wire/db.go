@@ -36,8 +36,9 @@ type DBConnection struct {
 
 // DBParams is what every call on a database has.
 type DBParams struct {
-	Connection DBConnection `json:"connection" jsonschema:"the database"`
+	Connection DBConnection `json:"connection,omitzero" jsonschema:"the database"`
 	TimeoutS   float64      `json:"timeout_s,omitempty" jsonschema:"after how many seconds to stop; by default 30"`
+	Within
 }
 
 // Database gives the engine the DBParams of whatever embeds them.

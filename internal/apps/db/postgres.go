@@ -45,7 +45,7 @@ func (s server) connect(ctx context.Context, work func(*pgconn.PgConn) error) er
 		failure.Target = []byte(s.config.Host)
 		return failure
 	} else if err != nil {
-		return fault.New(fault.Denied, "%s", s.conceal(err))
+		return errors.New(s.conceal(err))
 	}
 	err = work(conn)
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
