@@ -73,6 +73,17 @@ func (s *Sandbox) listApps(ctx context.Context, p wire.ListAppsParams, _ Streams
 	return list, err
 }
 
+// appStates is for a checkpoint's manifest.
+func (s *Sandbox) appStates(ctx context.Context) (states []wire.AppState) {
+	apps, _ := s.Apps(ctx) // whatever is wrong, the call will meet it
+	for _, app := range apps {
+		if state := (wire.AppState{AppID: app.AppID, Status: app.Status}); !slices.Contains(states, state) {
+			states = append(states, state)
+		}
+	}
+	return states
+}
+
 func vetApp(app *wire.AppPrimitive) (err error) {
 	if app.Status != wire.AppActive {
 		app.Status = wire.AppUnavailable
@@ -156,7 +167,12 @@ func (s *Sandbox) callApp(ctx context.Context, m wire.AppManifest, params json.R
 		w.verify = func(ctx context.Context, _ any) wire.Judgement {
 			var err error
 			verdict, err = s.askApp(ctx, wire.AppCall{Name: m.Name, Hook: m.Verify.Primitive, Params: params})
-			return judgeVerdict(m.Verify.Primitive, verdict, err)
+			if fault.Is(err, fault.TimedOut) {
+				return wire.Judgement{Outcome: wire.CheckTimeout, Summary: err.Error()}
+			} else if err != nil {
+				return wire.Judgement{Outcome: wire.CheckError, Summary: err.Error()}
+			}
+			return judgeResult(m.Verify.Primitive, verdict)
 		}
 	}
 	if m.Rollback != nil {

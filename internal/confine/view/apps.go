@@ -21,7 +21,7 @@ const (
 )
 
 func (b *builder) addApps() error {
-	if b.apps = b.host.Lasting; !b.apps {
+	if !b.host.Lasting {
 		return nil
 	}
 	b.Env[wire.AppSocketVariable] = AppSocket
