@@ -84,8 +84,11 @@ def scratch_postgres():
 
 
 @contextlib.contextmanager
-def site(pages, tls=None, address="127.0.0.1"):
-    """Serves pages on the host's loopback. Each is HTML, or a function of the request's handler."""
+def site(pages, tls=None):
+    """Serves pages on the host's loopback. Each is HTML, or a function of the request's handler.
+
+    With `tls` it is also a proxy, whose tunnels all lead to those pages.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -103,15 +106,17 @@ def site(pages, tls=None, address="127.0.0.1"):
             self.end_headers()
             self.wfile.write(body.encode())
 
+        def do_CONNECT(self):
+            self.send_response(200)
+            self.end_headers()
+            with tls.wrap_socket(self.connection, server_side=True) as tunnel:
+                Handler(tunnel, self.client_address, self.server)
+
         def log_message(self, *arguments):
             pass
 
-    server = http.server.ThreadingHTTPServer((address, 0), Handler)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.handle_error = lambda *_: None  # a browser hangs up when it likes
-    if tls:
-        server.socket = tls.wrap_socket(
-            server.socket, server_side=True, do_handshake_on_connect=False
-        )
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     try:
         yield server.server_port

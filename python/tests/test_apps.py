@@ -158,7 +158,8 @@ def test_an_apps_own_rollback(sb):
     with pytest.raises(redoubt.ConflictError, match="was rolled back"):
         sb.call("notes.undoable", text="bad")
     assert sb.call("notes.undone") == [["notes.undoable", {"text": "bad"}, 3, {"passed": False}]]
-    with pytest.raises(redoubt.ConflictError, match=r"not rolled back.*cannot undo"):
+    kept = pytest.warns(redoubt.SandboxWarning, match="its changes are kept")
+    with kept, pytest.raises(redoubt.ConflictError, match=r"not rolled back.*cannot undo"):
         sb.call("notes.undoable", text="stuck")
 
 

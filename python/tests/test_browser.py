@@ -60,7 +60,6 @@ PAGES = {
         <button id=unseen hidden>x</button> <a id=away href=http://away.test/>away</a>
         <div style="height: 3000px"></div><a id=next href=/cookie target=_blank>next</a>""",
     "/cookie": lambda request: (200, {"Set-Cookie": "seen=1"}, request.headers["Cookie"] or "new"),
-    "/key": lambda request: (200, {}, str(KEY in request.requestline)),
     "/moved": lambda _: (302, {"Location": "https://moved.test/"}, ""),
     "/file": lambda _: (200, {"Content-Disposition": "attachment"}, "x"),
     "/embeds": "<img src=https://images.test/a.png>text",
@@ -166,21 +165,34 @@ def test_it_comes_back_after_a_crash(sb, url, eventually):
 
 
 @pytest.mark.once
-def test_secrets_and_expiry(home, eventually):
+def test_a_secrets_host_is_trusted_and_a_session_expires(home, eventually):
     need_chromium()
     certificate = ["-nodes", "-keyout", "key", "-out", "cert", "-subj", "/CN=test"]
-    names = ["-addext", "subjectAltName=IP:127.1.2.3"]
+    names = ["-addext", "subjectAltName=DNS:api.test,DNS:other.test"]
     request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     subprocess.run([*request, *certificate, *names], cwd=home, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(home / "cert", home / "key")
-    seen = {"/": lambda request: (200, {}, request.headers["Connection"] and "through the proxy")}
-    with site(seen, tls, "127.1.2.3") as port, site(seen, tls, "127.1.2.3") as other:
+    script = "<script>fetch('/key', {headers: {Authorization: location.hash.slice(1)}})"
+    pages = {
+        "/": script + ".then(r => r.text()).then(t => document.body.innerHTML = t)</script><p>",
+        "/key": lambda request: (200, {}, f"<b>{request.headers['Authorization'] == KEY}</b>"),
+    }
+    with site(pages, tls) as port:
         host = {"KEY": KEY, "SSL_CERT_FILE": str(home / "cert")}
-        env = {"REDOUBT_APP_IDLE": "1s", "NO_PROXY": "none.test", "no_proxy": "none.test"}
-        options = {"secret": f"KEY@127.1.2.3:{port}", "allow": f"127.1.2.3:{other}", "env": env}
-        with shared_sandbox(host_env=host, **options) as sb:
-            print(sb.browser().goto(f"https://127.1.2.3:{port}/"))
+        host["HTTPS_PROXY"] = f"http://127.0.0.1:{port}"
+        options = {"secret": "KEY@api.test", "allow": "other.test"}
+        with shared_sandbox(host_env=host, env={"REDOUBT_APP_IDLE": "5s"}, **options) as sb:
+            address = "https://api.test/#" + sb.run("printenv KEY").stdout.strip()
+            browser = sb.browser()
+            browser.goto(address)
+            assert browser.extract("b") == "True"
+            with pytest.raises(redoubt.UnreachableError, match="ERR_CERT_AUTHORITY_INVALID"):
+                browser.goto("https://other.test/")
+            eventually(lambda: sb.run("ls -A /tmp | grep redoubt-browser").exit_code)
+            assert not sb.run("grep -x chromium /proc/[0-9]*/comm").ok
+            with pytest.raises(redoubt.InvalidError, match="unknown browser session"):
+                browser.read()
 
 
 def test_without_chromium(make_sandbox):

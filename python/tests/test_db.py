@@ -11,7 +11,7 @@ import pytest
 import redoubt
 from app_servers import PASSWORD, logged, scratch_postgres, shared_sandbox
 
-APP = "grep -ls 'builtin-ap[p].db' /proc/[0-9]*/cmdline | cut -d/ -f3"
+APP = "grep -als 'builtin-ap[p].db' /proc/[0-9]*/cmdline | cut -d/ -f3"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 
 

@@ -241,7 +241,7 @@ const (
 		'primary_key', json(iif(pk, 'true', 'false'))) FROM pragma_table_xinfo(?) WHERE hidden != 1 ORDER BY cid`
 	sqliteIndexes = `SELECT json_object('table', t.name, 'name', i.name, 'unique', json(iif(i."unique", 'true', 'false')),
 		'primary', json(iif(i.origin = 'pk', 'true', 'false')), 'ddl', (SELECT sql FROM sqlite_schema WHERE type = 'index' AND name = i.name),
-		'columns', (SELECT json_group_array(name ORDER BY seqno) FROM pragma_index_info(i.name) WHERE name IS NOT NULL))
+		'columns', json((SELECT json_group_array(name ORDER BY seqno) FROM pragma_index_info(i.name) WHERE name IS NOT NULL)))
 		FROM sqlite_schema t, pragma_index_list(t.name) i WHERE t.type = 'table' AND t.rootpage > 0 ORDER BY t.name, i.name`
 )
 
