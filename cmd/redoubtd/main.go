@@ -6,12 +6,14 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/redoubt-sandbox/redoubt/internal/apps"
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
 	"github.com/redoubt-sandbox/redoubt/internal/compat/primitivebox"
 	"github.com/redoubt-sandbox/redoubt/internal/daemon"
 )
 
 func main() {
+	apps.RunIfBuiltin()
 	if filepath.Base(os.Args[0]) == "pb" {
 		os.Exit(cli.MainAs(primitivebox.Command, os.Args[1:]))
 	}

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -27,6 +29,13 @@ func (b *rootBuilder) writeOwn(sockets []int) error {
 		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	}
 	for _, file := range b.Plan.Files {
+		if dir := path.Dir(file.Path); dir != view.OwnDir {
+			made, err := makePath(b.root, dir, true)
+			if err != nil {
+				return err
+			}
+			closeFD(made)
+		}
 		fd, err := unix.Openat(b.root, inside(file.Path), unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
 		if err != nil {
 			return err

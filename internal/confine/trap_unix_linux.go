@@ -125,7 +125,7 @@ func (t *trap) checkInside(socket int, matches func(listener) bool) error {
 	found := false
 	for _, l := range all {
 		if matches(l) {
-			if found = true; t.Network == policy.NetHost && !procfs.HoldsSocket(l.socket) {
+			if found = true; t.Network == policy.NetHost && !t.box.listensAt(l.socket) && !procfs.HoldsSocket(l.socket) {
 				return unix.EACCES
 			}
 		}

@@ -100,9 +100,11 @@ func builtIn(method string) *Primitive {
 	return nil
 }
 
-func (s *Sandbox) findPrimitive(_ context.Context, method string) (*Primitive, error) {
+func (s *Sandbox) findPrimitive(ctx context.Context, method string) (*Primitive, error) {
 	if p := builtIn(method); p != nil {
 		return p, nil
+	} else if p, err := s.findApp(ctx, method); p != nil || err != nil {
+		return p, err
 	}
 	var names []string
 	for _, p := range Primitives() {

@@ -101,7 +101,7 @@ func (t *callTry) checkpoint(ctx context.Context) (*wire.Manifest, error) {
 	}
 	adoptJob(inside, w.job)
 	t.manifest = t.box.manifest(ctx, tx.files, t.intent)
-	t.manifest.CallStack = t.stack
+	t.manifest.CallStack, t.manifest.AppStates = t.stack, t.appStates(ctx)
 	if w.attempt != nil {
 		t.manifest.Trigger, t.manifest.TriggerReason = wire.TriggerManual, "task_boundary"
 		t.manifest.Label = cmp.Or(w.attempt.label, t.manifest.Label)

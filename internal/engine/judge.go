@@ -120,11 +120,16 @@ func (s *Sandbox) judgePrimitive(ctx context.Context, c wire.Check) (wire.Judgem
 	if ctx.Err() != nil {
 		err = fault.New(fault.TimedOut, "%w", ctx.Err())
 	}
-	j := wire.Judgement{Outcome: wire.Passed, Summary: c.Primitive + " passed", Output: wire.Text(result)}
+	return judgeResult(c.Primitive, result), err
+}
+
+// judgeResult reads the result of a primitive that is a check.
+func judgeResult(name string, result json.RawMessage) wire.Judgement {
+	j := wire.Judgement{Outcome: wire.Passed, Summary: name + " passed", Output: wire.Text(capture.Clip(string(result), maxCheckOutput))}
 	var said struct{ Passed json.RawMessage }
 	_ = json.Unmarshal(result, &said) // an app's result need not be an object
 	if string(result) == "false" || said.Passed != nil && string(said.Passed) != "true" {
-		j.Outcome, j.Summary = wire.Failed, c.Primitive+" did not pass"
+		j.Outcome, j.Summary = wire.Failed, name+" did not pass"
 	}
-	return j, err
+	return j
 }

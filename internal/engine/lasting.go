@@ -134,6 +134,7 @@ func (s *Sandbox) launch(err error) error {
 
 // watch closes the sandbox if its guest is lost.
 func (s *Sandbox) watch() {
+	s.sweeping.Go(s.followApps)
 	go func() {
 		select {
 		case <-s.life.Done():

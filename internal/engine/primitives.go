@@ -79,6 +79,18 @@ func declare() []Primitive {
 		relayed(wire.ResetSession).about("Start a Python session afresh, without its variables."),
 		relayed(wire.CloseSession).about("End a Python session."),
 		hosted(wire.Install, (*Sandbox).install).about("Install Python packages for this sandbox alone."),
+
+		hosted(wire.RegisterApp, (*Sandbox).registerApp).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Register a primitive that a program in the sandbox serves."),
+		hosted(wire.ListApps, (*Sandbox).listApps).idle().about("List the primitives that programs in the sandbox have registered."),
+		querying(wire.DescribeDB).about("List the tables, views and indexes of a SQLite or PostgreSQL database."),
+		querying(wire.QueryDB).about("Run a read-only SQL statement, and return its rows."),
+		querying(wire.ReadDB).about("Run a read-only SQL statement, and return its rows and columns."),
+		querying(wire.ExecuteDB).about("Run one SQL statement that changes a database."),
+		browsing(wire.OpenPage).about("Load a web page in Chromium, and return it as Markdown and text."),
+		browsing(wire.ReadPage).about("Return a browser session's page as it is now."),
+		browsing(wire.ExtractText).about("Return the text of an element of the page."),
+		browsing(wire.ClickElement).about("Click an element of the page."),
+		browsing(wire.TakeScreenshot).about("Take a PNG image of the page."),
 	}
 }
 

@@ -66,9 +66,9 @@ func (g *gateway) describeApps(r *http.Request) (list []catalog.Descriptor, err 
 			Name: app.Name, Namespace: namespace, Description: app.Description,
 			InputSchema: app.InputSchema, Input: app.InputSchema, OutputSchema: app.OutputSchema, Output: app.OutputSchema,
 			TimeoutMS: app.Timeout().Milliseconds(), Scope: "workspace", Source: "app", UILayoutHint: app.UILayoutHint,
-			Adapter: app.AppID, Status: app.Status, Intent: catalog.Intent{Category: app.Intent.Category, SideEffect: string(app.Intended().SideEffect), Reversible: app.Intent.Reversible, RiskLevel: app.Intent.RiskLevel},
+			Adapter: app.AppID, Status: app.Status, Intent: app.Intended(),
 		}
-		if d.SideEffect = d.Intent.SideEffect; app.Verify != nil {
+		if d.SideEffect = string(d.Intent.SideEffect); app.Verify != nil {
 			d.VerifierHint = cmp.Or(app.Verify.Primitive, app.Verify.Command)
 		}
 		list = append(list, d)

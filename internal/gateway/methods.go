@@ -68,10 +68,9 @@ func (g *gateway) listPrimitives(w http.ResponseWriter, r *http.Request) error {
 	for _, p := range engine.Primitives() {
 		list.Primitives = append(list.Primitives, methods()[p.Name].descriptor)
 	}
-	if r.PathValue("id") != "" {
-		if err := g.probe(r); err != nil {
-			return err
-		}
+	apps, err := g.describeApps(r)
+	if err != nil {
+		return err
 	}
-	return writeJSON(w, list)
+	return writeJSON(w, primitiveList{append(list.Primitives, apps...)})
 }

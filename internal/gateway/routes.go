@@ -30,6 +30,7 @@ const (
 func routes() []route {
 	return slices.Concat(
 		rpcRoutes(),
+		appRoutes(),
 		fileRoutes(),
 		attemptRoutes(),
 		sandboxRoutes(),

@@ -126,7 +126,7 @@ func (g *gateway) rpc(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	q, failure := parseRPC(body)
-	if failure != nil {
+	if failure = cmp.Or(failure, refuseRegistration(r, q.Method)); failure != nil {
 		return writeJSON(w, rpcReply{JSONRPC: "2.0", ID: q.ID, Error: failure})
 	}
 	x := newExchange(q.Method, q.Params)
@@ -140,7 +140,7 @@ func (g *gateway) rpc(w http.ResponseWriter, r *http.Request) error {
 	if reply = append(reply, q.ID...); q.ID == nil {
 		reply = append(reply, "null"...)
 	}
-	if reply = append(reply, `,"result":`...); x.method == nil {
+	if reply = append(reply, `,"result":`...); x.method == nil || x.name == wire.RegisterApp.Name {
 		reply = append(reply, x.result...)
 	} else {
 		reply = x.appendEnvelope(reply)
@@ -161,7 +161,7 @@ func (x *exchange) explain(err error) *rpcError {
 	switch missing := x.missing(); {
 	case x.method == nil && code == fault.NotFound && strings.HasPrefix(e.Message, "there is no primitive"):
 		reword(codeMethod, "unknown primitive: "+x.name)
-	case x.method == nil:
+	case x.explainApp(err, e), x.method == nil:
 	case missing != "" && (code == fault.Invalid || code == fault.NotFound):
 		reword(codeParams, missing+" is required")
 	case code == fault.NotFound && x.name == wire.RestoreState.Name:

@@ -59,6 +59,9 @@ func serve() error {
 	g.serveSessions()
 	g.serveSnapshots()
 	g.serveForks(handed.Kin)
+	if err := g.serveApps(net); err != nil {
+		return err
+	}
 	host, err := wire.Accept(conn)
 	if err != nil {
 		return err

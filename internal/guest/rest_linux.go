@@ -33,6 +33,9 @@ func (g *guest) restWhenIdle() {
 	r := &rest{guest: g}
 	r.timer = time.AfterFunc(restAfter, r.settle)
 	for name, handler := range g.table {
+		if name == wire.WatchApps.Name { // which is always in progress
+			continue
+		}
 		g.table[name] = func(params json.RawMessage, s *wire.Stream) (any, error) {
 			r.count(1)
 			defer r.count(-1)

@@ -25,9 +25,11 @@ EXPORTS = """
     DeniedError InternalError InvalidError NoCommandError NoSpaceError NotFoundError
     NotRunnableError RedoubtError SandboxWarning TimedOutError TooLargeError UnreachableError
     UnsupportedError
+    AppPrimitive AsyncBrowser AsyncDatabase Browser Database Page Rows
     Attempt Check CheckFailedError FailingTest TestCounts TestRun Verification
     AsyncClient AsyncGatewaySandbox Client GatewaySandbox SandboxInfo connect connect_async
 """
+MAKERS = ["attempt", "browser", "database", "job", "python"]
 
 
 def public(thing):
@@ -49,9 +51,7 @@ def test_the_blocking_and_asyncio_classes_match(name):
             assert inspect.signature(ours) == inspect.signature(theirs)
             assert ours.__doc__
             assert not inspect.iscoroutinefunction(ours)
-            assert inspect.iscoroutinefunction(theirs) == (
-                member not in ("attempt", "job", "python")
-            )
+            assert inspect.iscoroutinefunction(theirs) == (member not in MAKERS)
 
 
 def test_importing_loads_nothing_heavy(start_script):

@@ -7,6 +7,7 @@
 package browser
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -14,12 +15,14 @@ import (
 	"encoding/pem"
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
 
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
@@ -86,8 +89,9 @@ func (b *Browser) start() error {
 		chromedp.Env("HOME="+b.folder, "XDG_CONFIG_HOME="+b.folder, "XDG_CACHE_HOME="+b.folder, "XDG_DATA_HOME="+b.folder),
 		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.Dir = b.folder }),
 		chromedp.Flag("no-zygote", true), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		// Nothing is to be fetched that a page did not ask for: it would be reported as a denial.
-		chromedp.Flag("disable-features", "Translate,OptimizationHints,MediaRouter,AutofillServerCommunication,NetworkTimeServiceQuerying,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable"),
+		chromedp.Flag("disable-features", "Translate,OptimizationHints,MediaRouter,AutofillServerCommunication,HttpsUpgrades"),
+		// No flag stops all of Chromium's own requests, so they go to a proxy that is nowhere. Each session has the real one.
+		chromedp.ProxyServer("nowhere.invalid:80"), chromedp.Flag("host-resolver-rules", "MAP nowhere.invalid ~NOTFOUND"),
 	)
 	if key := authorityKey(); key != "" {
 		options = append(options, chromedp.Flag("ignore-certificate-errors-spki-list", key))
@@ -115,6 +119,20 @@ func authorityKey() string {
 		}
 	}
 	return ""
+}
+
+// throughProxy gives a session the proxy that the sandbox's variables name, if any.
+func throughProxy(p *target.CreateBrowserContextParams) {
+	variable := func(name string) string { return cmp.Or(os.Getenv(name), os.Getenv(strings.ToUpper(name))) }
+	var rules []string
+	for _, scheme := range []string{"http", "https"} {
+		proxy := cmp.Or(variable(scheme+"_proxy"), variable("all_proxy"), "direct://")
+		if u, err := url.Parse(proxy); err == nil && u.Host != "" {
+			proxy = u.Scheme + "://" + u.Host // Chromium takes no more
+		}
+		rules = append(rules, scheme+"="+proxy)
+	}
+	p.ProxyServer, p.ProxyBypassList = strings.Join(rules, ";"), variable("no_proxy")
 }
 
 // acquire returns a session, which is new if id is empty. The caller must release it.

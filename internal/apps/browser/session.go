@@ -55,7 +55,7 @@ type load struct {
 
 func newSession(chromium context.Context, id string) (*session, error) {
 	s := &session{id: id, turn: make(chan struct{}, 1)}
-	s.tab, s.close = chromedp.NewContext(chromium, chromedp.WithNewBrowserContext())
+	s.tab, s.close = chromedp.NewContext(chromium, chromedp.WithNewBrowserContext(throughProxy))
 	watchdog := time.AfterFunc(startPatience, s.close)
 	defer watchdog.Stop()
 	tree, err := chromedp.Call(s.tab, page.GetFrameTree, cdp.Empty{})

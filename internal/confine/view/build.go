@@ -37,7 +37,7 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	steps := []func() error{
 		b.addWorkspace, b.addPrivate, b.addUserGrants, b.addSystem, b.addGPU, b.addToolchains, b.addPython,
 		b.addGitSettings, b.addOwn, b.addHides, b.hidePipSecrets, b.addProtections, b.addUnhidden, b.addGoModules,
-		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.checkCeiling, b.check,
+		b.addCopies, b.addProxy, b.addAuthority, b.addSockets, b.addApps, b.checkCeiling, b.check,
 	}
 	if p.Bare != nil {
 		steps = b.bareSteps()

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Paths that exist only inside a sandbox.
@@ -72,7 +73,7 @@ type Plan struct {
 // File is a file in OwnDir that is written for the sandbox.
 type File struct{ Path, Text string }
 
-// Socket is a socket in OwnDir at which the guest stands in for the host's Target.
+// Socket is a socket in OwnDir at which the guest stands in for the host's Target, or else AppSocket.
 type Socket struct{ Path, Target string }
 
 // Plan returns the mounts that enforce v.
@@ -89,6 +90,9 @@ func (v *View) Plan() Plan {
 	}
 	for i, target := range v.Sockets {
 		plan.Sockets = append(plan.Sockets, Socket{ownSocket(i), target})
+	}
+	if v.Env[wire.AppSocketVariable] != "" {
+		plan.Sockets = append(plan.Sockets, Socket{Path: AppSocket})
 	}
 	for _, rule := range v.Rules() {
 		if m, ok := v.mount(rule); ok {

@@ -66,6 +66,7 @@ func (v *View) Environment() policy.Environ {
 	}
 	if v.host.Python.Packages != "" {
 		prepend("PATH", path.Join(packagesDir, PackageTree, PackageScripts))
+		prepend("PYTHONPATH", appModules)
 		prepend("PYTHONPATH", path.Join(packagesDir, PackageTree, PackageSite))
 	}
 	// Tools believe these over PATH, so the caller's must not name another environment.

@@ -66,6 +66,7 @@ func newAuthority(hosts []hostrule.Host, hostRoots []byte) (*authority, error) {
 		if err != nil {
 			return nil, err
 		}
+		leaf.Certificate = append(leaf.Certificate, root.Leaf.Raw) // Chromium knows the authority only by a key in the chain
 		a.leaves[host] = &tls.Config{Certificates: []tls.Certificate{leaf}, NextProtos: []string{"http/1.1"}}
 	}
 	return a, nil

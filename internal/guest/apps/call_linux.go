@@ -40,7 +40,9 @@ type Apps struct {
 
 // New starts nothing.
 func New(box *confine.Sandbox, jobs *shell.Shell, plan view.Plan) *Apps {
-	builtin := func(name string) *Builtin { return &Builtin{name: name, box: box, jobs: jobs, scratch: scratchOf(plan)} }
+	builtin := func(name string) *Builtin {
+		return &Builtin{name: name, box: box, jobs: jobs, scratch: scratchOf(plan)}
+	}
 	return &Apps{box: box, jobs: jobs, workspace: plan.Workspace, DB: builtin("db"), Browser: builtin("browser"), schemas: builtin("schema")}
 }
 

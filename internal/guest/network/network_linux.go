@@ -60,6 +60,9 @@ func Listen(setup confine.Setup, box *confine.Sandbox) (*Network, error) {
 		}
 	}
 	for i, fd := range box.Sockets {
+		if setup.Plan.Sockets[i].Target == "" {
+			continue // see ListenForApps
+		}
 		l, err := listenOn(fd)
 		if errs = append(errs, err); err == nil {
 			n.add(l, n.forward(wire.Want{Purpose: wire.ToSocket, Name: setup.Plan.Sockets[i].Target}))

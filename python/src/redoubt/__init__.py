@@ -18,6 +18,7 @@ import typing as _typing
 from ._attempts import Attempt
 from ._checks import Check, FailingTest, TestCounts, TestRun, Verification
 from ._code import Match, Search, Symbol, SymbolPatch
+from ._apps import AppPrimitive, AsyncBrowser, AsyncDatabase, Browser, Database, Page, Rows
 from ._errors import (
     CancelledError,
     CellFailedError,
@@ -83,13 +84,17 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AppPrimitive",
+    "AsyncBrowser",
     "AsyncClient",
+    "AsyncDatabase",
     "AsyncFiles",
     "AsyncGatewaySandbox",
     "AsyncJob",
     "AsyncSandbox",
     "AsyncSession",
     "Attempt",
+    "Browser",
     "CancelledError",
     "CapturedSession",
     "CellError",
@@ -104,6 +109,7 @@ __all__ = [
     "CommandResult",
     "ConflictError",
     "DamagedError",
+    "Database",
     "Denial",
     "DeniedError",
     "Diff",
@@ -128,9 +134,11 @@ __all__ = [
     "NotRunnableError",
     "Origin",
     "Package",
+    "Page",
     "RedoubtError",
     "Restore",
     "RestoredSession",
+    "Rows",
     "Sandbox",
     "SandboxInfo",
     "SandboxWarning",

@@ -41,15 +41,20 @@ def request(
     return HEADER.pack(REQUEST, len(body)) + body
 
 
+class Bare(dict[str, Any]):
+    """Stands for an answer that is no object, as an app's may be."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
 def parse(body: bytes | bytearray) -> dict[str, Any]:
     """Returns the object in a result, failure or notice."""
     try:
         value = json.loads(body.decode(errors="replace")) if body else None
     except (ValueError, RecursionError) as error:
         raise InternalError(f"the answer is not JSON: {error}") from error
-    if not isinstance(value, (dict, type(None))):
-        raise InternalError("the answer is not a JSON object")
-    return value or {}
+    return value if isinstance(value, dict) else Bare(value)
 
 
 def spell(value: AnyPath, what: str = "a path") -> str | dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _arguments, _streams
+from ._apps import Apps, AsyncApps
 from ._arguments import Command, Environment, Paths, Ports, Terminal, Words
 from ._attempts import Attempts
 from ._checks import Verify, spell_check
@@ -16,7 +17,7 @@ from ._drivers import AsyncioDriver, Driver
 from ._errors import InvalidError
 from ._files import AsyncFiles, Files
 from ._forks import Forks
-from ._frames import AnyPath
+from ._frames import AnyPath, Bare
 from ._jobs import AsyncJob, Job
 from ._link import Link
 from ._operation import Awaiting, Blocking, finish, operation
@@ -183,12 +184,13 @@ class _Sandbox(State, Forks, Attempts, Code, Tools, Generic[FilesT, JobT, Sessio
         await self._link.close()
 
     @operation
-    async def call(self, method: str, /, **params: object) -> dict[str, Any]:
+    async def call(self, method: str, /, **params: object) -> Any:
         """Calls any primitive, an app's too, and returns its result as docs/protocol.md spells it.
 
         Parameters are JSON values, and those that are None are left out. It has no input.
         """
-        return await self._link.call(method, params, _streams.source(b"", "the input"))
+        result = await self._link.call(method, params, _streams.source(b"", "the input"))
+        return result.value if isinstance(result, Bare) else result
 
     @operation
     async def run(
@@ -292,7 +294,7 @@ class _Sandbox(State, Forks, Attempts, Code, Tools, Generic[FilesT, JobT, Sessio
         return str(published["address"])
 
 
-class Sandbox(_Sandbox[Files, Job, Session], Blocking):
+class Sandbox(_Sandbox[Files, Job, Session], Apps, Blocking):
     """A confined set of processes, with one workspace and one policy. Threads may share it.
 
     It lasts until it is closed, nothing refers to it, or this process ends.
@@ -311,7 +313,7 @@ class Sandbox(_Sandbox[Files, Job, Session], Blocking):
         self.close()
 
 
-class AsyncSandbox(_Sandbox[AsyncFiles, AsyncJob, AsyncSession], Awaiting):
+class AsyncSandbox(_Sandbox[AsyncFiles, AsyncJob, AsyncSession], AsyncApps, Awaiting):
     """`Sandbox` for asyncio. It starts when it is entered, or awaited.
 
     async with AsyncSandbox(".") as sb:
