@@ -242,7 +242,7 @@ def test_a_named_sandbox_is_served_by_stdio_and_by_its_gateway(gateway, workspac
     owner = gateway.connect()
     owner.create(workspace=workspace, name="work").close()
     owner.create(name="other").close()
-    token = gateway.request("POST", "/api/v1/tokens", {"sandbox": "work"})["token"]
+    token = gateway.request("POST", "/api/v1/tokens", {"sandbox_id": "work"})["token"]
     asyncio.run(by_stdio())
     assert [asyncio.run(by_http(mode))[:3] for mode in ("auto", "legacy")] == ["42\n"] * 2
     assert post(url("other", token)).status == 403

@@ -200,12 +200,14 @@ def test_reading_and_searching(use, workspace):
 
 def test_the_policy_holds_and_is_explained(make_sandbox, workspace):
     (workspace / ".env").write_text("KEY=dummy")
-    sandbox = make_sandbox(timeout=1, auto_checkpoint=False)
+    sandbox = make_sandbox()
     for name, arguments in [("read", {"path": ".env"}), ("run", {"command": "grep KEY .env"})]:
         text = sandbox.call_tool(name, arguments).text
         assert re.search(r"Denied: .*Only the user can change the policy.*--unhide", text)
         assert "dummy" not in text
-    slow = sandbox.call_tool("run", {"command": "sleep 600"})
+    slow = make_sandbox(timeout=0.2, auto_checkpoint=False).call_tool(
+        "run", {"command": "sleep 600"}
+    )
     assert "--timeout raises it" in slow.text
     assert slow.checkpoint_id is None
     assert "dummy" in make_sandbox(unhide=".env").call_tool("read", {"path": ".env"}).text

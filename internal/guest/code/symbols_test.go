@@ -116,7 +116,7 @@ func TestLookingUpAName(t *testing.T) {
 	for in, want := range map[wire.SymbolParams]string{
 		{Symbol: "f"}: "line 1", {Symbol: "A.f"}: "line 3", {Symbol: "only"}: "line 9", {Symbol: "h", Line: 6}: "line 6", {Symbol: "f", Line: 3}: "line 3",
 		{Symbol: "g"}: "A.g (line 4), B.g (line 8)", {Symbol: "A.h"}: "A.h (line 5), A.h (line 6)",
-		{Symbol: "B.onyl"}: "did you mean B.only?", {Symbol: "nly"}: "no symbol", {Symbol: "only", Line: 1}: "at line 1",
+		{Symbol: "B.onli"}: "did you mean B.only?", {Symbol: "nly"}: "no symbol", {Symbol: "only", Line: 1}: "at line 1",
 	} {
 		in.Path = "a.py"
 		_, s, err := lookUp(in, text)

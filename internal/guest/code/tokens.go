@@ -165,7 +165,7 @@ func (l *lexer) wantsValue(first int) bool {
 	case isWordByte(last[0]):
 		return among(last, "return typeof case in of yield await void delete throw else do default") && l.word(i-1) != "."
 	case last == "!": // or else TypeScript's x!
-		return i == first || l.tokens[i].fresh || !isWordByte(l.text[l.tokens[i].start-1]) && !strings.Contains(")]", l.word(i-1))
+		return i == first || l.tokens[i].fresh || !isWordByte(l.text[l.tokens[i].start-1]) && !among(l.word(i-1), ") ]")
 	case last == ")":
 		return l.closesCondition(i, first)
 	default:
