@@ -107,7 +107,8 @@ func Follow(ctx context.Context, db *eventlog.DB, f Filter, after int64) (*Follo
 	newest, err := db.Find(ctx, eventlog.Search{}, func(eventlog.Event) bool { return false })
 	if err != nil {
 		return nil, err
-	} else if after == Now {
+	}
+	if after == Now {
 		after = endOf(newest)
 	} else if after > endOf(newest) {
 		return nil, fault.New(fault.Invalid, "there has been no event %d in this state folder", after).WithHint("start again without an id")
