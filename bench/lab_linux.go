@@ -131,8 +131,7 @@ func (a *account) in(workspace, state string) *shell {
 	return &shell{account: a, workspace: workspace, state: filepath.Join(a.home, ".state-"+state)}
 }
 
-// run returns what a command printed and how long it took. Any failure is an error.
-func (s *shell) run(argv ...string) (stdout string, took time.Duration, err error) {
+func (s *shell) command(argv ...string) *exec.Cmd {
 	bin := filepath.Join(s.lab.dir, "bin")
 	cmd := exec.CommandContext(s.lab.ctx, filepath.Join(bin, argv[0]), argv[1:]...)
 	cmd.Dir = s.workspace
@@ -141,6 +140,12 @@ func (s *shell) run(argv ...string) (stdout string, took time.Duration, err erro
 		"REDOUBT_HOME=" + s.state, "GIT_CONFIG_NOSYSTEM=1",
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.as}
+	return cmd
+}
+
+// run returns what a command printed and how long it took. Any failure is an error.
+func (s *shell) run(argv ...string) (stdout string, took time.Duration, err error) {
+	cmd := s.command(argv...)
 	// With pipes, the time would include whatever outlives the command and holds them.
 	out, outErr := newCapture()
 	diagnostics, diagnosticsErr := newCapture()

@@ -27,10 +27,10 @@ func (p *peaks) watch(pid int, ended <-chan struct{}) {
 		case <-ticker.C:
 		}
 		p.host = max(p.host, highWater(host))
-		if guest == "" {
-			guest = childOf(host)
-		} else {
+		if guest != "" {
 			p.guest = max(p.guest, highWater(guest))
+		} else if children := childrenOf(host); len(children) > 0 {
+			guest = children[0]
 		}
 	}
 }
@@ -38,17 +38,20 @@ func (p *peaks) watch(pid int, ended <-chan struct{}) {
 func status(pid, name string) string { return field(readText("/proc/"+pid+"/status"), name) }
 
 // highWater returns zero for a process that has ended.
-func highWater(pid string) int64 {
-	kilobytes, _ := strconv.ParseInt(strings.TrimSuffix(status(pid, "VmHWM"), " kB"), 10, 64)
-	return kilobytes << 10
+func highWater(pid string) int64 { return kilobytes(status(pid, "VmHWM")) }
+
+// kilobytes returns a size from /proc in bytes.
+func kilobytes(text string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSuffix(text, " kB"), 10, 64)
+	return n << 10
 }
 
-func childOf(parent string) string {
+func childrenOf(parent string) (children []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, e := range entries {
 		if _, err := strconv.Atoi(e.Name()); err == nil && status(e.Name(), "PPid") == parent {
-			return e.Name()
+			children = append(children, e.Name())
 		}
 	}
-	return ""
+	return children
 }
