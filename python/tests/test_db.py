@@ -158,7 +158,9 @@ def test_a_database_in_wal_mode_gains_no_files(sb):
     folder = sb.workspace / "wal ?#%"
     folder.mkdir()
     with contextlib.closing(sqlite3.connect(folder / "live", isolation_level=None)) as live:
-        live.executescript("PRAGMA journal_mode = wal; CREATE TABLE t (a); INSERT INTO t VALUES (1)")
+        live.executescript(
+            "PRAGMA journal_mode = wal; CREATE TABLE t (a); INSERT INTO t VALUES (1)"
+        )
         assert sb.database(folder / "live").query("SELECT a FROM t").rows == [{"a": 1}]
         for suffix in "", "-wal":
             shutil.copy(f"{folder}/live{suffix}", f"{folder}/crashed{suffix}")
@@ -211,7 +213,9 @@ def test_a_timeout_and_a_cancellation_stop_postgres(pg, postgres, workspace, eve
 
     async def cancel():
         async with redoubt.AsyncSandbox(workspace, host_port=postgres.port) as sb:
-            call = asyncio.ensure_future(sb.database(dsn=postgres.dsn).query("SELECT pg_sleep(600)"))
+            call = asyncio.ensure_future(
+                sb.database(dsn=postgres.dsn).query("SELECT pg_sleep(600)")
+            )
             await asyncio.to_thread(eventually, sleeping)
             call.cancel()
             await asyncio.to_thread(eventually, lambda: not sleeping())

@@ -103,8 +103,8 @@ def test_the_policys_paths_come_after_the_sandboxs_own(make_sandbox, project):
     (project / "src").mkdir()
     (project / "src/mine.py").write_text("")
     sb = make_sandbox(workspace=project, env={"PYTHONPATH": "src", "PATH": "/usr/bin:/bin"})
-    first, second = sb.run("printf %s $PYTHONPATH").stdout.split(":")
-    assert first.startswith("/.redoubt/")
-    assert second == "src"
+    *ours, last = sb.run("printf %s $PYTHONPATH").stdout.split(":")
+    assert {path.split("/")[1] for path in ours} == {".redoubt"}
+    assert last == "src"
     assert prefix_of(sb) == sys.prefix
     sb.run("python -c 'import mine'", check=True)

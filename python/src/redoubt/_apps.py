@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import binascii
 import os
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from . import _arguments
 from ._errors import InvalidError, TimedOutError
-from ._frames import AnyPath
+from ._frames import Any, Generic, TypeVarPath
 from ._link import Link
 from ._operation import Awaiting, Blocking, operation
 from ._record import Field, Record, each, integer, text
@@ -149,8 +149,14 @@ def _connection(path: AnyPath | None, dsn: str | None, dsn_env: str | None) -> d
     return {key: value for key, value in given.items() if value is not None}
 
 
-class _Apps:
+DatabaseT = TypeVar("DatabaseT", Database, AsyncDatabase)
+BrowserT = TypeVar("BrowserT", Browser, AsyncBrowser)
+
+
+class _Apps(Generic[DatabaseT, BrowserT]):
     _link: Link
+    _database: type[DatabaseT]
+    _browser: type[BrowserT]
 
     @operation
     async def apps(self, app_id: str | None = None, *, wait: float = 0) -> list[AppPrimitive]:
@@ -164,26 +170,22 @@ class _Apps:
             raise TimedOutError(f"{app_id or 'an app'} has not registered", "see its job's output")
         return found
 
-
-class Apps(_Apps):
     def database(
         self, path: AnyPath | None = None, *, dsn: str | None = None, dsn_env: str | None = None
-    ) -> Database:
+    ) -> DatabaseT:
         """Names a SQLite file, or PostgreSQL's DSN, or the sandbox's variable that holds one."""
-        return Database(self._link, _connection(path, dsn, dsn_env))
+        return self._database(self._link, _connection(path, dsn, dsn_env))
 
-    def browser(self) -> Browser:
+    def browser(self) -> BrowserT:
         """Returns a new tab of the sandbox's Chromium, which ends after five idle minutes."""
-        return Browser(self._link)
+        return self._browser(self._link)
 
 
-class AsyncApps(_Apps):
-    def database(
-        self, path: AnyPath | None = None, *, dsn: str | None = None, dsn_env: str | None = None
-    ) -> AsyncDatabase:
-        """As `Sandbox.database`."""
-        return AsyncDatabase(self._link, _connection(path, dsn, dsn_env))
+class Apps(_Apps[Database, Browser]):
+    _database = Database
+    _browser = Browser
 
-    def browser(self) -> AsyncBrowser:
-        """As `Sandbox.browser`."""
-        return AsyncBrowser(self._link)
+
+class AsyncApps(_Apps[AsyncDatabase, AsyncBrowser]):
+    _database = AsyncDatabase
+    _browser = AsyncBrowser
