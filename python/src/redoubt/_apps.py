@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _arguments
 from ._errors import InvalidError, TimedOutError
-from ._frames import Any, Generic, TypeVarPath
+from ._frames import AnyPath
 from ._link import Link
 from ._operation import Awaiting, Blocking, operation
 from ._record import Field, Record, each, integer, text
