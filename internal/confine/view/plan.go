@@ -99,7 +99,7 @@ func (v *View) Plan() Plan {
 			plan.Mounts = append(plan.Mounts, m)
 		}
 	}
-	slices.SortFunc(plan.Mounts, func(a, b Mount) int { return comparePaths(a.Path, b.Path) })
+	slices.SortFunc(plan.Mounts, func(a, b Mount) int { return ComparePaths(a.Path, b.Path) })
 
 	links, fixed := map[string]Link{}, map[string]bool{}
 	for _, m := range plan.Mounts {
@@ -181,7 +181,7 @@ func (p *Plan) pin(fixed map[string]bool) {
 	}
 	for i := range p.Mounts {
 		m := &p.Mounts[i]
-		slices.SortFunc(m.Pins, comparePaths)
+		slices.SortFunc(m.Pins, ComparePaths)
 		m.Pins = slices.Compact(m.Pins)
 	}
 }

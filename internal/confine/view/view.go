@@ -180,7 +180,7 @@ func (v *View) Rules() []Rule {
 			rules = append(rules, rule)
 		}
 	}
-	slices.SortStableFunc(rules, func(a, b Rule) int { return comparePaths(a.Path, b.Path) })
+	slices.SortStableFunc(rules, func(a, b Rule) int { return ComparePaths(a.Path, b.Path) })
 	return rules
 }
 
@@ -223,8 +223,8 @@ func (v *View) WritableElsewhere() []string {
 	return paths
 }
 
-// comparePaths orders a folder just before its contents.
-func comparePaths(a, b string) int {
+// ComparePaths orders a folder just before its contents.
+func ComparePaths(a, b string) int {
 	for i := range min(len(a), len(b)) {
 		switch {
 		case a[i] == b[i]:

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -148,7 +149,7 @@ func (s *search) take() (e entry, ok bool) {
 }
 
 func (s *search) beyond(path string) bool {
-	return s.horizon != "" && comparePaths(path, s.horizon) > 0
+	return s.horizon != "" && view.ComparePaths(path, s.horizon) > 0
 }
 
 func (s *search) finish(e entry, below []entry, found []wire.Match, err error) {
@@ -161,7 +162,7 @@ func (s *search) finish(e entry, below []entry, found []wire.Match, err error) {
 		s.changed.Broadcast()
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) { // which has gone since its folder was read
-		at, _ := slices.BinarySearchFunc(s.skipped, e.path, func(k wire.Skipped, path string) int { return comparePaths(string(k.Path), path) })
+		at, _ := slices.BinarySearchFunc(s.skipped, e.path, func(k wire.Skipped, path string) int { return view.ComparePaths(string(k.Path), path) })
 		s.skipped = slices.Insert(s.skipped, at, wire.Skipped{Path: wire.Text(e.path), Why: err.Error()})
 		s.skipped = s.skipped[:min(len(s.skipped), maxSkipped)]
 	}
@@ -171,7 +172,7 @@ func (s *search) finish(e entry, below []entry, found []wire.Match, err error) {
 	for i := range found {
 		found[i].File = wire.Text(e.path)
 	}
-	at, _ := slices.BinarySearchFunc(s.found, e.path, func(m wire.Match, path string) int { return comparePaths(string(m.File), path) })
+	at, _ := slices.BinarySearchFunc(s.found, e.path, func(m wire.Match, path string) int { return view.ComparePaths(string(m.File), path) })
 	if s.found = slices.Insert(s.found, at, found...); len(s.found) > s.MaxResults {
 		s.found = slices.Delete(s.found, s.MaxResults+1, len(s.found))
 		s.horizon = string(s.found[s.MaxResults].File)
@@ -190,22 +191,6 @@ func (s *search) result() wire.SearchResult {
 		}
 	}
 	return out
-}
-
-// comparePaths orders by name, with a folder's contents in that folder's place.
-func comparePaths(a, b string) int {
-	for i := range min(len(a), len(b)) {
-		switch {
-		case a[i] == b[i]:
-		case a[i] == '/':
-			return -1
-		case b[i] == '/':
-			return 1
-		default:
-			return cmp.Compare(a[i], b[i])
-		}
-	}
-	return len(a) - len(b)
 }
 
 func (s *search) read(e entry, lines *lineSearch) (found []wire.Match, err error) {

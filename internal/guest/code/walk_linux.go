@@ -13,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/gitfile"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/files"
@@ -82,7 +83,7 @@ func (s *search) list(folder entry, buf []byte) ([]entry, error) {
 	for i := range entries {
 		entries[i].ignores = rules
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return comparePaths(a.path[len(folder.path):], b.path[len(folder.path):]) })
+	slices.SortFunc(entries, func(a, b entry) int { return view.ComparePaths(a.path[len(folder.path):], b.path[len(folder.path):]) })
 	return entries, nil
 }
 
