@@ -18,6 +18,7 @@ import (
 const (
 	EventSaved     = "checkpoint.saved"
 	EventDropped   = "checkpoint.dropped"
+	EventReleased  = "checkpoint.released"
 	EventCollected = "store.collected"
 	EventChecked   = "store.checked"
 	EventDamaged   = "store.damaged" // Verify met damage
@@ -216,4 +217,12 @@ func (*Store) Drop(tx *eventlog.Tx, ids []string) error {
 		}
 	}
 	return nil
+}
+
+// Release leaves a workspace's checkpoints of one label to retention, under another.
+func (*Store) Release(tx *eventlog.Tx, workspace, label, newLabel string) error {
+	return tx.Query(`UPDATE checkpoints SET auto = 1, label = ? WHERE workspace = ? AND label = ? RETURNING id`, func(r eventlog.Row) error {
+		_, err := tx.Append(workspace, EventReleased, map[string]string{"id": r.Text(0), "label": newLabel})
+		return err
+	}, newLabel, workspace, label)
 }

@@ -32,7 +32,7 @@ func (s *Store) Collect(ctx context.Context) (Collected, error) {
 		return Collected{}, err
 	}
 	defer lock.unlock()
-	return s.collect(ctx)
+	return s.collect(ctx, false)
 }
 
 // TryCollect is Collect, but returns false at once if anyone holds the store.
@@ -42,7 +42,7 @@ func (s *Store) TryCollect(ctx context.Context) (Collected, bool, error) {
 		return Collected{}, false, err
 	}
 	defer lock.unlock()
-	done, err := s.collect(ctx)
+	done, err := s.collect(ctx, false)
 	return done, true, err
 }
 
@@ -52,18 +52,19 @@ type collection struct {
 	Collected
 	store  *Store
 	reader *reader
+	wipe   bool // no dead byte may stay
 	// By position in the inventory. They differ because a file may hold the
 	// very bytes of a listing, and marking it must not stop the walk there.
 	live, walked []bool
 }
 
-func (s *Store) collect(ctx context.Context) (Collected, error) {
+func (s *Store) collect(ctx context.Context, wipe bool) (Collected, error) {
 	inv, err := s.takeInventory()
 	if err != nil {
 		return Collected{}, err
 	}
 	c := &collection{
-		inventory: inv, store: s, reader: s.newReader(),
+		inventory: inv, store: s, reader: s.newReader(), wipe: wipe,
 		live: make([]bool, len(inv.objects)), walked: make([]bool, len(inv.objects)),
 	}
 	defer c.reader.close()

@@ -34,7 +34,7 @@ func (c *collection) compact(ctx context.Context, kept map[packID][]object) erro
 		for ; n < len(queue) && bytes+queue[n].bytes <= room; n++ {
 			bytes += queue[n].bytes
 		}
-		if err := c.rewrite(ctx, queue[:n]); fault.Is(err, fault.NoSpace) {
+		if err := c.rewrite(ctx, queue[:n]); fault.Is(err, fault.NoSpace) && !c.wipe {
 			return nil // what was freed so far stays freed
 		} else if err != nil {
 			return err
@@ -51,7 +51,7 @@ func (c *collection) worthRewriting(kept map[packID][]object) []survivors {
 		for _, o := range objects {
 			s.bytes += recordHeader + int64(o.stored)
 		}
-		if size := c.packs[id]; s.bytes <= size/2 {
+		if size := c.packs[id]; s.bytes <= size/2 || c.wipe && s.bytes < size {
 			sparse = append(sparse, s)
 		} else if size < smallPack {
 			small = append(small, s)
@@ -73,7 +73,7 @@ func (c *collection) rewrite(ctx context.Context, group []survivors) error {
 	var emptied []packID
 	for _, s := range group {
 		copies, err := c.copy(ctx, w, s.objects)
-		if fault.Is(err, fault.Damaged) {
+		if fault.Is(err, fault.Damaged) && !c.wipe {
 			continue // the pack stays as it is, for Check to report
 		} else if err != nil {
 			return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"syscall"
 
@@ -144,19 +143,8 @@ func (s *Sandbox) reconnect(from *origin, published []wire.Published) error {
 	s.box.net = n
 	n.follow(s.record) // first, or a connection would meet the rules of its start
 	n.serveIfNeeded()
-	for _, was := range published {
-		address, _ := netip.ParseAddrPort(was.Address) // the proxy wrote it
-		if _, err := n.publish(was.Port, int(address.Port())); err == nil {
-			continue
-		}
-		if now, err := n.publish(was.Port, 0); err != nil {
-			s.engine.notify("port %d is no longer published: %v", was.Port, err)
-		} else {
-			s.engine.notify("%s was taken, so port %d is now published at %s", was.Address, was.Port, now.Address)
-		}
-	}
-	if ports := n.ports(); !slices.Equal(ports, published) {
-		s.jot(func(p *progress) { p.Published = ports })
+	for _, moved := range s.publishAgain(published) {
+		s.engine.notify("%s", moved)
 	}
 	return nil
 }

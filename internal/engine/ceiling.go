@@ -48,8 +48,13 @@ func (s *Sandbox) capTimeout(b *wire.Bounds) {
 
 // mayRead reports whether a durable checkpoint is of a workspace that the sandbox could have been given.
 func (s *Sandbox) mayRead(cp *checkpoint.Checkpoint) bool {
-	state, _ := view.Workspace("/", s.engine.StateDir)
-	return s.engine.Host.Ceiling.Reads(cp.Beside.Path) || state != "" && policy.Within(state, cp.Beside.Path)
+	return s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path)
+}
+
+// inState reports whether a workspace is one that Redoubt made.
+func (e *Engine) inState(workspace string) bool {
+	state, err := view.Workspace("/", e.StateDir)
+	return err == nil && policy.Within(state, workspace)
 }
 
 // publishWithin is publish on the first free port of those that the ceiling permits. The caller holds mu.

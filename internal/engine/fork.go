@@ -256,7 +256,7 @@ func (f *forking) layOut(ctx context.Context) (folders view.Fork, steps []tree.S
 		return folders, nil, err
 	}
 	if f.Copy || f.family.noOverlays.Load() {
-		_, folders.Borrowed, err = f.parent.writeOut(ctx, f.first, folders.Files)
+		_, folders.Borrowed, err = f.parent.writeOut(ctx, f.parent.box.policy, f.first, folders.Files)
 		return folders, nil, err
 	}
 	if f.under, steps, err = f.family.layerFor(ctx, f.parent, f.first); err != nil {

@@ -43,6 +43,8 @@ type OpenOptions struct {
 	Python, CallerPython string
 	// Forked is handed each fork, of this sandbox or of those, and must close it. If it is nil, there are none.
 	Forked func(*Sandbox)
+
+	apart bool // it was a fork, and is started again
 }
 
 // Sandbox is a sandbox that lasts until it is closed or, unless it is kept, its process dies. Its
@@ -149,7 +151,11 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 	if err := s.makeFolders(o.Scratch); err != nil {
 		return err
 	}
-	if o.Scratch {
+	if o.apart {
+		if p.Workspace, err = s.setApart(ctx, p); err != nil {
+			return err
+		}
+	} else if o.Scratch {
 		if p.Workspace, err = s.makeScratch(); err != nil {
 			return fmt.Errorf("make a scratch workspace: %w", err)
 		}
@@ -168,7 +174,9 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		return err
 	}
 	defer held.release()
-	s.box, s.family.workspace = box, box.workspace
+	if s.box, s.family.workspace = box, box.workspace; o.apart {
+		box.workspace = scratchWorkspace(s.scratch)
+	}
 	box.announce()
 	return s.furnish(ctx)
 }

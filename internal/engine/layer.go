@@ -27,6 +27,8 @@ const (
 	layerCost = 4 << 20
 	// maxBorrowed bounds the excluded paths that forks see. Each is a mount.
 	maxBorrowed = 256
+	// labelLayer is that of the checkpoint which a layer holds.
+	labelLayer = "under forks"
 )
 
 // layer is a checkpoint written out in the state folder. Forks see it through an
@@ -90,9 +92,9 @@ func (f *family) newLayer(ctx context.Context, s *Sandbox, cp *checkpoint.Checkp
 	if l.dir, err = os.MkdirTemp(f.folder.Path, "layer"); err != nil {
 		return nil, err
 	}
-	if l.worth, l.excluded, err = s.writeOut(ctx, cp, l.dir); err == nil {
+	if l.worth, l.excluded, err = s.writeOut(ctx, s.box.policy, cp, l.dir); err == nil {
 		err = e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
-			l.holds, err = e.store.Adopt(tx, cp, f.key(), "under forks", false)
+			l.holds, err = e.store.Adopt(tx, cp, f.key(), labelLayer, false)
 			return err
 		})
 	}
@@ -113,7 +115,7 @@ func (l *layer) letGo(e *Engine) {
 
 // writeOut fills an empty folder with a checkpoint's files, from a sandbox that has
 // nothing else. It returns what that cost, and the excluded paths that got a stand-in.
-func (s *Sandbox) writeOut(ctx context.Context, cp *checkpoint.Checkpoint, dir string) (spent int64, excluded []string, err error) {
+func (s *Sandbox) writeOut(ctx context.Context, own policy.Policy, cp *checkpoint.Checkpoint, dir string) (spent int64, excluded []string, err error) {
 	e := &Engine{Config: s.engine.Config, db: s.engine.db, store: s.engine.store}
 	roots, err := e.roots(cp)
 	if err != nil {
@@ -140,7 +142,7 @@ func (s *Sandbox) writeOut(ctx context.Context, cp *checkpoint.Checkpoint, dir s
 		}
 	}
 	spent = layerCost + cost(steps)
-	if err := e.store.CheckRoom(s.box.policy.Checkpoints.MinFree, cp.Bytes); err != nil {
+	if err := e.store.CheckRoom(own.Checkpoints.MinFree, cp.Bytes); err != nil {
 		return 0, nil, fmt.Errorf("write out the files for a fork: %w", err)
 	}
 	p := policy.Default()

@@ -1,20 +1,29 @@
-// Package fleet keeps a gateway's sandboxes.
+// Package fleet keeps a gateway's sandboxes: their names and records, when they
+// expire, and the operator's ceiling over them.
+//
+//	f, err := fleet.Open(ctx, e, fleet.Options{ConfigDir: dir})
+//	defer f.Close() // its sandboxes live on, for the next to pick up
+//	record, err := f.Create(ctx, wire.SandboxConfig{Name: "build"})
+//	result, err := f.Call(ctx, "build", "shell.exec", params, engine.Streams{})
+//
+// Any number of fleets may share a state folder. All see every record. One at a
+// time holds a sandbox, and hands it over when another is called for it.
 package fleet
 
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
-	"encoding/json"
+	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/options"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
 // Options is what a fleet needs beside an engine.
@@ -24,166 +33,136 @@ type Options struct {
 	ConfigDir string
 	// Exposed says that the gateway listens beyond loopback. Without a file, it then has the strict ceiling and not none.
 	Exposed bool
-	Logger  *slog.Logger
+	// Workspace is a folder that the operator named. Any ceiling lets it be written, and relative paths start there.
+	Workspace string
+	// Lazy picks up only the sandboxes that are asked for, as suits a single command.
+	Lazy   bool
+	Logger *slog.Logger
 }
 
 // Fleet is safe for concurrent use. Wherever it takes a ref, that is an id or a name.
 type Fleet struct {
 	engine  *engine.Engine
+	db      *eventlog.DB
 	options Options
-	mu      sync.Mutex
-	members []*member
+	ceiling *policy.Ceiling // or nil
+	desk    *desk
+
+	life    context.Context // ends as it starts to close
+	end     context.CancelFunc
+	chores  sync.WaitGroup
+	closing func() error
+
+	// moving has the families that are being taken or handed over: see guard. That comes before any member's turn.
+	moving sync.Map
+	// passed are the sandboxes that it has said it cannot pick up.
+	passed sync.Map
+
+	mu      sync.Mutex // guards these two
+	members map[string]*member
+	names   map[string]*member
 }
 
-type member struct {
-	record wire.SandboxRecord
-	box    *engine.Sandbox
-}
+// sweepInterval is how often a fleet looks for sandboxes whose gateway has gone.
+const sweepInterval = 2 * time.Second
 
-// Filter selects sandboxes. The zero one selects all.
-type Filter struct {
-	Status string
-	// Labels must all be there. Each is KEY=VALUE, or KEY for any value.
-	Labels []string
-}
-
-// Ended is what a sandbox left as it was destroyed.
-type Ended struct {
-	wire.Closed
-	Notes []wire.Note
-}
-
-type confinedKey struct{}
-
-// Confined marks calls whose maker may use a sandbox, and not widen its policy.
-func Confined(ctx context.Context) context.Context {
-	return context.WithValue(ctx, confinedKey{}, true)
-}
-
-// Open picks up the sandboxes that no other gateway holds.
-func Open(_ context.Context, e *engine.Engine, o Options) (*Fleet, error) {
-	return &Fleet{engine: e, options: o}, nil
-}
-
-// Create starts a sandbox that outlives the gateway. A name that is taken is a fault.Conflict.
-func (f *Fleet) Create(ctx context.Context, c wire.SandboxConfig) (r wire.SandboxRecord, err error) {
-	if _, err := f.find(c.Name); c.Name != "" && err == nil {
-		return r, fault.New(fault.Conflict, "there is a sandbox named %s", c.Name)
-	}
-	c.Workspace = cmp.Or(c.Workspace, c.MountSource)
-	p, err := options.Policy(c.Options, f.options.ConfigDir, f.engine.Host.Cwd)
-	if err != nil {
-		return r, err
-	}
-	box, err := f.engine.Open(ctx, p, engine.OpenOptions{
-		Scratch: c.Workspace == "", Timeout: cmp.Or(p.Limits.Timeout, wire.DefaultTimeout), Python: string(c.Python), CallerPython: string(c.CallerPython),
-	})
-	if err != nil {
-		return r, err
-	}
-	var random [4]byte
-	_, _ = rand.Read(random[:])
-	now, opened := time.Now().Unix(), box.Describe()
-	opened.ID, c.Env, c.Caller = "sb-"+hex.EncodeToString(random[:]), nil, nil
-	r = wire.SandboxRecord{
-		ID: opened.ID, Name: c.Name, Config: c, Labels: c.Labels, Status: wire.StatusRunning, HealthStatus: "healthy", Opened: &opened,
-		CreatedAt: now, UpdatedAt: now, LastAccessedAt: now, Driver: "local", Namespace: "default",
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.members = append(f.members, &member{r, box})
-	return r, nil
-}
-
-// CreateOwned is Create for one that its caller destroys, and that dies with the gateway.
-func (f *Fleet) CreateOwned(ctx context.Context, c wire.SandboxConfig) (wire.SandboxRecord, error) {
-	return f.Create(ctx, c)
-}
-
-// Fork makes a fork, which is owned if that is asked for or its parent is.
-func (f *Fleet) Fork(_ context.Context, _ string, _ wire.ForkRequest, _ bool) (wire.Forked, error) {
-	return wire.Forked{}, fault.New(fault.Unsupported, "this fleet takes no forks")
-}
-
-func (f *Fleet) find(ref string) (member, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, m := range f.members {
-		if m.box != nil && (m.record.ID == ref || m.record.Name == ref) {
-			return *m, nil
-		}
-	}
-	return member{}, marked{fault.New(fault.NotFound, "there is no sandbox %.70q", ref), ErrNoSandbox}
-}
-
-// Get returns a sandbox's record.
-func (f *Fleet) Get(ref string) (wire.SandboxRecord, error) {
-	m, err := f.find(ref)
-	return m.record, err
-}
-
-// List returns records, oldest first.
-func (f *Fleet) List(Filter) ([]wire.SandboxRecord, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	records := []wire.SandboxRecord{}
-	for _, m := range f.members {
-		if m.box != nil {
-			records = append(records, m.record)
-		}
-	}
-	return records, nil
-}
-
-// Start starts a sandbox again, unless it runs.
-func (f *Fleet) Start(_ context.Context, ref string) (wire.SandboxRecord, error) { return f.Get(ref) }
-
-// Stop ends a sandbox's processes and keeps the rest. Cloudpickle is as in wire.SaveVariablesParams, or empty.
-func (f *Fleet) Stop(_ context.Context, _, _ string) (wire.SandboxRecord, error) {
-	return wire.SandboxRecord{}, fault.New(fault.Unsupported, "this fleet cannot stop a sandbox")
-}
-
-// Destroy removes a sandbox. With purge, its checkpoints and events go too.
-func (f *Fleet) Destroy(_ context.Context, ref string, _ bool) (Ended, error) {
-	m, err := f.find(ref)
-	if err != nil {
-		return Ended{}, err
-	}
-	f.mu.Lock()
-	for _, other := range f.members {
-		if other.box == m.box {
-			other.box = nil
-		}
-	}
-	f.mu.Unlock()
-	err = m.box.Close()
-	return Ended{m.box.Left(), m.box.Notes()}, err
-}
-
-// Call is the one way to a sandbox.
-func (f *Fleet) Call(ctx context.Context, ref, method string, params json.RawMessage, streams engine.Streams) (json.RawMessage, error) {
-	m, err := f.find(ref)
-	if err != nil {
+// Open picks up the sandboxes that no other gateway holds. The engine must outlast the fleet.
+func Open(ctx context.Context, e *engine.Engine, o Options) (*Fleet, error) {
+	f := &Fleet{options: o, members: map[string]*member{}, names: map[string]*member{}}
+	f.options.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	var err error
+	if f.engine, err = e.For(e.Host.Cwd, e.Host.Env, nil); err != nil {
 		return nil, err
 	}
-	return m.box.Call(ctx, method, params, streams)
+	if f.db, err = e.Log(); err != nil {
+		return nil, err
+	}
+	if err := f.loadCeiling(); err != nil {
+		return nil, err
+	}
+	if f.desk, err = openDesk(f.path("gateways")); err != nil {
+		return nil, err
+	}
+	f.life, f.end = context.WithCancel(context.WithoutCancel(ctx))
+	f.closing = sync.OnceValue(f.close)
+	f.chores.Go(func() { f.desk.listen(f.life, f.handOver) })
+	if o.Lazy {
+		return f, nil
+	}
+	if err := f.sweep(ctx); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	f.chores.Go(func() {
+		for f.pause(f.life, sweepInterval) == nil {
+			f.complain("", "look for sandboxes to pick up", f.sweep(f.life))
+		}
+	})
+	return f, nil
 }
 
-// Notes returns what a sandbox's user has not been told yet.
-func (f *Fleet) Notes(ref string) []wire.Note {
-	m, err := f.find(ref)
-	if err != nil {
+var errClosed = fault.New(fault.Closed, "the gateway is shutting down").WithHint("try again once one runs")
+
+// pause waits, unless ctx or the fleet ends.
+func (f *Fleet) pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
 		return nil
+	case <-f.life.Done():
+		return errClosed
+	case <-ctx.Done():
+		return cancelled()
 	}
-	return m.box.Notes()
 }
 
-// Close lets go of every sandbox, and destroys those that are owned.
-func (f *Fleet) Close() (err error) {
-	records, _ := f.List(Filter{})
-	for _, r := range records {
-		_, failed := f.Destroy(context.Background(), r.ID, false)
-		err = cmp.Or(err, failed)
+func cancelled() error { return fault.New(fault.Cancelled, "the call was cancelled") }
+
+// complain logs the failure of something that nobody asked for.
+func (f *Fleet) complain(id, action string, err error) {
+	if err != nil && !errors.Is(err, errClosed) {
+		f.options.Logger.Warn("cannot "+action, "sandbox", id, "error", err.Error(), "hint", fault.From(err).Hint)
 	}
-	return err
+}
+
+// Close destroys the sandboxes that are owned, and lets go of the others. It ends their calls.
+func (f *Fleet) Close() error { return f.closing() }
+
+func (f *Fleet) close() error {
+	f.end()
+	f.chores.Wait()
+	families := map[string][]*member{}
+	for _, m := range f.held(func(*member) bool { return true }) {
+		if m.lock(context.Background()) == nil {
+			families[m.Family] = append(families[m.Family], m)
+		}
+	}
+	return errors.Join(sideBySide(slices.Collect(maps.Values(families)), func(family []*member) (err error) {
+		for _, m := range slices.Backward(family) {
+			if m.Owned {
+				_, failed := f.destroy(context.Background(), m, "was destroyed, as its gateway ended", false)
+				err = errors.Join(err, failed)
+			}
+		}
+		return errors.Join(err, f.letGo(family, ""))
+	}), f.desk.close())
+}
+
+// held returns some of the members, oldest first.
+func (f *Fleet) held(wanted func(*member) bool) []*member {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	list := slices.DeleteFunc(slices.Collect(maps.Values(f.members)), func(m *member) bool { return !wanted(m) })
+	slices.SortFunc(list, func(a, b *member) int { return a.seen().Created.Compare(b.seen().Created) })
+	return list
+}
+
+// sideBySide does work on a few items at a time: most of it is waiting for guests and the disk.
+func sideBySide[T any](items []T, work func(T) error) error {
+	errs, room := make([]error, len(items)), make(chan struct{}, 8)
+	var working sync.WaitGroup
+	for i, item := range items {
+		room <- struct{}{}
+		working.Go(func() { errs[i] = work(item); <-room })
+	}
+	working.Wait()
+	return errors.Join(errs...)
 }

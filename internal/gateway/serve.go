@@ -80,7 +80,9 @@ func Serve(ctx context.Context, o Options) (err error) {
 	if g.db, err = g.engine.Log(); err != nil {
 		return err
 	}
-	g.fleet, err = fleet.Open(ctx, g.engine, fleet.Options{Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Exposed: doors.exposed, Logger: g.log})
+	g.fleet, err = fleet.Open(ctx, g.engine, fleet.Options{
+		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Exposed: doors.exposed, Workspace: string(o.Host.Workspace), Logger: g.log,
+	})
 	if err != nil {
 		return err
 	}

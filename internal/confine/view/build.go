@@ -55,6 +55,8 @@ func Build(p policy.Policy, host Host) (*View, error) {
 	}
 	if host.FilesOnly {
 		clear(b.protects)
+	} else if host.Fork != nil && host.Installer == nil {
+		return b.Fork(*host.Fork), nil
 	}
 	return b.View, nil
 }

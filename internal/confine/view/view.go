@@ -81,6 +81,8 @@ type Host struct {
 	Authority string
 	// StandIns are the variables that take the place of those secrets.
 	StandIns policy.Environ
+	// Fork, if set, asks for the view of a fork with these folders, which is being started again.
+	Fork *Fork
 	// Ceiling, if set, is the most that the sandbox may have.
 	Ceiling *policy.Ceiling
 	// Remembered returns the Found of this workspace's last sandbox. It may be nil.

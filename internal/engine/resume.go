@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// Resume is Open for a kept sandbox that was stopped or has died. It has its files and packages, the host
+// rules and ports that it last had, and the variables that Stop saved. It also says what it lacks.
+//
+// For a fork, the policy's workspace is the path that its family works at. From here
+// on it has a whole copy of its files, and is no longer one of that family.
+func (e *Engine) Resume(ctx context.Context, p policy.Policy, o OpenOptions, fork bool) (s *Sandbox, lacks []string, err error) {
+	if err := e.openStore(); err != nil {
+		return nil, nil, err
+	}
+	ports, err := e.recallNetwork(ctx, o.Kept, &p)
+	if err != nil {
+		return nil, nil, fmt.Errorf("find its network rules: %w", err)
+	}
+	if fork {
+		o.apart, o.Scratch = true, true
+	}
+	if s, err = e.Open(ctx, p, o); err != nil {
+		return nil, nil, err
+	}
+	if fork && e.disinherit(o.Kept) {
+		lacks = append(lacks, "a fork that has been started again can no longer be merged")
+	}
+	if fork && s.family.workspace != p.Workspace {
+		lacks = append(lacks, fmt.Sprintf("%s is gone, so its files are now at %s", p.Workspace, s.family.workspace))
+	}
+	lacks = append(lacks, s.publishAgain(ports)...)
+	variables, err := s.loadStopped(ctx)
+	if err != nil {
+		return nil, nil, errors.Join(err, s.Close())
+	}
+	return s, printableAll(append(lacks, variables...)), nil
+}
+
+// recallNetwork gives a policy the rules that the log has for a sandbox's last run, and returns the ports that it had published.
+func (e *Engine) recallNetwork(ctx context.Context, id string, p *policy.Policy) (ports []wire.Published, err error) {
+	var last *liveRules
+	var decodeErr error
+	_, err = e.db.Find(ctx, eventlog.Search{
+		Sandbox: id, Match: func(k eventlog.Kind) bool { return k.Type == EventSandboxOpened || k.Type == EventPublished },
+	}, func(event eventlog.Event) bool {
+		var found struct {
+			RunStarted
+			wire.Published
+		}
+		if decodeErr = json.Unmarshal(event.Data, &found); event.Type == EventSandboxOpened {
+			last = &liveRules{run: found.Run, read: event.ID, reach: found.Reach}
+		} else if !slices.Contains(ports, found.Published) {
+			ports = append(ports, found.Published)
+		}
+		return last == nil && decodeErr == nil
+	})
+	if err = cmp.Or(err, decodeErr); err != nil || last == nil {
+		return nil, err
+	}
+	err = e.db.Read(last.catchUp)
+	p.Reach.Allow, p.Reach.Deny = last.reach.Allow, last.reach.Deny
+	slices.Reverse(ports)
+	return ports, err
+}
+
+// publishAgain puts ports where they were, or else elsewhere, and says which are not where they were.
+func (s *Sandbox) publishAgain(ports []wire.Published) (moved []string) {
+	n := s.box.net
+	for _, was := range ports {
+		address, _ := netip.ParseAddrPort(was.Address) // the proxy wrote it
+		if _, err := n.publish(was.Port, int(address.Port())); err == nil {
+			continue
+		}
+		if now, err := n.publish(was.Port, 0); err != nil {
+			moved = append(moved, fmt.Sprintf("port %d is no longer published: %v", was.Port, err))
+		} else {
+			moved = append(moved, fmt.Sprintf("%s was taken, so port %d is now published at %s", was.Address, was.Port, now.Address))
+		}
+	}
+	if now := n.ports(); len(ports) > 0 {
+		s.jot(func(p *progress) { p.Published = now })
+	}
+	return moved
+}
+
+// loadStopped gives a new sandbox the sessions of its last stop.
+func (s *Sandbox) loadStopped(ctx context.Context) (lacks []string, err error) {
+	cp, err := s.engine.store.Find(s.box.workspace, stopLabel(s.options.ID))
+	if fault.Is(err, fault.NotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for i := range cmp.Or(cp.Beside, &checkpoint.Beside{}).Sessions {
+		switch session := s.revive(ctx, cp, i, "it was stopped"); {
+		case session.Source != wire.MemorySaved:
+			lacks = append(lacks, fmt.Sprintf("session %q is lost: %s", session.Name, session.Why))
+		case len(session.Missing) > 0:
+			lacks = append(lacks, fmt.Sprintf("session %q lacks %s", session.Name, lossNames(session.Missing)))
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return lacks, s.releaseStopped("as it was stopped")
+}
+
+// setApart prepares the opening of a fork that is started again, and returns the path that it works at.
+func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace string, err error) {
+	e, files := s.engine, scratchWorkspace(s.scratch)
+	if workspace = p.Workspace; !isFolder(workspace) {
+		workspace = files
+	}
+	s.family.workspace, s.ancestors = workspace, []string{workspace}
+	saved, err := e.store.List(files)
+	if saved = slices.DeleteFunc(saved, func(cp checkpoint.Checkpoint) bool { return len(cp.Only) > 0 }); err != nil {
+		return "", err
+	}
+	folders := view.Fork{Files: files, Home: filepath.Join(s.scratch.Path, "home"), Packages: s.packages.Path()}
+	if entries, _ := os.ReadDir(files); len(saved) == 0 && len(entries) == 0 {
+		return "", fault.New(fault.NotFound, "the fork's checkpoints have been dropped, and its files with them").WithHint("destroy it")
+	} else if len(saved) > 0 {
+		last := &saved[len(saved)-1]
+		if len(entries) == 0 { // it had an overlay
+			err = s.unfold(ctx, p, last, files)
+		}
+		if err == nil && workspace != files && len(last.Exclude) > 0 {
+			folders.Borrowed, err = s.family.borrowed(e, last, files)
+		}
+	}
+	e.Host.Fork, e.Host.Scratch = &folders, e.inState(workspace)
+	return workspace, err
+}
+
+// isFolder reports whether there is one at this very path, and not through a link.
+func isFolder(name string) bool {
+	resolved, err := view.Workspace("/", name)
+	return err == nil && resolved == name
+}
+
+// unfold puts all of a checkpoint's files in place of an empty folder, or none.
+func (s *Sandbox) unfold(ctx context.Context, p policy.Policy, cp *checkpoint.Checkpoint, dir string) error {
+	aside := dir + ".new"
+	if err := cmp.Or(lease.RemoveAll(aside), os.Mkdir(aside, 0o700)); err != nil {
+		return err
+	}
+	if _, _, err := s.writeOut(ctx, p, cp, aside); err != nil {
+		return err
+	}
+	return cmp.Or(os.RemoveAll(dir), os.Rename(aside, dir))
+}
+
+// borrowed returns the paths that a checkpoint excluded, and that both the real workspace and a fork's files have.
+func (f *family) borrowed(e *Engine, cp *checkpoint.Checkpoint, files string) (paths []string, err error) {
+	roots, err := e.roots(cp)
+	if err != nil {
+		return nil, err
+	}
+	_, gaps, err := e.store.Loader().DiffWithGaps(nil, roots[0])
+	own := &family{workspace: files}
+	for _, gap := range gaps {
+		if kind := f.excludedKind(gap.Path); isExcluded(gap.New) && kind != 0 && kind == own.excludedKind(gap.Path) && len(paths) < maxBorrowed {
+			paths = append(paths, gap.Path)
+		}
+	}
+	return paths, err
+}
+
+// disinherit takes a closed fork out of its family, which would otherwise merge what it had
+// when it closed. It reports whether it was in one.
+func (e *Engine) disinherit(id string) (was bool) {
+	for _, known := range e.kindred.byName.Range {
+		f := known.(*family)
+		f.mu.Lock()
+		if r := f.relatives[id]; r != nil && r.last != nil {
+			delete(f.relatives, id)
+			f.departed, was = slices.DeleteFunc(f.departed, func(other *relative) bool { return other == r }), true
+			_ = f.write() // or its next change does
+		}
+		f.mu.Unlock()
+	}
+	return was
+}

@@ -1,0 +1,185 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+const (
+	idPrefix, idDigits = "sb-", 8
+
+	localDriver, onlyNamespace = "local", "default"
+
+	maxName                               = 63
+	maxLabels, maxLabelKey, maxLabelValue = 64, 128, 1024
+)
+
+func isID(ref string) bool {
+	digits, ok := strings.CutPrefix(ref, idPrefix)
+	return ok && len(digits) == idDigits && strings.Trim(digits, "0123456789abcdef") == ""
+}
+
+// checkIdentity checks what a fork has of its own too: the name, the labels and the lifecycle.
+func (f *Fleet) checkIdentity(c wire.SandboxConfig) error {
+	life := c.Lifecycle
+	if !(life.TTLSeconds >= 0 && life.IdleTTLSeconds >= 0) {
+		return fault.New(fault.Invalid, "a time in lifecycle is negative").WithHint("give seconds, or 0 for no limit")
+	} else if f.ceiling != nil && life.TTLSeconds > 0 {
+		if err := policy.CheckLimit("lifetime", wire.Seconds(&life.TTLSeconds), f.ceiling.Lifetime); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(checkName(c.Name), checkLabels(c.Labels))
+}
+
+// checkName admits what needs no quoting in a URL or a shell, and is no flag.
+func checkName(name string) error {
+	const first = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	switch {
+	case name == "":
+	case isID(name):
+		return fault.New(fault.Invalid, "the name %q has the form of an id", name).WithHint("choose another")
+	case len(name) > maxName || !strings.Contains(first, name[:1]) || strings.Trim(name, first+"._-") != "":
+		return fault.New(fault.Invalid, "%.80q cannot be a sandbox's name", name).
+			WithHint("use up to %d ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit; a label can hold any text", maxName)
+	}
+	return nil
+}
+
+func checkLabels(labels map[string]string) error {
+	if len(labels) > maxLabels {
+		return fault.New(fault.TooLarge, "there are %d labels", len(labels)).WithHint("use at most %d", maxLabels)
+	}
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		switch value := labels[key]; {
+		case key == "" || len(key) > maxLabelKey || strings.Contains(key, "=") || strings.ContainsFunc(key, unicode.IsControl) || !utf8.ValidString(key):
+			return fault.New(fault.Invalid, "%.80q cannot be a label's key", key).WithHint("use 1 to %d bytes of text, without = or control characters", maxLabelKey)
+		case len(value) > maxLabelValue || !utf8.ValidString(value):
+			return fault.New(fault.Invalid, "the value of the label %q is too long, or is not UTF-8", key).WithHint("use at most %d bytes of text", maxLabelValue)
+		}
+	}
+	return nil
+}
+
+// checkSupported refuses what only a container could honour.
+func checkSupported(c wire.SandboxConfig) error {
+	unsupported := func(format string, args ...any) *fault.Error { return fault.New(fault.Unsupported, format, args...) }
+	uid := strconv.Itoa(os.Geteuid())
+	own := uid + ":" + strconv.Itoa(os.Getegid())
+	switch {
+	case c.Driver != "" && c.Driver != localDriver:
+		return unsupported("the driver %.40q is unsupported", c.Driver).WithHint("leave driver out, to have %q, which needs no container", localDriver)
+	case c.Image != "":
+		return unsupported("an image is unsupported: the local driver runs this machine's own programs").WithHint("leave image out")
+	case c.DiskLimit != 0:
+		return unsupported("disk_limit cannot be enforced by the local driver").WithHint("leave it out, and put the workspace on a volume of that size")
+	case c.User != "" && c.User != uid && c.User != own:
+		return unsupported("user %.40q: a sandbox runs as the gateway's user, %s, without any privilege", c.User, own).WithHint("leave user out")
+	case c.Namespace != "" && c.Namespace != onlyNamespace:
+		return unsupported("namespace %.40q: the local driver has only %q", c.Namespace, onlyNamespace).WithHint("group sandboxes by a label")
+	case len(c.Packages) > 0:
+		return unsupported("packages names PrimitiveBox's adapters, which are unsupported").WithHint("leave it out; python.install adds Python packages")
+	}
+	return nil
+}
+
+// translate lays PrimitiveBox's spellings over the options.
+func translate(c wire.SandboxConfig) (wire.Options, error) {
+	o := c.Options
+	both := func(theirs, ours string) error {
+		return fault.New(fault.Invalid, "%s and %s are two spellings of one setting", theirs, ours).WithHint("give one of them")
+	}
+	switch {
+	case c.MountSource != "" && o.Workspace != "" && c.MountSource != o.Workspace:
+		return o, both("mount_source", "workspace")
+	case c.CPULimit != 0 && o.CPUs != nil:
+		return o, both("cpu_limit", "cpus")
+	case c.MemoryLimit != 0 && o.Memory != nil:
+		return o, both("memory_limit", "memory")
+	case (c.NetworkPolicy.Mode != "" || c.NetworkEnabled) && o.Net != nil:
+		return o, both("network_policy.mode or network_enabled", "net")
+	}
+	if o.Workspace = cmp.Or(o.Workspace, c.MountSource); c.CPULimit != 0 {
+		o.CPUs = new(strconv.FormatFloat(c.CPULimit, 'f', -1, 64))
+	}
+	if c.MemoryLimit != 0 {
+		o.Memory = new(fmt.Sprint(c.MemoryLimit, "M"))
+	}
+	return o, cmp.Or(checkSupported(c), translateNetwork(c, &o))
+}
+
+func translateNetwork(c wire.SandboxConfig, o *wire.Options) error {
+	theirs := c.NetworkPolicy
+	hosts, ports := slices.Concat(c.AllowedHosts, theirs.AllowHosts, theirs.AllowCIDRs), slices.Sorted(slices.Values(theirs.AllowPorts))
+	if len(ports) > 0 && (ports[0] < 1 || ports[len(ports)-1] > math.MaxUint16) {
+		return fault.New(fault.Invalid, "allow_ports has a number that is no port").WithHint("write numbers from 1 to 65535")
+	} else if len(hosts)*len(ports) > policy.MaxRules {
+		return fault.New(fault.TooLarge, "each host with each of allow_ports makes more than %d rules", policy.MaxRules).WithHint("name fewer")
+	}
+	mode, known := map[string]policy.Network{"none": policy.NetNone, "full": policy.NetPublic, "policy": policy.NetAllow}[theirs.Mode]
+	switch {
+	case !known && theirs.Mode != "":
+		return fault.New(fault.Invalid, "unknown network_policy.mode %.40q", theirs.Mode).WithHint(`use "none", "full" or "policy"`)
+	case len(ports) > 0 && len(hosts) == 0 && mode != policy.NetNone: // any host, on those ports
+		mode, o.Deny = policy.NetPublic, slices.Concat(o.Deny, allBut(ports))
+	case !known && c.NetworkEnabled && len(hosts)+len(o.Allow) == 0:
+		mode = policy.NetPublic
+	}
+	if mode != "" && o.Net == nil {
+		o.Net = new(string(mode))
+	}
+	o.Allow = slices.Clip(o.Allow)
+	for _, host := range hosts {
+		if _, _, err := net.SplitHostPort(host); err == nil || len(ports) == 0 {
+			o.Allow = append(o.Allow, host)
+			continue
+		}
+		for _, port := range ports {
+			o.Allow = append(o.Allow, net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(port)))
+		}
+	}
+	return nil
+}
+
+// allBut returns the rules for every port but those, which are sorted.
+func allBut(ports []int) (rules []string) {
+	from := 1
+	for _, port := range append(slices.Clip(ports), math.MaxUint16+1) {
+		if from < port {
+			rules = append(rules, fmt.Sprintf("*:%d-%d", from, port-1))
+		}
+		from = port + 1
+	}
+	return rules
+}
+
+// shownConfig is what a record says was asked for.
+func shownConfig(c wire.SandboxConfig, made *recipe) wire.SandboxConfig {
+	if c.Env, c.Caller, c.Driver, c.Namespace = nil, nil, localDriver, onlyNamespace; !made.Scratch {
+		c.Workspace = wire.Text(made.Policy.Workspace)
+		c.MountSource, c.MountTarget = c.Workspace, c.Workspace
+	}
+	return c
+}
+
+func envNames(entries []string) []string {
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i], _, _ = strings.Cut(entry, "=")
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
