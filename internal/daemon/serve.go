@@ -50,6 +50,7 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 					return err
 				}
 			}
+			o.Offered = cmd.Flags().Changed("workspace")
 			return gateway.Serve(cmd.Context(), o)
 		},
 	}

@@ -22,7 +22,23 @@ func (f *Fleet) Call(ctx context.Context, ref, method string, params json.RawMes
 	if err != nil {
 		return nil, err
 	}
+	if method == wire.MergeFork.Name {
+		params = f.withForksID(params)
+	}
 	return call.make(ctx, method, params, streams)
+}
+
+// withForksID lets a merge name its fork. All of a family are members, and the engine judges the rest.
+func (f *Fleet) withForksID(params json.RawMessage) json.RawMessage {
+	var keys map[string]json.RawMessage
+	var name string
+	if json.Unmarshal(params, &keys) == nil && json.Unmarshal(keys["fork"], &name) == nil {
+		if m := f.member(name); m != nil {
+			keys["fork"], _ = json.Marshal(m.seen().ID) // a string, and then what has just been decoded
+			params, _ = json.Marshal(keys)
+		}
+	}
+	return params
 }
 
 // entry is a call that has been let in. It must be made, or else done.

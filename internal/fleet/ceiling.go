@@ -24,11 +24,6 @@ const strictCeiling = `{"limits": {"sandboxes": 64, "pids": 4096}}`
 // loadCeiling reads the operator's file, and puts it out of every sandbox's reach.
 func (f *Fleet) loadCeiling() (err error) {
 	o, host := &f.options, &f.engine.Host
-	if o.Workspace != "" {
-		if o.Workspace, err = view.Workspace(host.Cwd, o.Workspace); err != nil {
-			return err
-		}
-	}
 	name, data := o.Ceiling, []byte(strictCeiling)
 	if usual := filepath.Join(o.ConfigDir, "ceiling.json"); name == "" && o.ConfigDir != "" {
 		// A dangling link counts: the operator believes that ceiling to be in force.
@@ -53,14 +48,14 @@ func (f *Fleet) loadCeiling() (err error) {
 	if err != nil {
 		return err
 	}
-	if o.Workspace != "" {
+	if name == "" && o.Offered && o.Workspace != "" {
 		c.Folders.ReadWrite = append(c.Folders.ReadWrite, o.Workspace)
 	}
 	if err := view.ResolveFolders(&c.Folders, host.Env["HOME"]); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	f.ceiling = c
-	o.Logger.Info("ceiling", "file", cmp.Or(name, "none, so only scratch workspaces, and no network"))
+	o.Logger.Info("ceiling", "file", cmp.Or(name, "none, so the strict one holds"), "writable", c.Folders.ReadWrite, "network", c.Network)
 	return nil
 }
 

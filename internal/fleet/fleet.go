@@ -33,8 +33,10 @@ type Options struct {
 	ConfigDir string
 	// Exposed says that the gateway listens beyond loopback. Without a file, it then has the strict ceiling and not none.
 	Exposed bool
-	// Workspace is a folder that the operator named. Any ceiling lets it be written, and relative paths start there.
+	// Workspace, which is absolute, is where relative paths start. If the operator named it, it is Offered,
+	// and the strict ceiling lets it be written. A file's does only if it says so.
 	Workspace string
+	Offered   bool
 	// Lazy picks up only the sandboxes that are asked for, as suits a single command.
 	Lazy   bool
 	Logger *slog.Logger

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/egress"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
@@ -157,10 +156,4 @@ func (d *doors) announce() error {
 	}
 	d.undo = append(d.undo, func() { _ = os.Remove(d.addressFile) })
 	return writeWhole(d.addressFile, d.url+"\n", os.Rename)
-}
-
-// checkWorkspace refuses at the start what would otherwise fail each call.
-func checkWorkspace(o Options) error {
-	_, err := view.Workspace(o.Engine.Host.Cwd, string(o.Host.Workspace))
-	return err
 }

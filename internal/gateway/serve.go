@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/mcp"
@@ -36,6 +37,8 @@ type Options struct {
 	ConfigDir, Ceiling string
 	// Host is the policy of the sandbox behind the routes that name none. With no workspace, it gets a scratch one.
 	Host wire.Options
+	// Offered says that the operator named that workspace, as in fleet.Options.
+	Offered bool
 
 	// Socket is the path of a Unix socket, and Listen a TCP address. Either may be empty, for none.
 	Socket, Listen string
@@ -73,7 +76,8 @@ func Serve(ctx context.Context, o Options) (err error) {
 	g.engine = engine.New(g.engineConfig())
 	defer func() { err = errors.Join(err, g.engine.Close()) }()
 	if o.Host.Workspace != "" {
-		if err := checkWorkspace(o); err != nil {
+		workspace, err := view.Workspace(o.Engine.Host.Cwd, string(o.Host.Workspace))
+		if g.Host.Workspace = wire.Text(workspace); err != nil { // at the start, and not at each call
 			return err
 		}
 	}
@@ -81,7 +85,7 @@ func Serve(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	g.fleet, err = fleet.Open(ctx, g.engine, fleet.Options{
-		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Exposed: doors.exposed, Workspace: string(o.Host.Workspace), Logger: g.log,
+		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Exposed: doors.exposed, Workspace: string(g.Host.Workspace), Offered: o.Offered, Logger: g.log,
 	})
 	if err != nil {
 		return err
