@@ -67,7 +67,7 @@ var rulings = map[string][]string{
 	"cpus":      {`"65"`},
 	"pids":      {`"501"`, `"0"`},
 	"install":   {`"wheels"`, `"any"`},
-	"python":    {`"$ROOT/private/venv"`, `"$ROOT/private/venv/bin/python3"`},
+	"python":    {`"$ROOT/private/venv/bin/python3"`},
 	"lifecycle": {`{"ttl_seconds": 3601}`},
 
 	"share_home": {`true`}, "gpu": {`true`},
@@ -141,10 +141,16 @@ func TestNoRequestExceedsTheCeiling(t *testing.T) {
 	w.fork("s", "child")
 	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "child", "network.allow", object{"hosts": []string{"c.example"}}))
 
+	earlier := w.call("s", "state.checkpoint", object{})["id"]
+	w.write("projects/one/frozen/file", "the operator's change")
+	w.write("projects/one/new", "another")
+	w.refused(fault.Denied, "frozen")(w.try(t.Context(), "s", "state.restore", object{"checkpoint_id": earlier}))
+	w.equal(w.call("s", "state.restore", object{"checkpoint_id": earlier, "paths": []string{"one/new"}})["files_changed"], 1.0)
+
 	w.create(`{"name": "reader", "workspace": "$ROOT/data", "ro": ["."]}`)
 	mark := w.call("reader", "state.checkpoint", object{})["id"]
 	w.write("data/public", "the operator's change")
-	_, _ = w.try(t.Context(), "reader", "state.restore", object{"checkpoint_id": mark}) // whether it says so or not
+	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "reader", "state.restore", object{"checkpoint_id": mark}))
 	w.has(w.sh("reader", "cat public; touch public"), "the operator's change", "Read-only")
 }
 
@@ -226,9 +232,9 @@ func TestTheCeilingsTimes(t *testing.T) {
 	w.write("config/ceiling.json", `{"limits": {"timeout": "200ms", "lifetime": 3}}`)
 	w = w.open(fleet.Options{})
 	w.create(`{"name": "s"}`)
-	job := w.call("s", "job.start", object{"command": "sleep 1000"})["job"]
+	job := w.call("s", "shell.start", object{"command": "sleep 1000"})["job"]
 	w.equal(w.call("s", "shell.exec", object{"command": "sleep 1000", "timeout_s": 0})["timed_out"], true)
-	w.refused(fault.Closed, "lifetime of 3s")(w.try(t.Context(), "s", "job.wait", object{"job": job}))
+	w.refused(fault.Closed, "lifetime of 3s")(w.try(t.Context(), "s", "shell.wait", object{"job": job}))
 }
 
 func TestAnExposedGatewayIsStrict(t *testing.T) {
@@ -242,7 +248,7 @@ func TestAnExposedGatewayIsStrict(t *testing.T) {
 	for _, config := range []string{`{"workspace": "."}`, `{"ro": ["$DIR"]}`, `{"net": "public"}`} {
 		w.refused(fault.Denied, "ceiling")(w.tryCreate(config))
 	}
-	w.refused(fault.Denied, "wider ceiling")(w.try(t.Context(), "wide", "job.list", object{}))
+	w.refused(fault.Denied, "wider ceiling")(w.try(t.Context(), "wide", "shell.jobs", object{}))
 	w.record(w.Stop(t.Context(), "wide", ""))
 	w.refused(fault.Denied, "ceiling")(w.Start(t.Context(), "wide"))
 	w.restart("scratch")

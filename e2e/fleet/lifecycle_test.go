@@ -192,7 +192,7 @@ func TestALifetimeLetsCallsFinishAndNoneBegin(t *testing.T) {
 	}()
 	var err error
 	w.eventually("calls are refused", func() bool {
-		_, err = w.try(t.Context(), "s", "job.list", object{})
+		_, err = w.try(t.Context(), "s", "shell.jobs", object{})
 		return err != nil
 	})
 	w.refused(fault.Closed, "lifetime of 2s")(nil, err)
@@ -226,7 +226,7 @@ func TestADeadGuest(t *testing.T) {
 			w = w.open(fleet.Options{Lazy: true})
 		}
 		w.has(strings.Join(w.await("s", "error").Warnings, ""), "variables")
-		w.refused(fault.Closed, "sandbox start s")(w.try(t.Context(), "s", "job.list", object{}))
+		w.refused(fault.Closed, "sandbox start s")(w.try(t.Context(), "s", "shell.jobs", object{}))
 		w.has(strings.Join(w.record(w.Start(t.Context(), "s")).Warnings, ""), "variables")
 		w.equal(w.py("s", "n"), "NameError")
 	}
@@ -251,7 +251,7 @@ func TestGatewaysShareAStateFolder(t *testing.T) {
 	encoded, _ := json.Marshal(first.call(owned.ID, "sandbox.fork", object{}))
 	check(t, json.Unmarshal(encoded, &fork))
 	second.equal(second.record(second.Get(fork.ID)).Owned, true)
-	second.refused(fault.Conflict, "another gateway")(second.try(t.Context(), owned.ID, "job.list", object{}))
+	second.refused(fault.Conflict, "another gateway")(second.try(t.Context(), owned.ID, "shell.jobs", object{}))
 	first.close()
 	second.refused(fault.NotFound, "as its gateway ended")(second.Get(fork.ID))
 	second.equal(second.listed(fleet.Filter{}), "s child")

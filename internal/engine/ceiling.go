@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"path"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -49,6 +50,28 @@ func (s *Sandbox) capTimeout(b *wire.Bounds) {
 // mayRead reports whether a durable checkpoint is of a workspace that the sandbox could have been given.
 func (s *Sandbox) mayRead(cp *checkpoint.Checkpoint) bool {
 	return s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path)
+}
+
+// withinCeiling adds to a restore's veto, which may be nil. A restore writes past every read-only mount.
+func (s *Sandbox) withinCeiling(veto func(*Outcome) error) func(*Outcome) error {
+	c, workspace := s.engine.Host.Ceiling, s.box.workspace
+	if c == nil || s.engine.inState(workspace) {
+		return veto
+	}
+	return func(o *Outcome) error {
+		if !c.Shares(workspace) {
+			return policy.Exceeds("filesystem.allowWrite", "changing the files in %s", workspace)
+		}
+		for _, file := range o.Files {
+			if name := path.Join(workspace, string(file.Path)); c.Folders.Protect.Hold(name) {
+				return policy.Exceeds("filesystem.denyWrite", "changing %s", name).WithHint("name the other paths, to restore only those")
+			}
+		}
+		if veto == nil {
+			return nil
+		}
+		return veto(o)
+	}
 }
 
 // inState reports whether a workspace is one that Redoubt made.

@@ -72,7 +72,7 @@ func (s *Sandbox) rewind(ctx context.Context, r *rewinder, o restoring) (outcome
 		}
 		// From here on it is never cut short: the sandbox would go on in half a workspace.
 		ctx := context.WithoutCancel(ctx)
-		if outcome, err = r.run(ctx, nil, o.RewindOptions, o.veto); r.change.id == 0 && !r.fleeting {
+		if outcome, err = r.run(ctx, nil, o.RewindOptions, s.withinCeiling(o.veto)); r.change.id == 0 && !r.fleeting {
 			err = cmp.Or(err, s.engine.db.Sync()) // no change was opened, and the next call begins from the present
 		}
 		if err != nil || !outcome.Applied || o.applied == nil {

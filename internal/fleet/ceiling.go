@@ -37,8 +37,8 @@ func (f *Fleet) loadCeiling() (err error) {
 		if !filepath.IsAbs(name) {
 			name = host.Cwd + "/" + name
 		}
-		if data, err = options.ReadFile(name); err != nil {
-			return fault.New(fault.Invalid, "cannot read the ceiling: %w", err).WithHint("check the path; docs/sandboxes.md describes the file")
+		if data, err = options.ReadPolicy(name); err != nil {
+			return fault.New(fault.Invalid, "cannot read the ceiling: %w", errors.Unwrap(err)).WithHint("check the path; docs/sandboxes.md describes the file")
 		}
 		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() { // one that was piped in is nowhere to be reached
 			host.Own = append(slices.Clip(host.Own), name)
@@ -71,6 +71,7 @@ func (f *Fleet) admits(r *row) error {
 	if err != nil {
 		return err
 	}
+	r.Ceiling.Lower(&made.Policy) // as its start did
 	if f.ceiling.AdmitsFolders(r.Ceiling) && f.ceiling.Check(made.Policy, f.engine.Host.Env) == nil {
 		return nil
 	}
