@@ -1,4 +1,4 @@
-"""What the tests of apps talk to: a scratch PostgreSQL, a web site, and one sandbox for a module."""
+"""What the tests of apps talk to: a scratch PostgreSQL, a web site, and a shared sandbox."""
 
 import contextlib
 import http.server

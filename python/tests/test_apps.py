@@ -138,7 +138,7 @@ def test_an_apps_error(sb):
 @pytest.mark.parametrize("name", ["notes.by_command", "notes.by_function"])
 def test_a_failed_check_puts_the_files_back(sb, name):
     assert sb.call(name, text="good") == 4
-    with pytest.raises(redoubt.ConflictError, match="(?s)verify_failed.*was rolled back"):
+    with pytest.raises(redoubt.ConflictError, match=r"(?s)verify_failed.*was rolled back"):
         sb.call(name, text="bad")
     assert sb.files.read("note") == "good"
 

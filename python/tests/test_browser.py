@@ -25,7 +25,8 @@ ARTICLE = """<!doctype html><title>An article</title><style>.gone { display: non
 <table><tr><th>A<th>B<tr><td>1|2<td><img alt=Logo src=/logo></table>
 <p># no heading<br><input type=password value=hunter2 name=pin> <button>Go</button>
 <div id=late></div>
-<script>late.attachShadow({mode: "open"}).innerHTML = "<p>In the shadow"; JSON.stringify = null</script>
+<script>late.attachShadow({mode: "open"}).innerHTML = "<p>In the shadow"
+JSON.stringify = null</script>
 """
 MARKDOWN = """# Big *news*
 

@@ -15,10 +15,10 @@ It needs Linux, and no root, server or account. Sandboxes share the machine's ke
 
 import typing as _typing
 
+from ._apps import AppPrimitive, AsyncBrowser, AsyncDatabase, Browser, Database, Page, Rows
 from ._attempts import Attempt
 from ._checks import Check, FailingTest, TestCounts, TestRun, Verification
 from ._code import Match, Search, Symbol, SymbolPatch
-from ._apps import AppPrimitive, AsyncBrowser, AsyncDatabase, Browser, Database, Page, Rows
 from ._errors import (
     CancelledError,
     CellFailedError,
