@@ -96,6 +96,7 @@ class App:
     @overload
     def primitive(
         self,
+        /,
         *,
         name: str | None = ...,
         verify: Callable[..., Any] | str | None = ...,
