@@ -23,7 +23,7 @@ func (g *gateway) serveOpenAPI(w http.ResponseWriter, _ *http.Request) error {
 
 // openAPI describes every route and, among its schemas, every built-in primitive.
 func openAPI() node {
-	paths, schemas := map[string]node{}, node{}
+	paths, schemas := map[string]node{}, node{"Checked": checkedSchema().Properties[wire.CheckField]}
 	for _, rt := range routes() {
 		for i, path := range rt.paths {
 			if paths[path] == nil {
@@ -42,7 +42,8 @@ func openAPI() node {
 		"openapi": "3.1.0",
 		"info": node{
 			"title": "Redoubt", "version": "1",
-			"description": "Sandboxes that can be rewound and forked. A primitive's parameters are the schema NAME.input, and the data in its envelope is NAME.output.",
+			"description": "Sandboxes that can be rewound and forked. A primitive's parameters are the schema NAME.input, and the data in its envelope is NAME.output. " +
+				"If the call had verify, that data also has check, which is a Checked.",
 		},
 		"security": []node{{"token": []string{}}},
 		"paths":    paths,

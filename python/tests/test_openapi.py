@@ -41,4 +41,6 @@ def test_the_document_is_valid_and_describes_real_replies(gateway):
         holds(f"{method}.input", params)
         holds("RpcReply", reply)
         holds("Envelope", reply["result"])
+        if "verify" in params:
+            holds("Checked", reply["result"]["data"].pop("check"))
         holds(f"{method}.output", reply["result"]["data"])
