@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -37,9 +36,6 @@ func (f *Fleet) Start(ctx context.Context, ref string) (none wire.SandboxRecord,
 }
 
 func (f *Fleet) start(ctx context.Context, m *member) error {
-	if err := engine.MayWiden(ctx, "start it again"); err != nil { // or its lifetime would bound nothing
-		return err
-	}
 	made, err := f.recipeOf(m.ID, m.recipe)
 	if err != nil {
 		return err
@@ -158,6 +154,6 @@ func (f *Fleet) erase(ctx context.Context, m *member) ([]wire.Note, error) {
 		if err := tx.Exec(`DELETE FROM sandboxes WHERE id = ?`, m.ID); err != nil || !m.Purge {
 			return err
 		}
-		return cmp.Or(tx.Forget(m.ID), m.announce(tx, EventDestroyed))
+		return cmp.Or(tx.Exec(`DELETE FROM tokens WHERE sandbox = ?`, m.ID), tx.Forget(m.ID), m.announce(tx, EventDestroyed))
 	})
 }
