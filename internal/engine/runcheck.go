@@ -59,7 +59,7 @@ func (t *runTry) checkpoint(context.Context) (m *wire.Manifest, err error) {
 	}
 	r := t.run
 	t.id, t.trace, t.uncovers = r.id, cmp.Or(t.trace, traceID(r.id, 0)), r.uncovered(false)
-	t.manifest = r.sandbox.manifest(t.life, r.from, wire.IntentOf(wire.Runs))
+	t.manifest = r.manifest(t.life, r.from, wire.IntentOf(wire.Runs))
 	t.manifest.CallStack = []string{KindRun}
 	return t.manifest, nil
 }

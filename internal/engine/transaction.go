@@ -57,7 +57,10 @@ func (s *Sandbox) newTransaction(call *passage) *transaction {
 // transactionsOf yields those that a call is within, innermost first.
 func transactionsOf(ctx context.Context) iter.Seq[*transaction] {
 	return func(yield func(*transaction) bool) {
-		for p := passageIn(ctx); p != nil && (p.tx == nil || yield(p.tx)); p = p.within {
+		for p := passageIn(ctx); p != nil; p = p.within {
+			if p.tx != nil && !yield(p.tx) {
+				return
+			}
 		}
 	}
 }
