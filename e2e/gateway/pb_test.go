@@ -129,7 +129,7 @@ func TestPBAsAClient(t *testing.T) {
 	u.refuses("no primitive", "primitive", "schema", "fs")
 
 	step := u.json("trace", "inspect", "--limit", "1", "--json").want("events.1", nil).text("events.0.id")
-	u.prints(step+"  shell.exec", "trace", "inspect")
+	u.prints("\n"+step+"  ", "trace", "inspect")
 	u.json("trace", "inspect", "--step", step).want("id", step)
 	u.refuses("no sandbox", "trace", "inspect", "--sandbox", "absent")
 

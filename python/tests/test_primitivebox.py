@@ -130,6 +130,9 @@ def _(client, folder):
     assert [f["event"] for f in frames] == ["started"] * 2 + ["stdout"] + ["completed"] * 2
     assert frames[2]["data"]["message"] == frames[2]["data"]["data"]["chunk"] == "hi"
     assert data(frames[-1]["data"]["result"])["stdout"] == "hi\n"
+    odd = "a\x85b\u2028c\rd"  # each of which ends a line, to HTTPX
+    frames = list(client.stream_call("shell.exec", {"argv": ["echo", odd]}))
+    assert frames[2]["data"]["message"] == odd
     last = list(client.stream_call("fs.read", {"path": "absent"}))[-1]
     assert last["event"] == "error" and "absent" in last["data"]["message"]
 
