@@ -31,11 +31,13 @@ func newGateway(a *address) *gateway { return &gateway{address: a, key: rand.Tex
 func (g *gateway) hold(ctx context.Context) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed {
+	switch {
+	case g.closed:
 		return failure(ErrClosed, "the sandbox is closed")
-	} else if g.control != nil && !g.stale(g.control) {
+	case g.control == nil:
+	case !g.stale(g.control):
 		return nil
-	} else if g.control != nil {
+	default:
 		_ = g.control.Close()
 	}
 	conn, err := g.dial(ctx, url.Values{"client": {g.key}, "control": {"true"}})
