@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import json
 import os
 import signal
 import socket
@@ -175,7 +174,7 @@ def test_a_token_for_one_sandbox_reaches_no_further(gateway):
 
 
 def test_the_ceiling_holds(make_gateway, home, workspace):
-    (home / "ceiling.json").write_text(json.dumps({"workspaces": [str(workspace)]}))
+    (home / "ceiling.json").write_text("{}")  # only the gateway's own workspace, and no network
     client = make_gateway("--ceiling", home / "ceiling.json").connect()
     (home / "other").mkdir()
     with pytest.raises(redoubt.DeniedError):
