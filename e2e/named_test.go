@@ -43,8 +43,9 @@ func (w *world) endGateway(sig syscall.Signal) {
 	pid := w.gatewayPID()
 	check(w.t, syscall.Kill(pid, sig))
 	w.eventually("the gateway has ended", func() bool {
-		line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
-		return len(line) == 0
+		// Its connections stay open until its last thread has gone.
+		status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+		return err != nil || strings.Contains(string(status), "State:\tZ") && strings.Contains(string(status), "Threads:\t1\n")
 	})
 }
 

@@ -82,9 +82,18 @@ func dialWithin(folder *os.File) (net.Conn, error) {
 	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/socket", folder.Fd()))
 }
 
+// listens waits for an answer: a gateway has its socket before it knows whether it can start.
 func listens(folder *os.File) bool {
 	conn, err := dialWithin(folder)
-	return err == nil && conn.Close() == nil
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if _, err = conn.Write([]byte("OPTIONS / HTTP/1.0\r\n\r\n")); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err == nil
 }
 
 func spawn(stateDir, logFile string) (<-chan error, error) {

@@ -174,7 +174,7 @@ def test_a_token_for_one_sandbox_reaches_no_further(gateway):
 
 
 def test_the_ceiling_holds(make_gateway, home, workspace):
-    (home / "ceiling.json").write_text("{}")  # only the gateway's own workspace, and no network
+    (home / "ceiling.json").write_text(f'{{"filesystem": {{"allowWrite": ["{workspace}"]}}}}')
     client = make_gateway("--ceiling", home / "ceiling.json").connect()
     (home / "other").mkdir()
     with pytest.raises(redoubt.DeniedError):
@@ -214,8 +214,10 @@ def own_gateway(home, monkeypatch, eventually):
 
 
 def has_ended(pid):
+    """Its connections stay open until its last thread has gone."""
     try:
-        return not Path(f"/proc/{pid}/cmdline").read_bytes()
+        status = Path(f"/proc/{pid}/status").read_text()
+        return "State:\tZ" in status and "Threads:\t1\n" in status
     except OSError:
         return True
 
