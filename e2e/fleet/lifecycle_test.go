@@ -43,7 +43,7 @@ func TestNamesAndLabels(t *testing.T) {
 	} {
 		w.equal(w.listed(filter), want)
 	}
-	w.refused(fault.Invalid, "running")(w.List(fleet.Filter{Status: "runing"}))
+	w.refused(fault.Invalid, "running")(w.List(fleet.Filter{Status: "asleep"}))
 	w.refused(fault.Conflict, "already", "sandbox b")(w.tryCreate(`{"name": "b"}`))
 	w.refused(fault.NotFound, `no sandbox "c"`)(w.Get("c"))
 
@@ -260,7 +260,7 @@ func TestGatewaysShareAStateFolder(t *testing.T) {
 func TestPurge(t *testing.T) {
 	w := newGateway(t)
 	// Random, so that the store does not compress it out of sight.
-	marker := func() string { return rand.Text() }
+	marker := rand.Text
 	others := marker()
 	w.write("projects/one/theirs", others)
 	workspace := policy.Default()

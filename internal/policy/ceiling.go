@@ -118,6 +118,8 @@ func (c *Ceiling) Check(p Policy, host Environ) error {
 	switch {
 	case c == nil:
 		return nil
+	case p.Bare != nil:
+		return fault.New(fault.Denied, "the gateway's ceiling does not permit another tool's defaults")
 	case networkWidth(p.Network) > networkWidth(c.Network):
 		return Exceeds("network.mode", "network mode %q; the widest is %q", p.Network, c.Network)
 	case installWidth(p.Install) > installWidth(c.Install):
