@@ -2,15 +2,12 @@ package gateway
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"reflect"
 	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/catalog"
-	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -33,7 +30,7 @@ func (g *gateway) listApps(w http.ResponseWriter, r *http.Request) error {
 // apps returns those of the request's sandbox. The host workspace's is not started just to say that it has none.
 func (g *gateway) apps(r *http.Request) ([]wire.AppPrimitive, error) {
 	if ref := r.PathValue("id"); ref != "" {
-		return g.appsOf(r.Context(), ref)
+		return g.fleet.Apps(r.Context(), ref)
 	}
 	g.host.mu.Lock()
 	ref := cmp.Or(caller(r).Sandbox, g.host.id)
@@ -41,20 +38,11 @@ func (g *gateway) apps(r *http.Request) ([]wire.AppPrimitive, error) {
 	if ref == "" {
 		return nil, nil
 	}
-	apps, err := g.appsOf(r.Context(), ref)
+	apps, err := g.fleet.Apps(r.Context(), ref)
 	if isAboutSandbox(err) {
 		return nil, nil
 	}
 	return apps, err
-}
-
-func (g *gateway) appsOf(ctx context.Context, ref string) ([]wire.AppPrimitive, error) {
-	var list wire.AppList
-	result, err := g.fleet.Call(ctx, ref, wire.ListApps.Name, nil, engine.Streams{})
-	if err == nil {
-		err = json.Unmarshal(result, &list)
-	}
-	return list.Primitives, err
 }
 
 // describeApps returns the descriptors of the request's sandbox's apps.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 from pathlib import Path
 
@@ -294,6 +295,17 @@ def test_apps_outlast_a_restore_and_a_fork_has_none(sb):
         fork.call("notes.write", text="forked")
         assert fork.files.read("note") == "forked"
     assert sb.run("grep forked note").exit_code != 0
+
+
+def test_apps_outlast_the_gateway_and_not_a_stop(gateway):
+    start_notes(gateway.connect().create(name="kept"))
+    gateway.end(signal.SIGKILL)
+    gateway.start()
+    sb = gateway.connect().get("kept")
+    assert sb.call("notes.echo", text="still") == "still"
+    for verb in "stop", "start":
+        gateway.request("POST", f"/api/v1/sandboxes/kept/{verb}", {})
+    assert gateway.request("GET", "/sandboxes/kept/app-primitives") == {"app_primitives": []}
 
 
 @pytest.mark.once

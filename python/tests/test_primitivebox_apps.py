@@ -95,7 +95,7 @@ def test_the_app_server(box, gateway, eventually):
     apps = gateway.request("GET", f"/api/v1/sandboxes/{box.sandbox_id}/app-primitives")
     assert {each["status"] for each in apps["app_primitives"]} == {"unavailable"}
     assert gateway.request("GET", "/app-primitives") == {"app_primitives": []}
-    query = "/api/v1/events?method=kv.get&type=adapter.unavailable"
+    query = f"/api/v1/events?sandbox_id={box.sandbox_id}&type=adapter.unavailable"
     eventually(lambda: gateway.request("GET", query)["events"])
 
 
