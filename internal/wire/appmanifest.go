@@ -70,7 +70,7 @@ func IsReserved(name string) bool {
 	namespace, _, _ := strings.Cut(strings.ToLower(name), ".")
 	return slices.Contains([]string{
 		"app", "attempt", "browser", "call", "check", "checkpoint", "code", "db", "events", "fs", "gateway", "job", "macro", "network",
-		"policy", "python", "redoubt", "repo", "rpc", "sandbox", "schema", "secret", "shell", "snapshot", "state", "test", "trace", "verify",
+		"policy", "python", "redoubt", "repo", "rpc", "sandbox", "schema", "secret", "shell", "snapshot", "state", "test", "tools", "trace", "verify",
 	}, namespace)
 }
 

@@ -63,8 +63,12 @@ def scratch_postgres():
     if os.geteuid() == 0:  # as which it refuses to run
         os.chown(root, 65534, 65534)
         user.update(user=65534, group=65534, extra_groups=[])
+    # initdb insists on a user that has a name.
+    named = [] if os.geteuid() == 0 else ["/usr/bin/unshare", "--map-user=65534"]
     initdb = [found[-1], "-D", "data", "-U", "ada", "--pwfile", "password", "-A", "password"]
-    subprocess.run([*initdb, "--no-sync", "-E", "UTF8"], check=True, capture_output=True, **user)
+    subprocess.run(
+        [*named, *initdb, "--no-sync", "-E", "UTF8"], check=True, capture_output=True, **user
+    )
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
