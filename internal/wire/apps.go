@@ -35,7 +35,7 @@ const (
 // AppPort is where the guest takes registrations by HTTP, on the sandbox's own loopback.
 const AppPort = 1019
 
-// BuiltinFlag, followed by its name, makes redoubtd a built-in app. Each call's
+// BuiltinFlag makes redoubtd the built-in app whose name follows. Each call's
 // connection then arrives on descriptor 3, with one byte.
 const BuiltinFlag = "--builtin-app"
 

@@ -30,13 +30,14 @@ func (f sqliteFile) locate(flag int) (string, error) {
 	}
 	// SQLite's own error does not say why.
 	info, err := os.Stat(name)
-	if err == nil && !info.Mode().IsRegular() {
+	switch {
+	case err == nil && !info.Mode().IsRegular():
 		return "", fault.New(fault.Invalid, "%s is not a file", string(f))
-	} else if errors.Is(err, fs.ErrNotExist) && flag == os.O_RDWR {
+	case errors.Is(err, fs.ErrNotExist) && flag == os.O_RDWR:
 		if err = syscall.Access(filepath.Dir(name), 2); err == nil {
 			return name, nil
 		}
-	} else if err == nil {
+	case err == nil:
 		var file *os.File
 		if file, err = os.OpenFile(name, flag, 0); err == nil {
 			_ = file.Close()
