@@ -45,7 +45,7 @@ def pg(sb, postgres):
 
 
 @pytest.fixture(params=["lite", "pg"])
-def db(request):
+def db(request, sb):
     return request.getfixturevalue(request.param)
 
 

@@ -60,6 +60,7 @@ def test_threads_share_a_session(sandbox):
     assert sorted(values) == list(range(1, 101))
 
 
+@pytest.mark.embedded
 def test_closing_ends_calls_and_leaves_no_process_or_descriptor(workspace, eventually):
     gc.collect()
     descriptors = len(os.listdir("/proc/self/fd"))
@@ -78,6 +79,7 @@ def test_closing_ends_calls_and_leaves_no_process_or_descriptor(workspace, event
     assert len(os.listdir("/proc/self/fd")) == descriptors
 
 
+@pytest.mark.embedded
 def test_a_sandbox_lasts_just_as_long_as_something_refers_to_it(workspace):
     others = set(descendants(os.getpid()))
     py = redoubt.Sandbox(workspace).python()
@@ -89,6 +91,7 @@ def test_a_sandbox_lasts_just_as_long_as_something_refers_to_it(workspace):
     assert not set(descendants(os.getpid())) - others
 
 
+@pytest.mark.embedded
 def test_a_dead_bridge_is_an_error_and_not_a_hang(sandbox):
     bridge = sandbox._link.require_started()._process.pid
     with pytest.raises(redoubt.ClosedError, match="unexpectedly"):

@@ -202,6 +202,7 @@ sb.run("echo {} > .mcp.json")
     assert re.search(r"SandboxWarning: .*\.mcp\.json", script.stdout.read())
 
 
+@pytest.mark.embedded
 def test_a_notice_is_logged_and_an_absurd_frame_is_refused(make_sandbox, home, monkeypatch, caplog):
     (home / "bridge").write_text(f"""#!{sys.executable}
 import socket, struct
