@@ -20,6 +20,8 @@ type Folder struct {
 	lock  *lease.Folder // nil if it is kept, or closed
 	kept  bool
 	turn  chan struct{} // held by the one install in progress
+	// closed is set by whoever has the turn.
+	closed bool
 
 	mu      sync.Mutex // guards the rest, and the trees
 	current wire.PackageSet
@@ -65,7 +67,7 @@ func (f *Folder) site() string { return filepath.Join(f.tree(), view.PackageSite
 func (f *Folder) Close() error {
 	f.turn <- struct{}{}
 	defer func() { <-f.turn }()
-	if f.lock == nil {
+	if f.closed = true; f.lock == nil {
 		return nil
 	}
 	return f.remove()

@@ -83,7 +83,7 @@ func (f *Folder) Install(ctx context.Context, r Request) (result wire.InstallRes
 	case <-ctx.Done():
 		return result, context.Cause(ctx)
 	}
-	if f.lock == nil {
+	if f.closed {
 		return result, fault.New(fault.Closed, "the sandbox is closed")
 	}
 	result.Installed, err = in.run(ctx)
