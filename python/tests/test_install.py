@@ -346,6 +346,7 @@ def test_a_timeout_or_a_cancellation_changes_nothing(start, index, tmp_path):
 
 
 @pip_only
+@pytest.mark.embedded
 def test_packages_go_with_their_sandbox_even_if_it_is_killed(start, tmp_path):
     def copies():
         return list((state() / "packages/sandboxes").rglob("alpha-1.0.dist-info"))

@@ -307,7 +307,8 @@ def test_what_cannot_travel_says_why_and_loses_nothing(py):
 
 def test_between_versions_data_works_and_code_is_refused(make_sandbox):
     here = pathlib.Path(sys.prefix)
-    others = [p for p in here.parent.glob("py3*/bin/python") if p.parent.parent != here]
+    found = sorted(here.parent.glob("py3*/bin/python"))
+    others = [p for p in found if p.parent.parent.name not in (here.name, "py38")]  # too old
     if not others:
         pytest.skip("needs another version of Python, from python/scripts/environments")
     py = make_sandbox(python=str(others[0])).python()
