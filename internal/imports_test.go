@@ -18,7 +18,7 @@ var layers = []struct {
 	packages []string
 	imports  []string
 }{
-	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture", "hostrule", "tools", "verify", "flat"}, nil},
+	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture", "hostrule", "tools", "verify", "flat", "pool"}, nil},
 	{"confinement", []string{"confine", "procfs", "programs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint", "lease"}, []string{"plain"}},
