@@ -11,7 +11,7 @@ PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
 
-.PHONY: build install wheel demo test test-go test-python test-vm lint lint-go lint-python bench
+.PHONY: build install wheel demo test test-go test-python test-drivers test-vm lint lint-go lint-python bench
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
@@ -35,6 +35,10 @@ test-go:
 
 test-python: build
 	python/scripts/test
+
+# Against a real Docker engine and a real cluster, which .ci/box starts and stops.
+test-drivers:
+	.ci/box env REDOUBT_TEST_DRIVERS=docker,kubernetes go test -count=1 -timeout 15m -tags box $(wildcard ./e2e/drivers ./e2e/docker ./e2e/kubernetes)
 
 # Debian's 6.1 kernel with cgroup v2 and systemd, under QEMU.
 test-vm:
