@@ -46,6 +46,16 @@ type Spec struct {
 	// Kept, if set, is a folder that no sandbox reaches, in which the driver notes
 	// how to find the guest again. Once that has been sent wire.Keep, it outlives its connection.
 	Kept string
+
+	// The rest is for Containers.
+	Mark Mark
+	// Apart, if set, is the workspace's path in a container that has none of the host's folders there. It is the
+	// image's own folder if that is the policy's Workdir, and else an empty one. Policy.Workspace means nothing then.
+	Apart string
+	// Fork says that it may write to no folder of the host's, and has a home of its own. It comes with Apart.
+	Fork bool
+	// Notify, which may be nil, is told what a slow start is waiting for, such as a pull.
+	Notify func(text string)
 }
 
 // Guest is a running sandbox.
@@ -86,6 +96,11 @@ type Enforced struct {
 	Pids   Mechanism `json:"pids,omitzero"`
 	// NoCgroup says why a limit is not enforced by a cgroup.
 	NoCgroup string `json:"no_cgroup,omitempty"`
+
+	// Container is Docker's id, or a pod's NAMESPACE/NAME.
+	Container string `json:"container,omitempty"`
+	Image     string `json:"image,omitempty"`
+	Runtime   string `json:"runtime,omitempty"`
 }
 
 // Mechanism is the means by which a limit is enforced.

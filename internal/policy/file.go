@@ -90,6 +90,7 @@ func (m *merger) keys() []key {
 			{name: "quota", read: quantity(&p.Checkpoints.Quota, ParseSize)},
 			{name: "minFree", read: quantity(&p.Checkpoints.MinFree, ParseSize)},
 		}},
+		{name: "container", keys: p.Container.keys()},
 		{name: "env", read: m.readEnv},
 		{name: "install", read: m.readInstall},
 		{name: "gpu", read: boolean(&p.GPU)},

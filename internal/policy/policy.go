@@ -36,6 +36,7 @@ type Policy struct {
 	// Bare, if set, takes the place of the defaults.
 	Bare *Bare `json:"bare,omitempty"`
 
+	Container   Container   `json:"container,omitzero"`
 	Network     Network     `json:"network"`
 	Reach       Reach       `json:"reach,omitzero"`
 	Install     Install     `json:"install"`

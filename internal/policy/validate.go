@@ -32,6 +32,7 @@ func (p Policy) Validate() error {
 		checkEach("home files to copy", p.CopyHome, checkPathGlob),
 		labelled("search depth", checkRange(p.SearchDepth, 1, maxSearchDepth)),
 		checkEach("environment", p.Env, checkEnvEntry),
+		p.Container.validate(),
 		checkNetwork(p.Network),
 		checkReach(p.Network, p.Reach),
 		checkInstall(p.Install),
