@@ -284,7 +284,7 @@ func TestConfigs(t *testing.T) {
 	w = w.open(fleet.Options{})
 	for config, want := range map[string]string{
 		`{"driver": "docker"}`: "unsupported", `{"image": "python:3"}`: "unsupported", `{"disk_limit": 100}`: "cannot be enforced", `{"user": "nobody"}`: "gateway's user",
-		`{"mount_source": "$DIR", "mount_target": "/workspace"}`: "its own path", `{"namespace": "prod"}`: "label", `{"packages": ["os"]}`: "python.install",
+		`{"mount_source": "$DIR", "mount_target": "/app"}`: "its own path", `{"namespace": "prod"}`: "label", `{"packages": ["os"]}`: "python.install",
 	} {
 		w.refused(fault.Unsupported, want)(w.tryCreate(config))
 	}

@@ -177,10 +177,54 @@ func TestPBSaysWhatItLacks(t *testing.T) {
 	u.prints("Redoubt", "version")
 	u.prints("__start_pb", "completion", "bash")
 	u.prints("state folder", "doctor")
-	u.refuses("REDOUBT_POLICY", "--config", "pb.yaml", "server", "start", "--port", "0")
 	u.refuses("no pb package", "package", "install", "os")
 	u.refuses("no pb init", "init", "--force")
 	u.refuses("unknown command", "sandbox", "make")
 	u.refuses("did you mean --mount", "sandbox", "create", "--mont", ".")
 	u.refuses("HTTP URL", "--endpoint", "ftp://localhost", "fs", "list")
+}
+
+func TestPBsPolicyHoldsInEverySandboxOfItsServer(t *testing.T) {
+	u := pbUser{newMachine(t), t}
+	check(t, os.MkdirAll(u.home+"/.config/redoubt", 0o755))
+	for name, text := range map[string]string{
+		u.home + "/.config/redoubt/ceiling.json": `{"filesystem": {"allowWrite": ["~/project"]}}`,
+		u.root + "/policy.json":                  `{"filesystem": {"denyRead": ["private"]}}`,
+		u.ws + "/private":                        "private", u.ws + "/public": "public",
+	} {
+		check(t, os.WriteFile(name, []byte(text), 0o644))
+	}
+	u.env = append(u.env, "REDOUBT_POLICY="+u.root+"/policy.json")
+	host := u.startServer()
+	for _, c := range []*client{host, host.create(obj{"mount_source": u.ws})} {
+		c.call("shell.exec", obj{"command": "cat private public"}).want("stdout", "public")
+	}
+}
+
+func TestPBsConfigurationFile(t *testing.T) {
+	u := pbUser{newMachine(t), t}
+	write := func(text string) string {
+		check(t, os.WriteFile(u.root+"/pb.yaml", []byte(text), 0o644))
+		return "--config=" + u.root + "/pb.yaml"
+	}
+	const rest = `
+sandbox: {image: "primitivebox-sandbox:latest", cpu_limit: 1, memory_limit: 512, user: "1000:1000", timeout: 1}
+security: {allowed_commands: [], network_enabled: false, max_snapshots: 20}
+audit: {enabled: true, log_dir: .primitivebox/audit}
+`
+	s, err := u.launchCommand(u.prepare(context.Background(), write("\ufeffserver:\r\n  host: 127.0.0.2\r\n  port: 0\r"+rest), "server", "start"))
+	check(t, err)
+	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
+	flag := write("server: {host: 127.0.0.2, port: " + strings.TrimPrefix(s.url, "http://127.0.0.2:") + "}" + rest)
+	u.exits(124, flag, "shell", "exec", "sleep 100")
+	defer u.endOwnGateway()
+	u.json(flag, "sandbox", "create", "--memory", "256").want("config.memory_limit", 256, "config.cpu_limit", 1)
+
+	for text, want := range map[string]string{
+		"security: {allowed_commands: [ls]}": "cannot be enforced", "sandbox:\n  memory: 5": "line 2", "server: [": "pb.yaml", strings.Repeat("#", 70_000): "64 KiB",
+	} {
+		u.refuses(want, write(text), "version")
+	}
+	u.prints("Redoubt", write(""), "version")
+	u.refuses("no such file", "--config", "none.yaml", "version")
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,9 @@ const (
 	idPrefix, idDigits = "sb-", 8
 
 	localDriver, onlyNamespace = "local", "default"
+
+	// PrimitiveBox's defaults, which mean the same whether a client spells them out or not.
+	usualTarget, usualUser = "/workspace", "1000:1000"
 
 	maxName                               = 63
 	maxLabels, maxLabelKey, maxLabelValue = 64, 128, 1024
@@ -77,8 +81,6 @@ func checkLabels(labels map[string]string) error {
 // checkSupported refuses what only a container could honour.
 func checkSupported(c wire.SandboxConfig) error {
 	unsupported := func(format string, args ...any) *fault.Error { return fault.New(fault.Unsupported, format, args...) }
-	uid := strconv.Itoa(os.Geteuid())
-	own := uid + ":" + strconv.Itoa(os.Getegid())
 	switch {
 	case c.Driver != "" && c.Driver != localDriver:
 		return unsupported("the driver %.40q is unsupported", c.Driver).WithHint("leave driver out, to have %q, which needs no container", localDriver)
@@ -86,14 +88,27 @@ func checkSupported(c wire.SandboxConfig) error {
 		return unsupported("an image is unsupported: the local driver runs this machine's own programs").WithHint("leave image out")
 	case c.DiskLimit != 0:
 		return unsupported("disk_limit cannot be enforced by the local driver").WithHint("leave it out, and put the workspace on a volume of that size")
-	case c.User != "" && c.User != uid && c.User != own:
-		return unsupported("user %.40q: a sandbox runs as the gateway's user, %s, without any privilege", c.User, own).WithHint("leave user out")
+	case !slices.Contains([]string{"", strconv.Itoa(os.Geteuid()), ownUser(), usualUser}, c.User):
+		return unsupported("user %.40q: a sandbox runs as the gateway's user, %s, without any privilege", c.User, ownUser()).WithHint("leave user out")
 	case c.Namespace != "" && c.Namespace != onlyNamespace:
 		return unsupported("namespace %.40q: the local driver has only %q", c.Namespace, onlyNamespace).WithHint("group sandboxes by a label")
 	case len(c.Packages) > 0:
 		return unsupported("packages names PrimitiveBox's adapters, which are unsupported").WithHint("leave it out; python.install adds Python packages")
 	}
 	return nil
+}
+
+func ownUser() string { return fmt.Sprint(os.Geteuid(), ":", os.Getegid()) }
+
+// unheeded names those of PrimitiveBox's defaults that were spelt out, and do not hold.
+func unheeded(c wire.SandboxConfig, made *recipe) (warnings []string) {
+	if c.User == usualUser && c.User != ownUser() {
+		warnings = append(warnings, fmt.Sprintf("user %s has no effect: the sandbox runs as the gateway's user, %s, without any privilege", usualUser, ownUser()))
+	}
+	if filepath.Clean(string(c.MountTarget)) == usualTarget && (made.Scratch || made.Policy.Workspace != usualTarget) {
+		warnings = append(warnings, fmt.Sprintf("mount_target %s has no effect: the workspace is at its own path, where commands and relative paths start", usualTarget))
+	}
+	return warnings
 }
 
 // translate lays PrimitiveBox's spellings over the options.

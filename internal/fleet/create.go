@@ -43,7 +43,7 @@ func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool) (n
 		return none, err
 	}
 	r := row{state: state{Ceiling: f.ceiling}}
-	if r.Owned, r.Config = owned, shownConfig(c, made); len(c.Env) > 0 {
+	if r.Owned, r.Config, r.Warnings = owned, shownConfig(c, made), unheeded(c, made); len(c.Env) > 0 {
 		r.Metadata = map[string]string{"env": strings.Join(envNames(c.Env), ",")}
 	}
 	m, err := f.reserve(ctx, r, made)

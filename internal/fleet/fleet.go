@@ -31,6 +31,8 @@ type Options struct {
 	// Ceiling is the path of the operator's file. If it is empty, that is ceiling.json in ConfigDir, if there is one.
 	Ceiling   string
 	ConfigDir string
+	// Policy, if set, is the absolute path of the policy file to use in place of the one in ConfigDir.
+	Policy string
 	// Exposed says that the gateway listens beyond loopback. Without a file, it then has the strict ceiling and not none.
 	Exposed bool
 	// Workspace, which is absolute, is where relative paths start. If the operator named it, it is Offered,

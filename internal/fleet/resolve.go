@@ -31,6 +31,8 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 		if o.Policy = new(*o.Policy); *o.Policy != "" {
 			*o.Policy, err = absolute("policy", cwd, *o.Policy)
 		}
+	} else if f.options.Policy != "" {
+		o.Policy = new(wire.Text(f.options.Policy))
 	}
 	made := &recipe{Scratch: o.Workspace == "", Python: c.Python, CallerPython: c.CallerPython}
 	if err == nil {
@@ -45,7 +47,7 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 			return nil, err
 		}
 	}
-	if target := string(c.MountTarget); target != "" && (made.Scratch || filepath.Clean(target) != p.Workspace) {
+	if target := string(c.MountTarget); target != "" && filepath.Clean(target) != usualTarget && (made.Scratch || filepath.Clean(target) != p.Workspace) {
 		return nil, fault.New(fault.Unsupported, "mount_target %.200q: the local driver shows the workspace at its own path", target).
 			WithHint("leave it out; commands start in the workspace, and a relative path in any call starts there")
 	}

@@ -33,8 +33,8 @@ const (
 // Options describes a gateway.
 type Options struct {
 	Engine engine.Config
-	// ConfigDir and Ceiling are as in fleet.Options.
-	ConfigDir, Ceiling string
+	// ConfigDir, Policy and Ceiling are as in fleet.Options.
+	ConfigDir, Policy, Ceiling string
 	// Host is the policy of the sandbox behind the routes that name none. With no workspace, it gets a scratch one.
 	Host wire.Options
 	// Offered says that the operator named that workspace, as in fleet.Options.
@@ -85,7 +85,8 @@ func Serve(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	g.fleet, err = fleet.Open(ctx, g.engine, fleet.Options{
-		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Exposed: doors.exposed, Workspace: string(g.Host.Workspace), Offered: o.Offered, Logger: g.log,
+		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Policy: o.Policy, Exposed: doors.exposed,
+		Workspace: string(g.Host.Workspace), Offered: o.Offered, Logger: g.log,
 	})
 	if err != nil {
 		return err

@@ -15,35 +15,35 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
-const defaultEndpoint = "http://localhost:8080"
+const defaultEndpoint, defaultPort = "http://localhost:8080", 8080
 
 // pb is one invocation, with the flags that several commands have.
 type pb struct {
 	cli.Invocation
 	endpoint, sandbox string
 	json              bool
+	file              config
 }
 
 // Command returns pb.
 func Command(in cli.Invocation) *cobra.Command {
 	p := &pb{Invocation: in}
+	var file string
 	root := &cobra.Command{
 		Use:   "pb",
 		Short: "PrimitiveBox's command line, on Redoubt",
 		Long: `PrimitiveBox's command line, on Redoubt. Every call runs in a sandbox, with
 the policy in $REDOUBT_POLICY, or else your usual one.`,
 		Example: "  pb server start --workspace ./my-project\n  pb shell exec 'make test'",
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if !cmd.Flags().Changed("config") {
-				return nil
+		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
+			if file != "" {
+				p.file, err = readConfig(file)
 			}
-			// It may hold limits, which must not be dropped silently.
-			return fault.New(fault.Unsupported, "PrimitiveBox's configuration file is not read").
-				WithHint("give its host, port and workspace as flags, and its limits in a policy file named by REDOUBT_POLICY")
+			return err
 		},
 	}
 	root.PersistentFlags().StringVar(&p.endpoint, "endpoint", "", "the gateway's `URL` (default $PB_ENDPOINT, or "+defaultEndpoint+")")
-	root.PersistentFlags().String("config", "", "refused: PrimitiveBox's configuration `file` is not read")
+	root.PersistentFlags().StringVar(&file, "config", "", "PrimitiveBox's configuration `file`, for what no flag says")
 	primitives := p.group("primitive", "Describe what can be called", p.listPrimitives(), p.showPrimitive())
 	primitives.Aliases = []string{"primitives"}
 	root.AddCommand(
@@ -80,7 +80,9 @@ func absent(name, instead string) *cobra.Command {
 	}}
 }
 
-func (p *pb) server() string { return cmp.Or(p.endpoint, os.Getenv("PB_ENDPOINT"), defaultEndpoint) }
+func (p *pb) server() string {
+	return cmp.Or(p.endpoint, os.Getenv("PB_ENDPOINT"), p.file.endpoint(), defaultEndpoint)
+}
 
 // remote declares a command that is a client of the endpoint, and takes so many arguments.
 func (p *pb) remote(use, short string, least, most int, run func(c client, args []string) error) *cobra.Command {

@@ -36,6 +36,9 @@ func (p *pb) printRecord(c client, method, path string, body any) error {
 	if _, err := c.do(method, path, body, &record); err != nil {
 		return err
 	}
+	for _, warning := range record.Warnings {
+		p.Say("warning: %s", warning)
+	}
 	record.RPCEndpoint = p.endpointOf(record)
 	return p.PrintJSON(record)
 }
@@ -49,9 +52,12 @@ func (p *pb) create() *cobra.Command {
 	var config wire.SandboxConfig
 	var mount string
 	cmd := p.local("create", "Make a sandbox, and print its record", func(c client) (err error) {
-		if config.Options, err = optionsFor(mount); err != nil {
+		if config.Options, err = p.optionsFor(mount); err != nil {
 			return err
 		}
+		usual := p.file.Sandbox
+		config.Image, config.User = cmp.Or(config.Image, usual.Image), cmp.Or(config.User, usual.User)
+		config.CPULimit, config.MemoryLimit = cmp.Or(config.CPULimit, usual.CPULimit), cmp.Or(config.MemoryLimit, usual.MemoryLimit)
 		config.MountSource, config.Workspace = config.Workspace, ""
 		config.Caller = &wire.Caller{Cwd: config.MountSource, Env: os.Environ()}
 		return p.printRecord(c, http.MethodPost, "/sandboxes", config)

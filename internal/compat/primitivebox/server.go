@@ -1,6 +1,8 @@
 package primitivebox
 
 import (
+	"cmp"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -28,11 +30,20 @@ of the state folder. redoubt serve has more options.`,
 			if ui {
 				p.Say("there is no inspector to show, so only the API is served; try pb events watch and pb trace inspect")
 			}
+			if !cmd.Flags().Changed("host") {
+				host = cmp.Or(p.file.Server.Host, host)
+			}
+			if !cmd.Flags().Changed("port") {
+				port = *cmp.Or(p.file.Server.Port, &port)
+			}
 			// It has no socket, so that it can run beside the user's own gateway and beside others like it.
 			o := gateway.Options{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), TrustPeers: true, Grace: gateway.DefaultGrace, ConfigDir: p.ConfigDir()}
-			if o.Host, err = optionsFor(workspace); err != nil {
+			if o.Host, err = p.optionsFor(workspace); err != nil {
 				return err
+			} else if file := o.Host.Policy; file != nil {
+				o.Policy, o.Host.Policy = string(*file), nil // the operator's, for every sandbox
 			}
+			o.Offered = cmd.Flags().Changed("workspace")
 			if o.Engine, err = p.Config(); err != nil {
 				return err
 			}
@@ -43,14 +54,17 @@ of the state folder. redoubt serve has more options.`,
 		},
 	}
 	cmd.Flags().StringVar(&host, "host", "127.0.0.1", "the `address` to listen on")
-	cmd.Flags().Uint16Var(&port, "port", 8080, "the `port`; 0 takes any that is free")
+	cmd.Flags().Uint16Var(&port, "port", defaultPort, "the `port`; 0 takes any that is free")
 	cmd.Flags().StringVar(&workspace, "workspace", ".", "the `folder` that POST /rpc works in, inside a sandbox")
 	cmd.Flags().BoolVar(&ui, "ui", false, "accepted, but there is no inspector")
 	return cmd
 }
 
 // optionsFor describes a sandbox over a folder, with the policy that the environment names.
-func optionsFor(workspace string) (o wire.Options, err error) {
+func (p *pb) optionsFor(workspace string) (o wire.Options, err error) {
+	if seconds := p.file.Sandbox.Timeout; seconds > 0 {
+		o.Timeout = new(fmt.Sprint(seconds, "s"))
+	}
 	if file := os.Getenv("REDOUBT_POLICY"); file != "" {
 		if file, err = filepath.Abs(file); err != nil {
 			return o, err
