@@ -8,12 +8,14 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
+	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
 
 // bin holds redoubt and redoubtd.
 var bin string
 
 func TestMain(m *testing.M) {
+	testnet.Keep()
 	testmain.Run(func(dir string) int {
 		bin = dir
 		defer endShared()

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -99,22 +100,26 @@ func TestStartingSaysWhatIsInTheWay(t *testing.T) {
 	m.serve(t, "--socket", m.root+"/"+strings.Repeat("long", 40)+"/socket")
 }
 
-func TestADeploymentBringsItsTokenAndCertificate(t *testing.T) {
-	m := newMachine(t)
+// certify writes cert.pem for an address, and its key as tls, in the project.
+func (m *machine) certify(t *testing.T, address string) (certificate []byte) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.ParseIP(address)}, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	check(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	check(t, err)
+	certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	check(t, os.WriteFile(m.ws+"/cert.pem", certificate, 0o600))
+	check(t, os.WriteFile(m.ws+"/tls", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
+	return certificate
+}
+
+func TestADeploymentBringsItsTokenAndCertificate(t *testing.T) {
+	m := newMachine(t)
 	const inFile, inVariable = "dummy-token-from-a-file", "dummy-token-from-a-variable"
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	for name, data := range map[string][]byte{
-		"cert.pem": certificate, "tls": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), "word": []byte("\ufeff" + inFile + "\r\n"),
-	} {
-		check(t, os.WriteFile(m.ws+"/"+name, data, 0o600))
-	}
+	certificate := m.certify(t, "127.0.0.1")
+	check(t, os.WriteFile(m.ws+"/word", []byte("\ufeff"+inFile+"\r\n"), 0o600))
 	m.env = append(m.env, "REDOUBT_TOKEN="+inVariable)
 
 	c := m.serve(t, "--tls-cert", "cert.pem", "--tls-key", "tls", "--token-file", "word", "--server-name", "redoubt.example.com").as(inFile)

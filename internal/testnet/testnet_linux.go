@@ -22,6 +22,9 @@ import (
 
 const keeperVariable = "REDOUBT_TEST_KEEPER"
 
+// Outward is an address that a Network has beside loopback's.
+const Outward = "198.51.100.7"
+
 // Network is a user, a mount and a network namespace. It needs the programs unshare and nsenter.
 type Network struct {
 	// Listeners are on its 127.0.0.1, by port. They are the caller's to close.
@@ -98,7 +101,7 @@ func Keep() {
 	if etc == "" {
 		return
 	}
-	if err := cmp.Or(cover(etc), raiseLoopback(), listen(os.Args[1:])); err != nil {
+	if err := cmp.Or(cover(etc), raiseLoopback(), addOutward(), listen(os.Args[1:])); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -122,6 +125,15 @@ func raiseLoopback() error {
 	}
 	request.SetUint16(unix.IFF_UP)
 	return os.NewSyscallError("raise lo", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
+}
+
+func addOutward() error {
+	fd, socketErr := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	request, err := unix.NewIfreq("lo:1")
+	if err := cmp.Or(socketErr, err); err != nil {
+		return err
+	}
+	return os.NewSyscallError("add an address", cmp.Or(request.SetInet4Addr(net.ParseIP(Outward).To4()), unix.IoctlIfreq(fd, unix.SIOCSIFADDR, request)))
 }
 
 // listen sends a listener for each port to New, which is at the other end of stdin.
