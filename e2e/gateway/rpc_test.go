@@ -287,3 +287,49 @@ func TestAnAttemptOverPlainHTTP(t *testing.T) {
 		c.do(http.MethodPost, "/api/v1/attempts/"+id+"/done", nil).want(http.StatusNotFound)
 	}
 }
+
+func TestARestoreSparesWhatIsReadOnly(t *testing.T) {
+	gateway := sharedGateway(t)
+	for key, path := range map[string]string{"ro": ".", "protect": "notes"} {
+		dir := gateway.home + "/spared-" + key
+		check(t, os.MkdirAll(dir+"/out", 0o755))
+		check(t, os.WriteFile(dir+"/notes", []byte("old"), 0o644))
+		c := gateway.create(obj{"workspace": dir, key: []string{path}, "rw": []string{"out"}})
+		back := obj{"checkpoint_id": c.call("state.checkpoint", nil).text("checkpoint_id")}
+		c.sh("touch out/a")
+		c.call("state.restore", back).want("files_changed", 1)
+
+		c.sh("touch out/b")
+		check(t, os.WriteFile(dir+"/notes", []byte("the user's"), 0o644))
+		c.rpc("state.restore", back).want("error.data.code", "denied")
+		back["paths"] = []string{"out"}
+		c.call("state.restore", back).want("files_changed", 1)
+		c.call("fs.read", obj{"path": "notes"}).want("content", "the user's")
+	}
+}
+
+func TestADiffNeedsNoCheckpoint(t *testing.T) {
+	gateway := sharedGateway(t)
+	c := gateway.create(obj{})
+	c.sh("touch a")
+	c.sh("touch b")
+	c.call("fs.diff", nil).want("changed_files", 2)
+	c.rpc("fs.diff", obj{"from": "latest"}).want("error.data.code", "not_found")
+
+	fork := c.on(c.do(http.MethodPost, "/api/v1/sandboxes/"+c.id+"/fork", obj{}).want(http.StatusOK).json().text("id"))
+	fork.sh("touch c")
+	fork.sh("touch d")
+	fork.call("fs.diff", nil).want("changed_files", 2)
+	c.do(http.MethodDelete, "/sandboxes/"+fork.id, nil).want(http.StatusNoContent)
+
+	gateway.create(obj{}).call("fs.diff", nil).want("has_changes", false)
+	gateway.create(obj{"auto_checkpoint": false}).rpc("fs.diff", nil).want("error.data.code", "not_found")
+}
+
+func TestPrimitiveBoxsDefaultsMayBeSpeltOut(t *testing.T) {
+	c := sharedGateway(t).create(obj{"mount_target": "/workspace", "user": "1000:1000", "namespace": "default"})
+	c.get("/sandboxes/"+c.id).want(http.StatusOK, "mount_target /workspace has no effect")
+	c.get("/sandboxes/" + c.id + "/primitives").want(http.StatusOK)
+	c.get("/api/v1/sandboxes/" + c.id + "/app-primitives").want(http.StatusOK)
+	c.get("/api/v1/sandboxes/"+c.id+"/trace").want(http.StatusOK, `{"events":[]}`)
+}

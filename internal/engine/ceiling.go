@@ -32,9 +32,12 @@ func Confined(ctx context.Context) context.Context {
 	return context.WithValue(ctx, confinedKey{}, true)
 }
 
+// IsConfined reports whether a call is marked so.
+func IsConfined(ctx context.Context) bool { return ctx.Value(confinedKey{}) != nil }
+
 // MayWiden refuses a maker of calls who is Confined.
 func MayWiden(ctx context.Context, what string) error {
-	if ctx.Value(confinedKey{}) == nil {
+	if !IsConfined(ctx) {
 		return nil
 	}
 	return fault.New(fault.Denied, "a token that is limited to one sandbox cannot %s", what).WithHint("ask the sandbox's owner")
@@ -47,9 +50,9 @@ func (s *Sandbox) capTimeout(b *wire.Bounds) {
 	}
 }
 
-// mayRead reports whether a durable checkpoint is of a workspace that the sandbox could have been given.
-func (s *Sandbox) mayRead(cp *checkpoint.Checkpoint) bool {
-	return s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path)
+// mayRead reports whether a durable checkpoint is of a workspace that the caller could have given the sandbox.
+func (s *Sandbox) mayRead(ctx context.Context, cp *checkpoint.Checkpoint) bool {
+	return !IsConfined(ctx) && (s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path))
 }
 
 // withinCeiling adds to a restore's veto, which may be nil. A restore writes past every read-only mount.

@@ -34,9 +34,12 @@ func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) 
 	}
 	var d *Diff
 	var to *checkpoint.Checkpoint
-	from, err := s.resolve(cmp.Or(p.From, wire.Latest))
+	from, err := s.resolve(ctx, cmp.Or(p.From, wire.Latest))
+	if p.From == "" && fault.Is(err, fault.NotFound) && s.box.policy.Checkpoints.Auto {
+		from, err = s.earliest(ctx)
+	}
 	if err == nil && p.To != "" {
-		to, err = s.resolve(p.To)
+		to, err = s.resolve(ctx, p.To)
 	}
 	if err == nil {
 		d, err = s.diffFiles(ctx, from, to, only, p.All)
@@ -61,6 +64,21 @@ func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) 
 	}
 	out.Diff = wire.Text(text.String())
 	return out, err
+}
+
+// earliest returns the oldest checkpoint that is left since the sandbox started.
+// If there is none, no call has written yet, and it is the present. The caller has the turn.
+func (s *Sandbox) earliest(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	all, err := s.engine.store.List(s.box.workspace)
+	if err != nil {
+		return nil, err
+	}
+	for _, cp := range all {
+		if len(cp.Only) == 0 && !cp.Time.Before(s.record.started) {
+			return &cp, nil
+		}
+	}
+	return s.present(ctx, "for a diff")
 }
 
 func listChanges(d Diff) (wire.Diff, error) {

@@ -103,7 +103,7 @@ func (f *forking) choose(ctx context.Context) error {
 	if f.CheckpointID == "" {
 		// Not synced: a fork does not outlive the machine. Pinned, or forks that open side by side would evict each other's.
 		f.from, err = parent.capture(ctx, saving{label: "for a fork", auto: true, unsynced: true}, true)
-	} else if f.from, err = parent.resolve(f.CheckpointID); err == nil && len(f.from.Only) > 0 {
+	} else if f.from, err = parent.resolve(ctx, f.CheckpointID); err == nil && len(f.from.Only) > 0 {
 		err = fault.New(fault.Invalid, "checkpoint %s holds only a part of the workspace", f.from.ID).WithHint("fork from another")
 	}
 	if err != nil {

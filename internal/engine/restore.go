@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
 // restoring describes a restore or a merge that a lasting sandbox's own guest carries out.
@@ -27,7 +30,30 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 	if err := c.aim(target); err != nil {
 		return nil, err
 	}
+	veto := o.veto
+	o.veto = func(plan *Outcome) error {
+		if veto != nil {
+			if err := veto(plan); err != nil {
+				return err
+			}
+		}
+		return s.sparesReadOnly(plan)
+	}
 	return s.rewind(ctx, &rewinder{change: c, target: target}, o)
+}
+
+// sparesReadOnly refuses a restore of what the user has made read-only. It writes
+// past every mount, and a change there is somebody else's, not the sandbox's to take back.
+func (s *Sandbox) sparesReadOnly(o *Outcome) error {
+	v := s.box.View()
+	for _, f := range o.Files {
+		verdict := v.Decide(path.Join(v.Workspace, string(f.Path)))
+		if (verdict.Access == view.ReadOnly || verdict.Access == view.Protected) && verdict.Rule.Origin == view.ByUser {
+			return fault.New(fault.Denied, "nothing was restored, because %s", v.Describe(verdict)).
+				WithHint("name the paths to restore, or run redoubt restore outside the sandbox")
+		}
+	}
+	return nil
 }
 
 // mergeFiles applies to the workspace what differs from base to target, which may

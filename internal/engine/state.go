@@ -90,13 +90,13 @@ func (s *Sandbox) checkpoints(_ context.Context, p wire.ListStatesParams, _ Stre
 
 // resolve is find, and also takes the whole id of a durable checkpoint that any fork of this
 // workspace made. A scratch one has nothing of the user's to overwrite, so it takes any workspace's.
-func (s *Sandbox) resolve(ref string) (*checkpoint.Checkpoint, error) {
+func (s *Sandbox) resolve(ctx context.Context, ref string) (*checkpoint.Checkpoint, error) {
 	cp, err := s.find(ref)
 	if !fault.Is(err, fault.NotFound) {
 		return cp, err
 	}
 	switch cp, findErr := s.engine.store.FindDurable(ref); {
-	case findErr != nil || cp != nil && (!s.family.lasting && s.mayRead(cp) || cp.Beside.Path == s.family.workspace):
+	case findErr != nil || cp != nil && (!s.family.lasting && s.mayRead(ctx, cp) || cp.Beside.Path == s.family.workspace):
 		return cp, findErr
 	case cp == nil && (!s.family.lasting || len(s.ancestors) > 0):
 		err = fault.From(err).WithHint("a sandbox knows its own checkpoints and its ancestors'; of its forks' it knows the durable ones, by their whole ids")
@@ -142,7 +142,7 @@ func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) 
 		return r, err
 	}
 	defer release()
-	target, err := s.resolve(p.CheckpointID)
+	target, err := s.resolve(ctx, p.CheckpointID)
 	if err != nil {
 		return r, err
 	}

@@ -7,18 +7,25 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Start starts a sandbox again, unless it runs. The record's Warnings say what it lacks.
+// Its lifetime begins anew, unless the caller is Confined.
 func (f *Fleet) Start(ctx context.Context, ref string) (none wire.SandboxRecord, err error) {
 	m, err := f.hold(ctx, ref, toStart)
 	if err != nil {
 		return none, err
 	}
 	defer m.unlock()
+	if f.outlived(&m.row) {
+		if err := engine.MayWiden(ctx, "renew a lifetime that is over"); err != nil {
+			return none, err
+		}
+	}
 	if m.box != nil && f.outlived(&m.row) {
 		_, reason := f.deadline(&m.row)
 		if m.calls.Load() > 0 {
@@ -50,7 +57,10 @@ func (f *Fleet) start(ctx context.Context, m *member) error {
 		return err
 	}
 	box, warnings, err := e.Resume(ctx, made.Policy, f.withForks(made.options(m.ID)), made.Fork)
-	if m.Started, m.Warnings = now(), warnings; m.Died {
+	if !engine.IsConfined(ctx) {
+		m.Started = now()
+	}
+	if m.Warnings = warnings; m.Died {
 		m.Warnings = append([]string{lostInDeath}, warnings...)
 	}
 	// Once its variables are back in memory, to give up would lose them.
@@ -151,9 +161,10 @@ func (f *Fleet) erase(ctx context.Context, m *member) ([]wire.Note, error) {
 		durability, m.Name, m.Parent, m.Reason = eventlog.Durable, "", "", "was destroyed and purged"
 	}
 	return notes, f.db.Write(durability, func(tx *eventlog.Tx) error {
-		if err := tx.Exec(`DELETE FROM sandboxes WHERE id = ?`, m.ID); err != nil || !m.Purge {
+		err := cmp.Or(tx.Exec(`DELETE FROM sandboxes WHERE id = ?`, m.ID), tx.Exec(`DELETE FROM tokens WHERE sandbox = ?`, m.ID))
+		if err != nil || !m.Purge {
 			return err
 		}
-		return cmp.Or(tx.Exec(`DELETE FROM tokens WHERE sandbox = ?`, m.ID), tx.Forget(m.ID), m.announce(tx, EventDestroyed))
+		return cmp.Or(tx.Forget(m.ID), m.announce(tx, EventDestroyed))
 	})
 }

@@ -81,7 +81,7 @@ func (g *gateway) authenticate(r *http.Request) (Caller, error) {
 				return who, err
 			}
 		}
-		problem = "the token is wrong, or was revoked"
+		problem = "the token is wrong, or was revoked, or its sandbox was destroyed"
 	} else if from := originOf(r); from.socket || from.loopback && g.TrustPeers {
 		err := from.vouch()
 		if err == nil {

@@ -179,9 +179,5 @@ func (g *gateway) discard(id string) {
 	if err != nil && !errors.Is(err, fleet.ErrNoSandbox) {
 		g.log.Warn("cannot destroy a sandbox whose owner has gone", "sandbox", id, "error", err.Error())
 	}
-	for _, note := range ended.Notes {
-		if note.Level == wire.NoteAlarm {
-			g.log.Warn("alarm", "sandbox", id, "message", note.Message)
-		}
-	}
+	g.logAlarms(id, ended.Notes)
 }

@@ -73,7 +73,7 @@ func (g *gateway) perform(r *http.Request, x *exchange) error {
 	x.took = time.Since(started)
 	// Where they would go unread, the notes wait for the next call.
 	if x.method != nil && r.Context().Err() == nil {
-		x.Notices = g.fleet.Notes(ref)
+		x.Notices = g.notes(caller(r), ref)
 	}
 	if err != nil || x.method == nil {
 		return err

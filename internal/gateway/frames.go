@@ -70,7 +70,7 @@ func (c *client) resolve(method, ref string) (string, error) {
 func (c *client) notesOf(refs ...string) bridge.Notes {
 	return func() (notes []wire.Note) {
 		for _, ref := range refs {
-			notes = append(notes, c.g.fleet.Notes(ref)...)
+			notes = append(notes, c.g.notes(c.who, ref)...)
 		}
 		return notes
 	}

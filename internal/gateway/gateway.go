@@ -60,3 +60,21 @@ func (g *gateway) call(ctx context.Context, who Caller, ref, method string, para
 	g.metrics.called(method, err, time.Since(started))
 	return result, err
 }
+
+// notes takes what a sandbox's user has not been told yet. An alarm is about the
+// owner's machine, so it is logged too if the caller is somebody else.
+func (g *gateway) notes(who Caller, ref string) []wire.Note {
+	notes := g.fleet.Notes(ref)
+	if who.Sandbox != "" {
+		g.logAlarms(ref, notes)
+	}
+	return notes
+}
+
+func (g *gateway) logAlarms(sandbox string, notes []wire.Note) {
+	for _, note := range notes {
+		if note.Level == wire.NoteAlarm {
+			g.log.Warn("alarm", "sandbox", sandbox, "message", note.Message)
+		}
+	}
+}

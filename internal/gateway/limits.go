@@ -94,7 +94,7 @@ func (q *requests) cancelRevoked(stands func(token string) bool) {
 	for token, cancels := range byToken {
 		if !stands(token) {
 			for _, cancel := range cancels {
-				cancel(fault.New(fault.Denied, "the token was revoked"))
+				cancel(fault.New(fault.Denied, "the token was revoked, or its sandbox was destroyed"))
 			}
 		}
 	}

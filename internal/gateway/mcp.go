@@ -13,7 +13,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/mcp"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 func mcpRoutes() []route {
@@ -38,11 +37,7 @@ func (g *gateway) serveMCP(w http.ResponseWriter, r *http.Request) error {
 	who := caller(r)
 	g.mcp.Serve(w, r, who.Token+" "+record.ID, mcp.Calling(func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
 		result, err := g.call(ctx, who, record.ID, method, params, engine.Streams{})
-		for _, note := range g.fleet.Notes(record.ID) {
-			if note.Level == wire.NoteAlarm {
-				g.log.Warn("alarm", "sandbox", record.ID, "message", note.Message)
-			}
-		}
+		g.logAlarms(record.ID, g.fleet.Notes(record.ID))
 		return result, err
 	}))
 	return nil

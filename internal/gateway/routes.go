@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -142,9 +143,11 @@ var errShutdown = fault.New(fault.Cancelled, "the gateway is shutting down").Wit
 
 // moveTokenToHeader serves clients that can be given only a URL. Nothing after it sees a token in a path.
 func moveTokenToHeader(r *http.Request) {
-	if rest, ok := strings.CutPrefix(r.URL.Path, "/t/"); ok {
-		token, path, _ := strings.Cut(rest, "/")
+	if rest, ok := strings.CutPrefix(r.URL.EscapedPath(), "/t/"); ok {
+		escaped, path, _ := strings.Cut(rest, "/")
+		token, _ := url.PathUnescape(escaped) // the server has parsed it
 		r.Header.Set("Authorization", "Bearer "+token)
-		r.URL.Path, r.URL.RawPath = "/"+path, ""
+		r.URL.RawPath = "/" + strings.TrimLeft(path, "/") // a redirect would lose the token
+		r.URL.Path, _ = url.PathUnescape(r.URL.RawPath)
 	}
 }

@@ -158,7 +158,11 @@ func (g *gateway) destroy(ctx context.Context, who Caller, ref string, purge boo
 	if err := who.mustOwn(); purge && err != nil { // the log is the owner's record of what a token did
 		return fleet.Ended{}, err
 	}
-	return g.fleet.Destroy(ctx, ref, purge)
+	ended, err := g.fleet.Destroy(ctx, ref, purge)
+	if who.Sandbox != "" {
+		g.logAlarms(ref, ended.Notes)
+	}
+	return ended, err
 }
 
 func (g *gateway) destroySandbox(w http.ResponseWriter, r *http.Request) error {

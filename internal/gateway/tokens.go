@@ -105,6 +105,12 @@ func (g *gateway) createToken(w http.ResponseWriter, r *http.Request) error {
 	hash := sha256.Sum256([]byte(token))
 	record := tokenRecord{ID: "tok-" + strings.ToLower(rand.Text()[:12]), Sandbox: target.ID, Label: asked.Label, CreatedAt: now.Unix()}
 	err = g.db.Write(eventlog.Durable, func(tx *eventlog.Tx) error {
+		exists := false // still: its tokens go with its row
+		if err := tx.Query(`SELECT 1 FROM sandboxes WHERE id = ?`, func(eventlog.Row) error { exists = true; return nil }, target.ID); err != nil {
+			return err
+		} else if !exists {
+			return fault.New(fault.NotFound, "sandbox %s has just been destroyed", target.ID).WithHint("create another")
+		}
 		if others, err := selectTokens(tx, "", target.ID); err != nil {
 			return err
 		} else if len(others) >= maxSandboxTokens {

@@ -116,7 +116,7 @@ type RestoredSession struct {
 
 // DiffParams names two checkpoints, by default Latest and the present, and perhaps a path or a glob.
 type DiffParams struct {
-	From      string `json:"from,omitempty" jsonschema:"A checkpoint. By default the latest."`
+	From      string `json:"from,omitempty" jsonschema:"A checkpoint. By default the latest or, without one, the first automatic one since the sandbox started."`
 	To        string `json:"to,omitempty" jsonschema:"Another. By default the present."`
 	Path      Text   `json:"path,omitempty" jsonschema:"Only this path or glob."`
 	All       bool   `json:"all,omitempty" jsonschema:"Put in the patch what git ignores too."`

@@ -50,9 +50,9 @@ def alive(pid):
 
 
 def test_checkpoint_diff_and_restore(sandbox, workspace):
-    with pytest.raises(redoubt.NotFoundError, match="no checkpoint yet"):
-        sandbox.diff()
+    assert not sandbox.diff()
     sandbox.run("echo one >a; echo gone >b")
+    assert [f.path for f in sandbox.diff().files] == ["a", "b"]
     saved = sandbox.checkpoint("before")
     assert (saved.label, saved.files) == ("before", 2)
     assert not sandbox.diff()
