@@ -123,7 +123,7 @@ func (c *client) do(ctx context.Context, req call, result any) error {
 	if err != nil {
 		return err
 	}
-	req.Attempt, _ = ctx.Value(attemptKey{req.Sandbox}).(string)
+	req.Attempt = attemptIn(ctx, req.Sandbox)
 	if req.ID = strconv.FormatInt(c.lastID.Add(1), 10); result == nil {
 		result = new(struct{})
 	}

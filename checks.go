@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -110,8 +111,15 @@ func newVerification(c *wire.Checked) *Verification {
 	return v
 }
 
-// attemptKey finds, in a context, the id of the attempt that is open on a sandbox.
+// attemptKey finds, in a context, the id of an attempt on a sandbox. That is nil once its work has returned.
 type attemptKey struct{ sandbox string }
+
+func attemptIn(ctx context.Context, sandbox string) string {
+	if open, ok := ctx.Value(attemptKey{sandbox}).(*atomic.Pointer[string]); ok {
+		return *cmp.Or(open.Load(), new(""))
+	}
+	return ""
+}
 
 // Attempt calls work, and then runs the check, which may be nil. Files, sessions and packages are
 // rolled back if work returns an error or panics, if ctx ends, or if the check does not pass.
@@ -143,7 +151,10 @@ func (sb *Sandbox) Attempt(ctx context.Context, check *Check, work func(context.
 	if json.NewDecoder(output).Decode(&begun) != nil {
 		return nil, nil // the call says why
 	}
-	if err = work(context.WithValue(ctx, attemptKey{sb.id}, begun.Attempt)); err == nil {
+	var open atomic.Pointer[string]
+	open.Store(&begun.Attempt)
+	defer open.Store(nil)
+	if err = work(context.WithValue(ctx, attemptKey{sb.id}, &open)); err == nil {
 		_, _ = io.WriteString(end, wire.AttemptDone) // if the call has ended, it says why
 	}
 	return nil, err

@@ -48,10 +48,10 @@ func (c *Checkpoint) roots() []tree.Digest {
 }
 
 // Extend records what a checkpoint covers beside files. It syncs nothing: what a
-// power cut could take with it would not have outlived the sandbox.
-func (s *Store) Extend(c *Checkpoint, beside Beside) error {
+// power cut could take with it would not have outlived the sandbox. That is as in SaveOptions.
+func (s *Store) Extend(c *Checkpoint, beside Beside, sandbox string) error {
 	c.Beside = &beside
-	return s.db.Write(eventlog.Logged, c.update)
+	return s.db.For(sandbox).Write(eventlog.Logged, c.update)
 }
 
 func (c *Checkpoint) update(tx *eventlog.Tx) error {
@@ -167,7 +167,10 @@ func (s *Store) tryAttach(ctx context.Context, c *Checkpoint, o *SaveOptions, wa
 	}
 	next := *c
 	next.Beside, next.Added = &beside, c.Added+v.packs.total
-	if err = v.packs.commit(a.intake.added(), func(tx *eventlog.Tx) error { return v.recordAttached(tx, &next) }); err == nil {
+	if err = v.packs.commit(a.intake.added(), func(tx *eventlog.Tx) error {
+		tx.For(o.Sandbox)
+		return v.recordAttached(tx, &next)
+	}); err == nil {
 		*c = next
 	}
 	return err

@@ -269,7 +269,7 @@ func (s *sandboxes) destroy() *cobra.Command {
 		if _, err := ask(ctx, c, wire.DestroySandbox, wire.DestroyParams{SandboxParams: wire.SandboxParams{Sandbox: id}, Purge: purge}); err != nil || !purge {
 			return err
 		}
-		folder, err := s.promptFolder(id)
+		folder, err := s.promptFolder(id) // which a gateway on another state folder has not erased
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -105,7 +106,7 @@ func (s *sandboxes) promptFolder(id string) (string, error) {
 		id = fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
 	}
 	config, err := s.Config()
-	return filepath.Join(config.StateDir, "prompts", id), err
+	return fleet.PromptFolder(config.StateDir, id), err
 }
 
 func readCode(ctx context.Context) (string, error) {

@@ -111,8 +111,12 @@ func (s *Sandbox) resume(ctx context.Context, from *origin) (err error) {
 	if s.calls, cut, err = e.closeCalls(ctx, s.options.ID, s.record.id, s.record.event); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.findLast(), s.findJobs(ctx), s.findStates(ctx)); err != nil {
+	unchecked, err := e.escalateCutOff(s.options.ID, s.record.id)
+	if err := cmp.Or(err, s.findLast(), s.findJobs(ctx), s.findStates(ctx)); err != nil {
 		return err
+	}
+	for _, message := range unchecked {
+		s.note(wire.NoteAlarm, message)
 	}
 	if s.box.Outdated() {
 		e.notify("another build of Redoubt started this sandbox; stop and start it to have all of this one's")

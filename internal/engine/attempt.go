@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,9 +26,12 @@ type attempt struct {
 	stop    context.CancelFunc
 }
 
+// maxConcluded is how many attempts are remembered, for the calls that were on their way as a client ended one.
+const maxConcluded = 64
+
 type attemptKey struct{}
 
-// Within returns a context whose calls are part of the attempt with that id, for as long as it is open.
+// Within returns a context whose calls are part of the attempt with that id. They are refused if that was cut off.
 func Within(ctx context.Context, attempt string) context.Context {
 	if attempt == "" {
 		return ctx
@@ -36,21 +40,24 @@ func Within(ctx context.Context, attempt string) context.Context {
 }
 
 // enterAttempt makes a client's call part of the attempt that its context names, if any.
-func (s *Sandbox) enterAttempt(ctx context.Context, cancel context.CancelCauseFunc) (_ context.Context, leave func()) {
+func (s *Sandbox) enterAttempt(ctx context.Context, cancel context.CancelCauseFunc) (_ context.Context, leave func(), _ error) {
 	id, _ := ctx.Value(attemptKey{}).(string)
 	if id == "" || callOf(ctx) != nil {
-		return ctx, func() {}
+		return ctx, func() {}, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.attempts[id]
-	if a == nil { // a task that began in it has outlived it
-		return ctx, func() {}
+	if a == nil && slices.Contains(s.concluded, id) { // a task that began in it has just outlived it
+		return ctx, func() {}, nil
+	} else if a == nil {
+		return nil, nil, fault.New(fault.Conflict, "nothing was done, as the attempt that this call is part of is no longer open").
+			WithHint("its connection or its gateway has ended, so nothing would take the call back; begin another attempt")
 	}
 	a.calls.Add(1)
 	forget := context.AfterFunc(a.stopped, func() { cancel(fault.New(fault.Cancelled, "its attempt is being rolled back")) })
 	ctx = context.WithValue(context.WithValue(ctx, callKey{}, callOf(a.inside)), passageKey{}, passageIn(a.inside))
-	return ctx, func() { forget(); a.calls.Done() }
+	return ctx, func() { forget(); a.calls.Done() }, nil
 }
 
 // endCalls interrupts the calls of a closed attempt, if there is one, and waits for them. One may be stuck on its client.
@@ -100,11 +107,6 @@ func (s *Sandbox) hold(ctx context.Context, a *attempt, streams Streams) (any, e
 	s.mu.Lock()
 	a.inside, s.attempts[id] = ctx, a
 	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.attempts, id)
-	}()
 	begun, _ := json.Marshal(wire.AttemptBegun{Attempt: id, CheckpointID: passageIn(ctx).tx.files.ID}) // it holds only strings
 	var word []byte
 	err := streams.emit(wire.Data, begun)
@@ -113,6 +115,11 @@ func (s *Sandbox) hold(ctx context.Context, a *attempt, streams Streams) (any, e
 		piece, err = streams.Input(ctx)
 		word = append(word, piece...)
 	}
+	s.mu.Lock()
+	if delete(s.attempts, id); errors.Is(err, io.EOF) {
+		s.concluded = append(s.concluded[max(0, len(s.concluded)+1-maxConcluded):], id)
+	}
+	s.mu.Unlock()
 	if errors.Is(err, io.EOF) && string(word) == wire.AttemptDone {
 		return struct{}{}, nil
 	}

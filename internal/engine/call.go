@@ -47,7 +47,10 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	ctx, leave := s.enterAttempt(ctx, cancel)
+	ctx, leave, err := s.enterAttempt(ctx, cancel)
+	if err != nil {
+		return nil, err
+	}
 	defer leave()
 	call := &activeCall{Primitive: p, cancel: cancel}
 	n, err := s.admit(ctx, call)

@@ -50,6 +50,27 @@ func (e *Engine) closeCalls(ctx context.Context, id string, run, opened int64) (
 	})
 }
 
+// escalateCutOff tells of the checked calls and attempts that a run had open. They are not rolled
+// back: any amount of time may have passed, and what the user wrote in it would go back too.
+func (e *Engine) escalateCutOff(id string, run int64) (messages []string, err error) {
+	found, err := e.changes(`id = ?`, run)
+	if len(found) == 0 || len(found[0].Pinned) == 0 {
+		return nil, err
+	}
+	err = e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		for _, before := range union(found[0].Pinned, nil) {
+			message := "an attempt or a checked call was cut off when its gateway ended, and its changes are kept unchecked; checkpoint " +
+				before + " has the files as they were"
+			if _, err := tx.AppendFor(id, found[0].workspace, EventEscalated, Escalated{Message: message, Checkpoint: before}); err != nil {
+				return err
+			}
+			messages = append(messages, message)
+		}
+		return tx.Exec(`UPDATE changes SET detail = json_remove(detail, '$.pinned') WHERE id = ?`, run)
+	})
+	return messages, err
+}
+
 // finishRestore does the rest of a restore or a merge that had begun to change files. The caller has the turn.
 func (s *Sandbox) finishRestore(ctx context.Context, past progress) error {
 	e, key := s.engine, s.box.workspace

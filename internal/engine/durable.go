@@ -25,7 +25,7 @@ func variablesName(session int) string { return fmt.Sprintf("variables of sessio
 // makeDurable copies the variables of a new checkpoint from its parked processes to the store.
 func (s *Sandbox) makeDurable(ctx context.Context, cp *checkpoint.Checkpoint, cloudpickle string) error {
 	limits := s.box.policy.Checkpoints
-	err := s.engine.store.Attach(ctx, cp, checkpoint.SaveOptions{Quota: limits.Quota, MinFree: limits.MinFree},
+	err := s.engine.store.Attach(ctx, cp, checkpoint.SaveOptions{Quota: limits.Quota, MinFree: limits.MinFree, Sandbox: s.options.ID},
 		func(a *checkpoint.Attachments) (checkpoint.Beside, error) {
 			return s.attach(ctx, a, *cp.Beside, cloudpickle)
 		})

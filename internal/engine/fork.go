@@ -122,7 +122,7 @@ func (f *forking) recollect(ctx context.Context) error {
 	}
 	beside := *f.from.Beside
 	beside.Durable = false // or it would outlive the fork
-	return f.engine.store.Extend(f.first, beside)
+	return f.engine.store.Extend(f.first, beside, f.options.ID)
 }
 
 func (f *forking) open(ctx context.Context) (err error) {

@@ -98,6 +98,9 @@ func (e *Engine) retentionIn(workspace string, r retention) retention {
 			return retention{count: -1}
 		}
 	}
+	if r.count == 0 && policy.Within(e.keptDir(""), workspace) {
+		r.count = 1 // a fork that has died has its files nowhere else
+	}
 	return r
 }
 

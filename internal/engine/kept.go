@@ -118,6 +118,8 @@ func (e *Engine) closeDead(ctx context.Context, id, guest string) error {
 	if run, event, err := readRun(guest); err == nil { // or else it took no call
 		if _, _, err := e.closeCalls(ctx, id, run, event); err != nil {
 			return err
+		} else if _, err := e.escalateCutOff(id, run); err != nil {
+			return err
 		}
 	}
 	if _, err := os.Lstat(filepath.Join(e.keptDir(id), upperDir)); err == nil {

@@ -79,6 +79,7 @@ type Sandbox struct {
 	calls     int64
 	active    map[int64]*activeCall
 	attempts  map[string]*attempt // those that are open
+	concluded []string            // the last that their clients ended
 	restoring chan struct{}       // not nil while new calls must wait
 	notes     []wire.Note
 	jobs      []jobUsage

@@ -151,7 +151,8 @@ func (s *Sandbox) writeOut(ctx context.Context, own policy.Policy, cp *checkpoin
 	if err != nil {
 		return 0, nil, err
 	}
-	err = e.store.ApplyWith(ctx, box.Conn(), steps, wire.ApplyParams{Disposable: true})
+	// A kept fork's copy is what its next start finds, also after a loss of power.
+	err = e.store.ApplyWith(ctx, box.Conn(), steps, wire.ApplyParams{Disposable: !policy.Within(e.keptDir(""), dir)})
 	return spent, excluded, cmp.Or(box.Explain(err), box.Close())
 }
 

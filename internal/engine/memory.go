@@ -193,7 +193,7 @@ func (p *parking) keepFor(cp *checkpoint.Checkpoint) error {
 	s := p.sandbox
 	sessions, err := p.sessions()
 	if err == nil {
-		err = s.engine.store.Extend(cp, checkpoint.Beside{State: p.id, Sessions: sessions, Packages: p.packages})
+		err = s.engine.store.Extend(cp, checkpoint.Beside{State: p.id, Sessions: sessions, Packages: p.packages}, s.options.ID)
 	}
 	if err != nil || p.id == emptyState {
 		return err

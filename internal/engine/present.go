@@ -33,7 +33,7 @@ type history struct {
 func (s *sandbox) forked() bool { return s.workspace != s.View().Workspace }
 
 // fleeting reports whether the workspace and its history go with the sandbox, and so with a loss of power.
-func (s *Sandbox) fleeting() bool { return s.scratch != nil && s.kept == nil || s.box.forked() }
+func (s *Sandbox) fleeting() bool { return s.scratch != nil && s.kept == nil || s.under != nil }
 
 func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 	select {

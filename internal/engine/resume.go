@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
@@ -39,6 +40,11 @@ func (e *Engine) Resume(ctx context.Context, p policy.Policy, o OpenOptions, for
 	if s, err = e.Open(ctx, p, o); err != nil {
 		return nil, nil, err
 	}
+	if fork {
+		if err := s.settleOwn(ctx); err != nil {
+			return nil, nil, errors.Join(err, s.Close())
+		}
+	}
 	if fork && e.disinherit(o.Kept) {
 		lacks = append(lacks, "a fork that has been started again can no longer be merged")
 	}
@@ -51,6 +57,24 @@ func (e *Engine) Resume(ctx context.Context, p policy.Policy, o OpenOptions, for
 		return nil, nil, errors.Join(err, s.Close())
 	}
 	return s, printableAll(append(lacks, variables...)), nil
+}
+
+// settleOwn closes what an earlier guest of a fork left open as it died. Nothing else looks at a fork's history.
+func (s *Sandbox) settleOwn(ctx context.Context) error {
+	release, err := s.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		return tx.Exec(`DELETE FROM changes WHERE `+isOpen+` AND workspace = ? AND kind = ? AND id != ?`, s.box.workspace, KindRun, s.record.id)
+	}); err != nil {
+		return err
+	}
+	if err := s.finishRestore(context.WithoutCancel(ctx), progress{}); err != nil {
+		s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
+	}
+	return nil
 }
 
 // recallNetwork gives a policy the rules that the log has for a sandbox's last run, and returns the ports that it had published.
@@ -108,8 +132,11 @@ func (s *Sandbox) loadStopped(ctx context.Context) (lacks []string, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	for i := range cmp.Or(cp.Beside, &checkpoint.Beside{}).Sessions {
-		switch session := s.revive(ctx, cp, i, "it was stopped"); {
+	var lacking bool // something that was saved
+	for i, then := range cmp.Or(cp.Beside, &checkpoint.Beside{}).Sessions {
+		session := s.revive(ctx, cp, i, "it was stopped")
+		lacking = lacking || then.Saved && (session.Source != wire.MemorySaved || len(session.Missing) > len(then.Unsaved))
+		switch {
 		case session.Source != wire.MemorySaved:
 			lacks = append(lacks, fmt.Sprintf("session %q is lost: %s", session.Name, session.Why))
 		case len(session.Missing) > 0:
@@ -119,7 +146,10 @@ func (s *Sandbox) loadStopped(ctx context.Context) (lacks []string, err error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	return lacks, s.releaseStopped("as it was stopped")
+	if lacking {
+		lacks = append(lacks, fmt.Sprintf("checkpoint %s still has what did not load; mend the cause and restore it, before retention takes it", cp.ID))
+	}
+	return lacks, nil
 }
 
 // setApart prepares the opening of a fork that is started again, and returns the path that it works at.
@@ -139,7 +169,9 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 	} else if len(saved) > 0 {
 		last := &saved[len(saved)-1]
 		if len(entries) == 0 { // it had an overlay
-			err = s.unfold(ctx, p, last, files)
+			if err = s.unfold(ctx, p, last, files); !e.WasStopped(s.options.ID) {
+				e.notify("the fork's files are those of its last checkpoint, %s of %s", last.ID, last.Time.UTC().Format(time.DateTime+" UTC"))
+			}
 		}
 		if err == nil && workspace != files && len(last.Exclude) > 0 {
 			folders.Borrowed, err = s.family.borrowed(e, last, files)

@@ -54,7 +54,11 @@ func (e *Engine) forget(workspace string) (saved bool, err error) {
 		return false, err
 	}
 	open, err := e.changes(isOpen+` AND workspace = ? AND kind = ?`, workspace, KindRun)
-	return len(ids) > 0, cmp.Or(err, e.db.For("").Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	db := e.db
+	if workspace != e.keptWorkspace(db.Sandbox()) { // it is another's, which this one only clears up
+		db = db.For("")
+	}
+	return len(ids) > 0, cmp.Or(err, db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
 		for _, run := range open {
 			e.alive(run) // which removes a dead one's lock
 			if _, err := tx.Append(workspace, EventRunLost, RunChanged{Run: run.id}); err != nil {

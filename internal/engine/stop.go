@@ -47,6 +47,37 @@ func (s *Sandbox) Stop(asked context.Context, cloudpickle string) (lost []string
 	return printableAll(lost), nil
 }
 
+// Started must follow Resume or Attach, once the owner has recorded that the sandbox runs. Until
+// then a start that is cut off can be made again, with the variables of the last stop.
+func (s *Sandbox) Started() error { return s.releaseStopped("as it was stopped") }
+
+// WasStopped reports whether a kept sandbox has the variables of a stop waiting for its next start.
+func (e *Engine) WasStopped(id string) (was bool) {
+	_ = e.db.Read(func(tx *eventlog.Tx) error { // in doubt, its owner warns of a loss
+		return tx.Query(`SELECT 1 FROM checkpoints WHERE label = ? AND detail ->> '$.beside.durable'`, func(eventlog.Row) error {
+			was = true
+			return nil
+		}, stopLabel(id))
+	})
+	return was
+}
+
+// Preserve saves what the last call wrote in a fork, whose files last only as long as its guest.
+func (s *Sandbox) Preserve(ctx context.Context) error {
+	if s.under == nil || !s.box.policy.Checkpoints.Auto {
+		return nil
+	}
+	release, err := s.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if _, err := s.present(ctx, "after its last call"); err != nil {
+		return err
+	}
+	return s.engine.db.Sync()
+}
+
 // releaseStopped leaves the checkpoint of a stop to retention, so that no later start takes it for its own.
 func (s *Sandbox) releaseStopped(label string) error {
 	return s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {

@@ -135,14 +135,14 @@ func (f *Fleet) conclude(ctx context.Context, m *member, box *engine.Sandbox, er
 	if m.box, m.row = nil, *m.seen(); box != nil {
 		err = errors.Join(err, box.Close())
 	}
-	f.complain(m.ID, "clean up after a failed start", f.abandon(context.WithoutCancel(ctx), m, err))
+	// Only the code, as the message may quote what was asked for.
+	f.complain(m.ID, "clean up after a failed start", f.abandon(context.WithoutCancel(ctx), m, "("+string(fault.From(err).Code)+")"))
 	return err
 }
 
 // abandon takes back a start: one that never ran is destroyed, and another is stopped as it was.
-func (f *Fleet) abandon(ctx context.Context, m *member, why error) error {
-	// Only the code, as the message may quote what was asked for.
-	reason := "could not be started (" + string(fault.From(why).Code) + ")"
+func (f *Fleet) abandon(ctx context.Context, m *member, why string) error {
+	reason := "could not be started " + why
 	if m.Ran {
 		return f.settle(m, wire.StatusStopped, reason, EventStopped)
 	}

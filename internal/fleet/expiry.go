@@ -50,7 +50,8 @@ func (f *Fleet) overstays(r *row) bool {
 
 // schedule sets the timer of a running member, and tells its guest when to end if it has no host. The caller has the turn.
 func (f *Fleet) schedule(m *member) {
-	m.ticking, m.Used = m.calls.Load() > 0, time.Unix(0, m.used.Load())
+	// A call that has just ended is owed its tick too.
+	m.ticking, m.Used = m.calls.Load() > 0 || m.used.Load() != m.seen().Used.UnixNano(), time.Unix(0, m.used.Load())
 	at, _ := f.deadline(&m.row)
 	switch {
 	case m.Owned:
@@ -82,7 +83,7 @@ func (m *member) touch() (done func()) {
 	}
 }
 
-// tick writes down a member's use, or stops it if it has expired.
+// tick writes down a member's use, and a fork's files once it is idle, or stops it if it has expired.
 func (f *Fleet) tick(m *member) {
 	if m.lock(f.life) != nil {
 		return
@@ -96,6 +97,9 @@ func (f *Fleet) tick(m *member) {
 		m.used.Store(time.Now().UnixNano())
 	}
 	if m.used.Load() != m.seen().Used.UnixNano() {
+		if !busy && !m.Owned {
+			f.complain(m.ID, "save its files", m.box.Preserve(f.life))
+		}
 		f.complain(m.ID, "record its use", f.save(m))
 	}
 	at, reason := f.deadline(&m.row)

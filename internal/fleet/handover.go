@@ -101,7 +101,8 @@ func (f *Fleet) attach(ctx context.Context, r row) error {
 	}
 	if box != nil && r.Status == wire.StatusRunning && !r.Owned {
 		f.adopt(m, box)
-		return f.save(m)
+		f.complain(m.ID, "save its files", box.Preserve(ctx))
+		return cmp.Or(box.Started(), f.save(m))
 	} else if box != nil {
 		f.complain(r.ID, "end it", box.Close())
 	}
@@ -111,7 +112,10 @@ func (f *Fleet) attach(ctx context.Context, r row) error {
 	case r.Owned:
 		_, err = f.destroy(ctx, m, "was destroyed, as its gateway had ended", false)
 	case r.Status == wire.StatusCreating:
-		err = f.abandon(ctx, m, errors.New("its gateway ended meanwhile"))
+		err = f.abandon(ctx, m, "as its gateway ended meanwhile")
+	case r.Status == wire.StatusRunning && f.engine.WasStopped(r.ID):
+		m.Warnings = nil
+		return f.settle(m, wire.StatusStopped, "was stopped, as its gateway ended", EventStopped)
 	case r.Status == wire.StatusRunning:
 		m.Died, m.Warnings = true, []string{lostInDeath}
 		if !deadline.IsZero() && deadline.Before(time.Now()) {

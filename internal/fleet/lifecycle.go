@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -63,8 +64,11 @@ func (f *Fleet) start(ctx context.Context, m *member) error {
 	if m.Warnings = warnings; m.Died {
 		m.Warnings = append([]string{lostInDeath}, warnings...)
 	}
-	// Once its variables are back in memory, to give up would lose them.
-	return f.conclude(context.WithoutCancel(ctx), m, box, err)
+	if err := f.conclude(ctx, m, box, err); err != nil {
+		return err
+	}
+	f.complain(m.ID, "let go of the checkpoint of its stop", box.Started())
+	return nil
 }
 
 // Stop ends a sandbox's processes and keeps the rest, unless it is stopped. The record's Warnings say what
@@ -146,6 +150,9 @@ func (f *Fleet) destroy(ctx context.Context, m *member, reason string, purge boo
 	return ended, errors.Join(err, eraseErr)
 }
 
+// PromptFolder is where `redoubt sandbox python` keeps a sandbox's history and figures.
+func PromptFolder(stateDir, id string) string { return filepath.Join(stateDir, "prompts", id) }
+
 // erase removes all that is left of a destroyed member, and discharges it. What fails is left to a sweep.
 func (f *Fleet) erase(ctx context.Context, m *member) ([]wire.Note, error) {
 	defer f.discharge(m)
@@ -158,6 +165,9 @@ func (f *Fleet) erase(ctx context.Context, m *member) ([]wire.Note, error) {
 	}
 	durability := eventlog.Logged
 	if m.Purge {
+		if err := os.RemoveAll(PromptFolder(f.engine.StateDir, m.ID)); err != nil {
+			return notes, err
+		}
 		durability, m.Name, m.Parent, m.Reason = eventlog.Durable, "", "", "was destroyed and purged"
 	}
 	return notes, f.db.Write(durability, func(tx *eventlog.Tx) error {

@@ -9,7 +9,7 @@ from . import _arguments
 from ._checks import TestRun, Verification, Verify, spell_check
 from ._errors import InvalidError, RedoubtError
 from ._frames import AnyPath
-from ._link import ATTEMPTS, Link, Resume
+from ._link import ATTEMPTS, Link, Membership, Resume
 from ._operation import Blocking, finish, operation
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Attempt:
 
     def __init__(self, link: Link, params: Mapping[str, object], blocking: bool) -> None:
         self._link, self._params, self._blocking = link, params, blocking
-        self._open: tuple[Resume, Mapping[str, str]] | None = None
+        self._open: tuple[Resume, Membership, Mapping[str, Membership]] | None = None
         self._verification: Verification | None = None
 
     @property
@@ -51,14 +51,16 @@ class Attempt:
         if self._open:
             raise InvalidError("the attempt is already open", "call attempt() for another")
         begun, resume = await self._link.suspend("state.attempt", self._params)
-        self._open, self._verification = (resume, ATTEMPTS.get()), None
-        ATTEMPTS.set({**ATTEMPTS.get(), self._link.opened["id"]: begun["attempt"]})
+        own = Membership(begun["attempt"])
+        self._open, self._verification = (resume, own, ATTEMPTS.get()), None
+        ATTEMPTS.set({**ATTEMPTS.get(), self._link.opened["id"]: own})
         return self
 
     async def __aexit__(self, raised: object, *_: object) -> None:
         if self._open is None:
             return
-        (resume, outer), self._open = self._open, None
+        (resume, own, outer), self._open = self._open, None
+        own.attempt = ""
         ATTEMPTS.set(outer)
         try:
             self._verification = Verification(await resume(b"" if raised else b"done"))

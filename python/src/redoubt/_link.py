@@ -32,8 +32,16 @@ from ._streams import Bytes, OnText, Sink, Source, TextSink
 
 PROTOCOL = 1
 
-# By sandbox, the id of the attempt that calls from here are part of. It is replaced, never changed.
-ATTEMPTS: ContextVar[Mapping[str, str]] = ContextVar("attempts", default={})  # noqa: B039
+
+class Membership:
+    """An attempt's id, which is empty once its block has ended, also for tasks that outlive it."""
+
+    def __init__(self, attempt: str) -> None:
+        self.attempt = attempt
+
+
+# By sandbox, the attempt that calls from here are part of. The mapping is replaced, never changed.
+ATTEMPTS: ContextVar[Mapping[str, Membership]] = ContextVar("attempts", default={})  # noqa: B039
 Resume = Callable[[bytes], Awaitable[dict[str, Any]]]
 
 # How long an interrupted call is given to end, in seconds, before its caller moves on regardless.
@@ -221,7 +229,9 @@ class Link:
         if self._ending and not bridge.stopped:  # its forks still use the bridge
             raise ClosedError("the sandbox is closed", "make a new one")
         call_id = os.urandom(8).hex() if bridge.is_networked and source else ""
-        request = _frames.request(method, sandbox, params, call_id, ATTEMPTS.get().get(sandbox, ""))
+        within = ATTEMPTS.get().get(sandbox)
+        attempt = within.attempt if within else ""
+        request = _frames.request(method, sandbox, params, call_id, attempt)
         exchange = _Exchange(await bridge.acquire(self.driver), self.driver, request, source)
         exchange.opening, exchange.call_id = method in _OPENING, call_id
         return exchange

@@ -1,0 +1,170 @@
+"""What a named sandbox keeps when its gateway or its guest is killed half way through."""
+
+import contextlib
+import contextvars
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+import warnings
+from pathlib import Path
+
+import pytest
+
+import redoubt
+from redoubt import _program
+
+quiet = pytest.mark.filterwarnings("ignore::redoubt.SandboxWarning")
+
+# Saving or loading it says so, and then waits for as long as there is a file called hold.
+SLOW = """
+import os, time
+def wait(n):
+    open(FOLDER + '/waiting', 'w').close()
+    while os.path.exists(FOLDER + '/hold'): time.sleep(0.01)
+    return n
+class Slow:
+    def __reduce__(self): return (wait, (wait(7),))
+slow = Slow()
+"""
+
+
+def cli(*args, cwd=None):
+    done = subprocess.run([_program.find(), *args], capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def kill_guest(sandbox):
+    """Kills its first process, which is the one whose stderr is in its folder."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"/sandboxes/{sandbox.id}/guest-" in os.readlink(entry / "fd/2"):
+                os.kill(int(entry.name), signal.SIGKILL)
+        except OSError:
+            continue
+
+
+def cut_off(gateway, work, when):
+    """Kills the gateway once `when` returns, while `work` is in progress."""
+
+    def run():
+        with contextlib.suppress(redoubt.RedoubtError):
+            work()
+
+    working = threading.Thread(target=run)
+    working.start()
+    when()
+    gateway.end(signal.SIGKILL)
+    working.join()
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_an_attempt_does_not_go_on_without_its_way_back(make_gateway, workspace, how):
+    gateway = make_gateway("--grace", "1ms")
+    sb = gateway.connect().create(workspace, name="dev")
+
+    def work():
+        with sb.attempt("false"):
+            sb.run("touch first")
+            gateway.end(how)
+            gateway.start()
+            sb.run("touch second")
+
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        with pytest.raises(redoubt.ConflictError, match="no longer open"):
+            work()
+        sb.run("true")
+    assert not (workspace / "second").exists()
+    assert (workspace / "first").exists() == (how == signal.SIGKILL)
+    if how == signal.SIGKILL:
+        events = map(json.loads, cli("log", "--json", cwd=workspace).splitlines())
+        [before] = [e["data"]["checkpoint_id"] for e in events if e["type"] == "check.escalated"]
+        assert any(before in str(warning.message) for warning in heard)
+        sb.restore(before)
+        assert not (workspace / "first").exists()
+
+
+@quiet
+def test_a_thread_that_outlives_its_attempt_goes_on(gateway):
+    sb = gateway.connect().create(name="dev")
+    with sb.attempt():
+        inside = contextvars.copy_context()
+    gateway.end()
+    gateway.start()
+    assert inside.run(sb.run, "true").ok
+
+
+def test_a_stop_that_was_cut_off_leaves_no_old_variables(gateway, workspace, eventually):
+    sb = gateway.connect().create(workspace, name="dev")
+    sb.python().run(f"FOLDER = {str(workspace)!r}\n{SLOW}n = 1")
+    (workspace / "hold").touch()
+    cut_off(gateway, sb.stop, lambda: eventually((workspace / "waiting").exists))
+    (workspace / "hold").unlink()
+    gateway.start()
+    assert sb.python().run("n").value == "1"
+    assert [cp.label for cp in sb.checkpoints()] == []
+
+
+@quiet
+def test_a_start_that_was_cut_off_can_be_made_again(gateway, workspace, eventually):
+    sb = gateway.connect().create(workspace, name="dev")
+    sb.python().run(f"FOLDER = {str(workspace)!r}\n{SLOW}")
+    sb.stop()
+    (workspace / "waiting").unlink()
+    (workspace / "hold").touch()
+    cut_off(gateway, sb.resume, lambda: eventually((workspace / "waiting").exists))
+    (workspace / "hold").unlink()
+    gateway.start()
+    sb.resume()
+    assert sb.python().run("slow").value == "7"
+
+
+def test_variables_that_do_not_load_can_still_be_had(gateway, workspace):
+    (workspace / "shapes.py").write_text("class Square: side = 4")
+    sb = gateway.connect().create(workspace, name="dev")
+    sb.python().run("from shapes import Square; square = Square(); del Square")
+    sb.stop()
+    (workspace / "shapes.py").unlink()
+    with pytest.warns(redoubt.SandboxWarning):
+        [saved] = re.findall(r"checkpoint (\w+) still has", " ".join(sb.resume().warnings))
+    sb.restore(saved)
+    assert sb.python().run("square.side").value == "4"
+
+
+@quiet
+def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
+    client = gateway.connect()
+    client.create(workspace, name="dev")
+    cli("sandbox", "fork", "dev", "--name", "try")
+    fork = client.get("try")
+    fork.run("echo work > file")
+    log = f"/api/v1/events?sandbox_id={fork.id}"
+    eventually(lambda: "after its last call" in json.dumps(gateway.request("GET", log)))
+    kill_guest(fork)
+    eventually(lambda: fork.info().status == "error")
+    cli("gc", "--all", "--keep", "0", cwd=workspace)
+    fork.resume()
+    assert fork.files.read("file") == "work\n"
+
+    gateway.end(signal.SIGKILL)  # and then the guest, as when power fails
+    kill_guest(fork)
+    gateway.start()
+    eventually(lambda: fork.info().status == "error")
+    fork.resume()
+    assert fork.run("rm file", verify="false").verification.rolled_back
+    assert fork.files.read("file") == "work\n"
+
+
+def test_a_purge_by_any_client_erases_the_prompts_history(gateway, home):
+    sb = gateway.connect().create(name="dev")
+    history = home / ".local/state/redoubt/prompts" / sb.id / "history"
+    history.parent.mkdir(parents=True)
+    history.write_text("password = 'dummy'")
+    sb.destroy()
+    assert history.exists()
+    cli("sandbox", "destroy", "--purge", "dev")
+    assert not history.parent.exists()
