@@ -145,8 +145,7 @@ func TestAForkStartsAgain(t *testing.T) {
 	w.record(w.Stop(t.Context(), "child", ""))
 	w.equal(w.call("parent", "sandbox.merge", object{"fork": "child", "dry_run": true})["files_changed"], 1.0)
 
-	w.has(w.restart("child"), "no longer be merged")
-	w.refused(fault.NotFound)(w.try(t.Context(), "parent", "sandbox.merge", object{"fork": fork.ID}))
+	w.equal(w.restart("child"), "")
 	w.sh("child", "echo ' twice' >> own")
 	w.close()
 	w = w.open(fleet.Options{})
@@ -168,6 +167,38 @@ func TestAForkStartsAgain(t *testing.T) {
 	w.destroy("scratch", false)
 	w.has(w.restart("orphan"), "is gone")
 	w.equal(w.sh("orphan", "echo more >> file; cat file"), "inherited\nmore")
+}
+
+func TestAForkIsMergedWhicheverWasStartedAgain(t *testing.T) {
+	w := newGateway(t)
+	merge := func(into string) (object, error) {
+		return w.try(t.Context(), into, "sandbox.merge", object{"fork": "child"})
+	}
+	w.create(`{"name": "stranger"}`)
+	w.create(`{"name": "parent", "workspace": "$DIR"}`)
+	w.sh("parent", "echo old > mine; echo old > theirs")
+	fork := w.fork("parent", "child")
+	w.sh("parent", "echo new > mine")
+	for i, restarted := range []string{"parent", "child", "", "parent"} {
+		if restarted != "" {
+			w.restart(restarted)
+		}
+		if w.sh("child", fmt.Sprint("touch file", i)); i == 3 {
+			w.record(w.Stop(t.Context(), "child", ""))
+		} else if i > 0 {
+			w.sh("child", fmt.Sprint("echo ", i, " > theirs"))
+		}
+		merged, err := merge("parent")
+		check(t, err)
+		w.equal(merged["files_changed"], []float64{1, 2, 2, 1}[i])
+	}
+	w.equal(w.sh("parent", "cat mine theirs; echo file*"), "new\n2\nfile0 file1 file2 file3")
+	w.refused(fault.NotFound, "not a fork")(merge("stranger"))
+
+	w.record(w.Start(t.Context(), "child"))
+	w.killGuest(fork.ID)
+	w.await("child", "error")
+	w.refused(fault.Conflict, "start it")(merge("parent"))
 }
 
 func TestExpiry(t *testing.T) {
@@ -297,6 +328,7 @@ func TestPurge(t *testing.T) {
 			w.equal(fmt.Sprint(w.holding(secret)), "[]")
 		}
 		w.equal(w.story(r.ID), "purged destroyed")
+		w.equal(w.unmarked(before.ID), "")
 		w.refused(fault.NotFound, "purged")(w.Get(r.ID))
 		if c.fork {
 			w.destroy("s", false)

@@ -248,6 +248,21 @@ func (w *world) story(id string) string {
 	return strings.Join(types, " ")
 }
 
+// unmarked returns the events about checkpoints, other than that one, that no purge would find.
+func (w *world) unmarked(checkpoint string) (found string) {
+	db, err := w.engine.Log()
+	check(w.T, err)
+	events, err := db.Events(eventlog.Filter{})
+	check(w.T, err)
+	for _, e := range events {
+		// A family's layers and copies are all of its members'.
+		if e.Sandbox == "" && strings.HasPrefix(e.Type, "checkpoint.") && !strings.Contains(e.Workspace, "/scratch/") && !bytes.Contains(e.Data, []byte(checkpoint)) {
+			found += e.Type + " " + string(e.Data) + "\n"
+		}
+	}
+	return found
+}
+
 // guests returns this process's children that have mounted that sandbox's folder, or any of this world's.
 func (w *world) guests(id string) (pids []int) {
 	entries, _ := os.ReadDir("/proc")

@@ -176,7 +176,7 @@ func (f *family) keep(e *Engine, id string, cp, earlier *checkpoint.Checkpoint) 
 	defer f.mu.Unlock()
 	r := f.relatives[id]
 	if r == nil {
-		return cp, nil // forgotten meanwhile, so it cannot be merged again
+		return cp, nil // it has been forgotten or started again, and no copy would ever be dropped
 	}
 	var replaced []string
 	if earlier != nil {

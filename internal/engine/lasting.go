@@ -43,6 +43,9 @@ type OpenOptions struct {
 	Python, CallerPython string
 	// Forked is handed each fork, of this sandbox or of those, and must close it. If it is nil, there are none.
 	Forked func(*Sandbox)
+	// FindFork, if set, finds a kept sandbox's own fork that has left its family, as one of the two was
+	// started again. It returns nil for one that is stopped, and a fault.NotFound for any other sandbox.
+	FindFork func(ctx context.Context, parent, id string) (*Sandbox, error)
 
 	apart bool // it was a fork, and is started again
 }

@@ -28,7 +28,7 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 	if err != nil {
 		return m, err
 	}
-	fork, base, err := s.family.find(p.Fork, s.relative)
+	fork, base, err := s.findFork(ctx, p.Fork)
 	if err != nil {
 		return m, err
 	}
@@ -48,6 +48,10 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 	}
 	defer admit()
 	last, again := s.merged[fork.id]
+	if again && last.fork.Workspace == s.engine.keptWorkspace(fork.id) {
+		_, err := s.engine.store.Find(last.fork.Workspace, last.fork.ID) // no family has a copy, so retention may have taken it
+		again = err == nil
+	}
 	if again && (last.all || !p.All) && s.descendsFrom(last.at) {
 		base = last.fork
 	}
@@ -77,6 +81,26 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 		m.Files = append(m.Files, string(f.Path))
 	}
 	return m, nil
+}
+
+// findFork is family.find, and also finds one that is no longer in the family.
+func (s *Sandbox) findFork(ctx context.Context, id string) (fork relative, base *checkpoint.Checkpoint, err error) {
+	if fork, base, err = s.family.find(id, s.relative); s.options.FindFork == nil || !fault.Is(err, fault.NotFound) {
+		return fork, base, err
+	}
+	running, findErr := s.options.FindFork(ctx, s.options.ID, id)
+	if fault.Is(findErr, fault.NotFound) {
+		return fork, nil, err
+	} else if findErr != nil {
+		return fork, nil, findErr
+	}
+	saved, err := s.engine.forkHistory(id)
+	if err != nil {
+		return fork, nil, err
+	} else if len(saved) == 0 || saved[0].Auto || saved[0].Label != labelForked {
+		return fork, nil, fault.New(fault.NotFound, "the checkpoint that fork %s began from has been dropped", id).WithHint("copy its files instead")
+	}
+	return relative{id: id, sandbox: running, last: &saved[len(saved)-1]}, &saved[0], nil
 }
 
 // descendsFrom reports whether the workspace is known to have come from how it was

@@ -41,12 +41,10 @@ func (e *Engine) Resume(ctx context.Context, p policy.Policy, o OpenOptions, for
 		return nil, nil, err
 	}
 	if fork {
+		e.disinherit(o.Kept)
 		if err := s.settleOwn(ctx); err != nil {
 			return nil, nil, errors.Join(err, s.Close())
 		}
-	}
-	if fork && e.disinherit(o.Kept) {
-		lacks = append(lacks, "a fork that has been started again can no longer be merged")
 	}
 	if fork && s.family.workspace != p.Workspace {
 		lacks = append(lacks, fmt.Sprintf("%s is gone, so its files are now at %s", p.Workspace, s.family.workspace))
@@ -159,8 +157,8 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 		workspace = files
 	}
 	s.family.workspace, s.ancestors = workspace, []string{workspace}
-	saved, err := e.store.List(files)
-	if saved = slices.DeleteFunc(saved, func(cp checkpoint.Checkpoint) bool { return len(cp.Only) > 0 }); err != nil {
+	saved, err := e.forkHistory(s.options.Kept)
+	if err != nil {
 		return "", err
 	}
 	folders := view.Fork{Files: files, Home: filepath.Join(s.scratch.Path, "home"), Packages: s.packages.Path()}
@@ -179,6 +177,12 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 	}
 	e.Host.Fork, e.Host.Scratch = &folders, e.inState(workspace)
 	return workspace, err
+}
+
+// forkHistory returns the checkpoints of all of a kept fork's files, oldest first.
+func (e *Engine) forkHistory(id string) ([]checkpoint.Checkpoint, error) {
+	saved, err := e.store.List(e.keptWorkspace(id))
+	return slices.DeleteFunc(saved, func(cp checkpoint.Checkpoint) bool { return len(cp.Only) > 0 }), err
 }
 
 // isFolder reports whether there is one at this very path, and not through a link.
@@ -216,17 +220,16 @@ func (f *family) borrowed(e *Engine, cp *checkpoint.Checkpoint, files string) (p
 }
 
 // disinherit takes a closed fork out of its family, which would otherwise merge what it had
-// when it closed. It reports whether it was in one.
-func (e *Engine) disinherit(id string) (was bool) {
+// when it closed.
+func (e *Engine) disinherit(id string) {
 	for _, known := range e.kindred.byName.Range {
 		f := known.(*family)
 		f.mu.Lock()
 		if r := f.relatives[id]; r != nil && r.last != nil {
 			delete(f.relatives, id)
-			f.departed, was = slices.DeleteFunc(f.departed, func(other *relative) bool { return other == r }), true
+			f.departed = slices.DeleteFunc(f.departed, func(other *relative) bool { return other == r })
 			_ = f.write() // or its next change does
 		}
 		f.mu.Unlock()
 	}
-	return was
 }

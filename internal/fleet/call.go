@@ -116,7 +116,24 @@ func (f *Fleet) withForks(o engine.OpenOptions) engine.OpenOptions {
 	}
 	// On the goroutine of fork, which has the turn.
 	o.Forked = func(box *engine.Sandbox) { f.member(box.Describe().ID).box = box }
+	o.FindFork = f.findFork
 	return o
+}
+
+// findFork is for engine.OpenOptions.
+func (f *Fleet) findFork(ctx context.Context, parent, id string) (*engine.Sandbox, error) {
+	if m := f.member(id); m == nil || m.seen().Parent != parent {
+		return nil, fault.New(fault.NotFound, "it is no fork of this sandbox")
+	}
+	m, err := f.hold(ctx, id, toEnd)
+	if err != nil {
+		return nil, err
+	}
+	defer m.unlock()
+	if m.box == nil && m.Died { // its files may be newer than its checkpoints
+		return nil, fault.New(fault.Conflict, "%s has died", m.title()).WithHint("start it, and then merge it")
+	}
+	return m.box, nil
 }
 
 func (f *Fleet) fork(ctx context.Context, ref string, params json.RawMessage, request wire.ForkRequest, owned bool) (json.RawMessage, error) {

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -157,6 +158,25 @@ def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
     fork.resume()
     assert fork.run("rm file", verify="false").verification.rolled_back
     assert fork.files.read("file") == "work\n"
+
+
+@quiet
+def test_a_merge_that_was_cut_off_is_finished(gateway, workspace):
+    client = gateway.connect()
+    sb = client.create(workspace, name="dev")
+    cli("sandbox", "fork", "dev", "--name", "try")
+    fork = client.get("try")
+    fork.run("for i in $(seq 2000); do echo $i > $i; done")
+
+    def begun():
+        deadline = time.monotonic() + 60
+        while not os.listdir(workspace):
+            assert time.monotonic() < deadline
+
+    cut_off(gateway, lambda: sb.merge(fork), begun)
+    gateway.start()
+    assert sb.run("cat * | wc -l; ls -A | wc -l").stdout == "2000\n2000\n"
+    assert sb.merge(fork).files == []
 
 
 def test_a_purge_by_any_client_erases_the_prompts_history(gateway, home):

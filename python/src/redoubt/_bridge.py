@@ -67,6 +67,7 @@ class Pool:
     is_local = True
     # Whether a hang-up can be held up behind input that the call has not read.
     is_networked = False
+    is_gateway = False
 
     def __init__(self) -> None:
         self._idle: list[Connection] = []

@@ -94,10 +94,14 @@ class Forks:
         If both changed a file, nothing is merged, unless `force` settles it for the fork. `.git`
         and what git ignores are left out, unless `ignored`.
         """
-        if not isinstance(fork, Forks) or fork.origin is None:
+        if not isinstance(fork, Forks):
             raise InvalidError("only a fork can be merged", "pass what fork() returned")
-        if fork._link.require_started() is not self._link.require_started():
+        own, other = self._link.require_started(), fork._link.require_started()
+        if fork.origin is not None and other is not own:
             raise InvalidError("that is a fork of another sandbox", "merge it into its own parent")
+        # Of one that a client has looked up, only the gateway knows whether it is a fork.
+        if fork.origin is None and (other is own or not (own.is_gateway and other.is_gateway)):
+            raise InvalidError("only a fork can be merged", "pass what fork() returned")
         chosen = _arguments.paths(paths)
         if chosen == []:
             raise InvalidError("there are no paths to merge", "pass None to merge everything")

@@ -23,6 +23,8 @@ def _has_ended(sock: Socket) -> bool:
 class Gateway(Pool):
     """Connects anew whenever it has to, but never sends a request twice."""
 
+    is_gateway = True
+
     def __init__(self, address: Address, *, owner: bool = True) -> None:
         """An owner keeps a control connection, with which its unnamed sandboxes end."""
         self.address = address
