@@ -15,13 +15,15 @@ import (
 
 // masksDir holds the empty files and folders that cover hidden paths. Each path
 // has its own, so that opening one tells which path a command wanted.
-const masksDir = view.OwnDir + "/masks"
+const masksDir = view.MasksDir
 
 // covers keeps paths hidden, protected, replaced and pinned. The kernel drops a mount when
 // the host replaces the file under it, so each is remembered, to be made again.
 type covers struct {
 	root  int
 	masks int // a writable mount of masksDir that is attached nowhere
+	// fixed is set in a container, where they can only be checked, and lenient if it goes on without one.
+	fixed, lenient bool
 
 	mu       sync.Mutex // guards the rest
 	list     []cover
@@ -98,7 +100,9 @@ func (c *covers) refresh() error {
 	var errs []error
 	for i := range c.list {
 		// The host may replace it again meanwhile, which brings another refresh.
-		if err := c.apply(&c.list[i], strconv.Itoa(i)); err != nil && !gone(err) {
+		if err := c.apply(&c.list[i], strconv.Itoa(i)); err != nil && c.fixed {
+			errs = append(errs, err)
+		} else if err != nil && !gone(err) {
 			errs = append(errs, fmt.Errorf("cover %s again: %w", c.list[i].Path, err))
 		}
 	}
@@ -116,6 +120,9 @@ func (c *covers) apply(cv *cover, mask string) error {
 	}
 	defer closeFD(target)
 	id, err := identify(target)
+	if err == nil && c.fixed {
+		return c.verify(cv, id)
+	}
 	if err != nil || id.root && id.mount == cv.id {
 		return err
 	}

@@ -36,7 +36,7 @@ func (s *Sandbox) Dial(name string) (_ *os.File, err error) {
 	var st, own unix.Stat_t
 	if err := errors.Join(unix.Fstat(file, &st), unix.Stat(view.OwnDir, &own)); err != nil {
 		return nil, err
-	} else if st.Dev == own.Dev {
+	} else if st.Dev == own.Dev && !s.contained {
 		return nil, errNotInside
 	}
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)

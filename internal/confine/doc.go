@@ -12,6 +12,8 @@
 // host's Unix sockets are guarded by Landlock where it can, and by trapping
 // connect where it cannot. The same trap leads TCP connections to the guest's relay.
 //
+// In a container the runtime has made the namespaces and mounts: see EnterContainer.
+//
 // Not covered: flaws in the kernel, and the instant between the host replacing
 // a covered file and the guest covering it again.
 package confine
@@ -40,6 +42,8 @@ type Setup struct {
 	Unenforced policy.Limits
 	// LandlockABI is the version of Landlock to use, or 0 for none.
 	LandlockABI int
+	// Contained is nil unless the guest is in a container.
+	Contained *Contained
 }
 
 // The versions of Landlock that matter.
@@ -50,9 +54,22 @@ const (
 )
 
 // GuardsSockets reports whether the guest must guard the host's Unix sockets itself.
-func (s Setup) GuardsSockets() bool { return s.LandlockABI < abiResolveUnix }
+func (s Setup) GuardsSockets() bool {
+	c := s.Contained
+	return s.LandlockABI < abiResolveUnix && (c == nil || c.HostFolders && c.Traps && c.Borrows)
+}
+
+// LandlockGuardsSockets reports whether that keeps commands from the host's Unix sockets.
+func (s Setup) LandlockGuardsSockets() bool { return s.LandlockABI >= abiResolveUnix }
 
 // relaysTCP reports whether the trap leads some connections to the guest's relay.
-func (s Setup) relaysTCP() bool { return s.Network.Proxied() || s.LocalBinding }
+func (s Setup) relaysTCP() bool {
+	return (s.Network.Proxied() || s.LocalBinding) && (s.Contained == nil || s.Contained.Traps)
+}
 
-func (s Setup) trapsConnect() bool { return s.GuardsSockets() || s.relaysTCP() }
+func (s Setup) tethers() bool { return s.Contained != nil && s.Contained.Tether }
+
+// nurses reports whether the trap needs a nursery.
+func (s Setup) nurses() bool { return s.relaysTCP() && s.Contained != nil && !s.Contained.Borrows }
+
+func (s Setup) trapsConnect() bool { return s.GuardsSockets() || s.relaysTCP() || s.tethers() }

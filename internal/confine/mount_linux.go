@@ -38,12 +38,14 @@ type identity struct {
 	mode  uint16
 	mount uint64
 	root  bool // it is the root of that mount
+	known bool // the kernel says whether it is
 }
 
 func identify(fd int) (identity, error) {
 	var st unix.Statx_t
 	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_MNT_ID, &st)
-	return identity{st.Mode & unix.S_IFMT, st.Mnt_id, st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0}, err
+	const root = unix.STATX_ATTR_MOUNT_ROOT
+	return identity{st.Mode & unix.S_IFMT, st.Mnt_id, st.Attributes&root != 0, st.Attributes_mask&root != 0}, err
 }
 
 // cloneTree returns a detached copy of the mounts at fd, with attrs added to each.

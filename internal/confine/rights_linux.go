@@ -18,6 +18,9 @@ const threadPatience = 10 * time.Second
 // part of the guest, whose entries in /proc are open to it: work must refuse
 // those itself, and resolve paths with RESOLVE_NO_MAGICLINKS.
 func (s *Sandbox) AsCommand(work func() error) error {
+	if s.contained { // where no thread has any
+		return work()
+	}
 	done := make(chan error, 1)
 	task := func() { done <- work() }
 	select {

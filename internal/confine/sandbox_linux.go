@@ -61,6 +61,10 @@ type Sandbox struct {
 	detached func() error
 	// idleThreads takes work for a thread that has only a command's rights.
 	idleThreads chan func()
+
+	contained bool
+	tagging   sync.Mutex // held from choosing a contained command's tag until it has it
+	oom       *os.File   // nil unless the guest counts the kernel's kills
 }
 
 // Enter builds the sandbox around the calling process, which must be process 1

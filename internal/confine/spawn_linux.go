@@ -15,6 +15,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/confine/seccomp"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 )
 
 // Command is a program to start.
@@ -36,9 +37,8 @@ type Process struct {
 	PID int
 	// Group is the command's process group.
 	Group int
-	// Tag is the UTS namespace that marks the command and all that it starts.
-	// The kernel may reuse its number once it is closed.
-	Tag *os.File
+	// Tag marks the command and all that it starts.
+	Tag procfs.Tag
 	// Statuses, for a command with a terminal, delivers each of its wait
 	// statuses as four bytes: any stops, and then its end.
 	Statuses *os.File
@@ -53,6 +53,13 @@ func (s *Sandbox) Spawn(cmd Command) (*Process, error) {
 	if err := s.detached(); err != nil {
 		return nil, err
 	}
+	if s.contained {
+		return s.spawnTagged(func() (*Process, error) { return s.spawn(cmd) })
+	}
+	return s.spawn(cmd)
+}
+
+func (s *Sandbox) spawn(cmd Command) (*Process, error) {
 	var p *Process
 	done := make(chan error)
 	s.spawner.work <- func() {
@@ -96,17 +103,19 @@ func (s *spawner) serve(rootReady <-chan struct{}, restricted chan<- error) {
 }
 
 func (s *spawner) restrict() error {
-	if s.Network != policy.NetHost {
+	if s.Network != policy.NetHost && s.Contained == nil {
 		if err := raiseLoopback(s.Network.Proxied()); err != nil {
 			return fault.New(fault.Unsupported, "cannot set up the sandbox's loopback: %w", err)
 		}
 	}
-	if err := errors.Join(s.learnOpenFiles(), s.narrowCPUs(), dropPrivileges()); err != nil {
+	if err := errors.Join(s.learnOpenFiles(), s.narrowCPUs(), s.dropPrivileges()); err != nil {
 		return fault.New(fault.Unsupported, "cannot give up privileges: %w", err)
 	}
 	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{
-		TrapConnect: s.trapsConnect(), TrapListen: s.LocalBinding, NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0,
-		KeepDumpable: s.Lasting,
+		TrapConnect: s.trapsConnect(), TrapListen: s.LocalBinding && s.relaysTCP() || s.nurses(),
+		NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0,
+		KeepDumpable: s.Lasting || s.Contained != nil, KeepTag: s.Contained != nil,
+		TrapTCP: s.tethers() || s.nurses(), OnlyTCP: s.tethers(), TrapBind: s.nurses(),
 	})
 	if err != nil {
 		return fault.New(fault.Unsupported, "%w", err)
@@ -122,7 +131,13 @@ func (s *spawner) restrict() error {
 	}
 	fprog := unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}
 	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&fprog)))
+	if errno == unix.EINVAL && !s.trapsConnect() { // gVisor knows no such flag
+		_, _, errno = unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&fprog)))
+	}
 	switch {
+	case errno == unix.EBUSY && s.Contained != nil:
+		return fault.New(fault.Unsupported, "cannot hold the sandbox's network rules: the container's runtime already traps system calls").
+			WithHint("choose another runtime")
 	case errno == unix.EBUSY && s.relaysTCP():
 		return fault.New(fault.Unsupported, "cannot relay the sandbox's connections: something around Redoubt already traps system calls").
 			WithHint("run Redoubt outside that container or sandbox")
@@ -140,7 +155,10 @@ func (s *spawner) restrict() error {
 
 // dropPrivileges makes sure that no program this thread's children run gains a
 // capability: not from a file, not by inheritance, and not for being root.
-func dropPrivileges() error {
+func (s *spawner) dropPrivileges() error {
+	if s.Contained != nil { // it has none, and with this no program gets more than its parent had
+		return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	}
 	for capability := uintptr(0); ; capability++ {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
 			break
@@ -191,16 +209,19 @@ func (s *spawner) narrowCPUs() error {
 }
 
 func (s *spawner) spawn(cmd Command) (*Process, error) {
+	if s.Contained != nil {
+		return s.script(cmd).run(cmd.Terminal)
+	}
 	if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
 		return nil, fmt.Errorf("make a namespace for the command: %w", err)
 	}
-	tag, err := os.Open("/proc/thread-self/ns/uts")
+	tag, err := procfs.ThreadTag()
 	if err != nil {
 		return nil, err
 	}
 	p, err := s.script(cmd).run(cmd.Terminal)
 	if err != nil {
-		_ = tag.Close()
+		tag.Close()
 		return nil, err
 	}
 	p.Tag = tag
@@ -247,7 +268,7 @@ func (s *spawner) script(cmd Command) *script {
 // processLimit returns the RLIMIT_NPROC for commands. The kernel counts the
 // tasks of each user namespace apart, the guest's threads among them.
 func (s *spawner) processLimit() (limit unix.Rlimit, ok bool) {
-	if s.Unenforced.Pids == 0 || unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil {
+	if s.Unenforced.Pids == 0 || s.Contained != nil || unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil {
 		return limit, false
 	}
 	threads, _ := runtime.ThreadCreateProfile(nil)

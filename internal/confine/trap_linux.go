@@ -29,6 +29,7 @@ type trap struct {
 	box      *Sandbox
 	listener int
 	slots    chan struct{}
+	nursery  nursery
 
 	mu sync.Mutex
 	// unanswered holds the attempts whose caller has not had the result. One that
@@ -83,7 +84,12 @@ func (t *trap) serve() {
 		} else if err != nil {
 			return
 		}
-		work, err := t.triage(n)
+		call := seccomp.Trapped(n.arch, n.call)
+		if call == "socket" {
+			t.makeSocket(n)
+			continue
+		}
+		work, err := t.triage(n, call)
 		if err != nil {
 			t.answer(n, err)
 			continue
@@ -98,11 +104,17 @@ func (t *trap) serve() {
 }
 
 // triage returns the answer to a call, or else the work that it takes.
-func (t *trap) triage(n *notification) (work func(), err error) {
-	if seccomp.IsListen(n.arch, n.call) {
+func (t *trap) triage(n *notification, call string) (work func(), err error) {
+	if t.nurses() {
+		return t.triageNursed(n, call)
+	}
+	if call == "listen" {
 		return func() { t.answer(n, t.listen(n)) }, nil
 	}
 	address, err := readAddress(n)
+	if err == nil && t.tethers() && t.leadsNowhere(parseInet(address)) {
+		return nil, unix.ENETUNREACH // which is clearer than what the loopback would make of it
+	}
 	if !t.GuardsSockets() && (err != nil || !t.mayRelay(parseInet(address))) {
 		return nil, errGoOn
 	}
@@ -162,7 +174,11 @@ func readAddress(n *notification) ([]byte, error) {
 	}
 	address := make([]byte, size)
 	local := []unix.Iovec{{Base: &address[0], Len: uint64(size)}}
-	if got, err := unix.ProcessVMReadv(int(n.tid), local, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: int(size)}}, 0); err != nil || got != int(size) {
+	got, err := unix.ProcessVMReadv(int(n.tid), local, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: int(size)}}, 0)
+	if errors.Is(err, unix.EPERM) { // by a container's seccomp profile
+		got, err = procfs.ReadMemory(int(n.tid), address, int64(n.args[1]))
+	}
+	if err != nil || got != int(size) {
 		return nil, unix.EFAULT
 	}
 	return address, nil

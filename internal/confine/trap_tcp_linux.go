@@ -65,6 +65,10 @@ func (s Setup) mayRelay(to netip.AddrPort) bool {
 	return to.IsValid() && !to.Addr().IsLoopback() && s.Network.Proxied()
 }
 
+func (s Setup) leadsNowhere(to netip.AddrPort) bool {
+	return to.IsValid() && !s.mayRelay(to) && !to.Addr().IsLoopback() && !to.Addr().IsUnspecified()
+}
+
 func isTCP(socket int) bool {
 	kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE)
 	protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)

@@ -16,6 +16,8 @@ type uncovered struct {
 	root  int // a mount that is attached nowhere, and so has no covers
 	start func() error
 	work  chan func()
+	// workspace is all that a container has. Its covers stay.
+	workspace string
 }
 
 // keepUncovered must be called while the host's file system is still there.
@@ -39,6 +41,14 @@ func (s *Sandbox) Uncovered(work func(root int) error) error {
 	u := s.uncovered
 	if u == nil {
 		return fault.New(fault.Invalid, "only a lasting sandbox restores its own files")
+	}
+	if s.contained {
+		root, err := openPath(unix.AT_FDCWD, u.workspace)
+		if err != nil {
+			return err
+		}
+		defer closeFD(root)
+		return work(root)
 	}
 	if err := errors.Join(s.detached(), u.start()); err != nil {
 		return err

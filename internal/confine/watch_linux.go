@@ -40,6 +40,10 @@ const trustPeriod = time.Second
 func (c *covers) check() error {
 	c.mu.Lock()
 	w := &c.watcher
+	if c.fixed && len(c.list) == 0 {
+		c.mu.Unlock()
+		return nil
+	}
 	if w.resting {
 		c.startWatching()
 	}
@@ -52,6 +56,9 @@ func (c *covers) check() error {
 		c.mu.Unlock()
 	}
 	if trusted {
+		return nil
+	} else if c.fixed { // it will never be made again
+		c.mustRefresh()
 		return nil
 	}
 	return c.refresh()
@@ -185,7 +192,7 @@ func (c *covers) readEvents() (stale, more bool) {
 		name := path.Join(w.folders[wd], base)
 		if _, matters := w.paths[name]; matters || mask&unix.IN_Q_OVERFLOW != 0 {
 			stale = true
-		} else if i, err := strconv.Atoi(strings.TrimSuffix(base, ".d")); err == nil && w.folders[wd] == masksDir {
+		} else if i, err := strconv.Atoi(strings.TrimSuffix(base, ".d")); err == nil && w.folders[wd] == masksDir && i >= 0 && i < len(c.list) {
 			c.bumped[c.list[i].Path] = true
 		} else if locked, ok := strings.CutSuffix(name, ".lock"); ok && w.paths[locked] {
 			c.bumped[locked] = true // git writes a file by renaming a lock onto it

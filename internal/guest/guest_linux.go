@@ -12,15 +12,29 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/guest/reports"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/shell"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-func isGuest() bool { return len(os.Args) > 0 && os.Args[0] == confine.GuestName }
+// role returns what this process was started as, or nil if that is no part of a guest.
+func role() func() error {
+	switch {
+	case len(os.Args) > 0 && os.Args[0] == confine.GuestName:
+		return serve
+	case len(os.Args) == 2 && os.Args[1] == confine.ContainedFlag:
+		return serveContained
+	case len(os.Args) == 2 && os.Args[1] == confine.DoorFlag:
+		return confine.HandOver
+	case len(os.Args) == 3 && os.Args[1] == confine.InstallFlag:
+		return func() error { return programs.Install(os.Args[2]) }
+	}
+	return nil
+}
 
 // The main thread is the one that /proc/1 shows and signals go to, so it must
 // not become the restricted one. Only during init is it sure to be ours.
 func init() {
-	if isGuest() {
+	if role() != nil {
 		runtime.LockOSThread()
 	}
 }
@@ -29,10 +43,11 @@ func init() {
 // it serves the host until their connection ends, or if it is kept, one host after
 // another. Then it exits, which makes the kernel kill everything else in the sandbox.
 func RunIfGuest() {
-	if !isGuest() {
+	play := role()
+	if play == nil {
 		return
 	}
-	if err := serve(); err != nil {
+	if err := play(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -53,15 +68,11 @@ func serve() error {
 	if replyErr := wire.NewStream(conn).Reply(struct{}{}, err); err != nil || replyErr != nil {
 		return replyErr
 	}
-	g := &guest{setup: setup, box: box, net: net, jobs: shell.New(box), table: wire.Handlers{}}
-	g.serveCommands()
-	g.serveFiles()
-	g.serveSessions()
-	g.serveSnapshots()
-	g.serveForks(handed.Kin)
-	if err := g.serveApps(net); err != nil {
+	g, err := newGuest(setup, box, net)
+	if err != nil {
 		return err
 	}
+	g.serveForks(handed.Kin)
 	host, err := wire.Accept(conn)
 	if err != nil {
 		return err
@@ -88,6 +99,15 @@ type guest struct {
 	table     wire.Handlers
 	applying  applying
 	keeper
+}
+
+func newGuest(setup confine.Setup, box *confine.Sandbox, net *network.Network) (*guest, error) {
+	g := &guest{setup: setup, box: box, net: net, jobs: shell.New(box), table: wire.Handlers{}}
+	g.serveCommands()
+	g.serveFiles()
+	g.serveSessions()
+	g.serveSnapshots()
+	return g, g.serveApps(net)
 }
 
 func (g *guest) serveFiles() {

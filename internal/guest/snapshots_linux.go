@@ -9,7 +9,10 @@ import (
 
 func (g *guest) serveSnapshots() {
 	g.workspace = snapshot.New(g.setup.Plan.Workspace)
-	g.workspace.Processes, g.workspace.Masks = g.jobs.Running, view.OwnDir
+	// A container's own folder may share its file system with the workspace, and its covers cannot move.
+	if g.workspace.Processes = g.jobs.Running; !g.box.Contained() {
+		g.workspace.Masks = view.OwnDir
+	}
 	wire.Scan.Handle(g.table, covered(g.box, g.workspace.Scan))
 	wire.Apply.Handle(g.table, covered(g.box, g.apply))
 	wire.Changed.Handle(g.table, g.workspace.Changed)

@@ -16,6 +16,9 @@ func PIDs() []int { return Own(Visible()) }
 
 // Own filters out the processes of nested PID namespaces, which are forks' sandboxes.
 func Own(pids []int) []int {
+	if byLimit.Load() { // a container has no forks in it
+		return pids
+	}
 	return slices.DeleteFunc(pids, func(pid int) bool {
 		ns, _ := os.Readlink(file(pid, "ns/pid"))
 		return ns != ownNamespace()
@@ -27,11 +30,12 @@ var ownNamespace = sync.OnceValue(func() string {
 	return ns
 })
 
-// Visible returns every process but process 1, those of nested namespaces too.
+// Visible returns every process but process 1, those of nested namespaces too. In a
+// container it leaves out what was started from outside, such as the guest's door.
 func Visible() []int {
 	var pids []int
 	for _, name := range names("/proc") {
-		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
+		if pid, err := strconv.Atoi(name); err == nil && pid != 1 && (!byLimit.Load() || limitTag(pid) != 0) {
 			pids = append(pids, pid)
 		}
 	}
@@ -130,8 +134,26 @@ func Waits(pid int, futex int) (waits string) {
 	return waits
 }
 
-// InNamespace reports whether a process is in the UTS namespace ns.
-func InNamespace(pid int, ns os.FileInfo) bool {
+// ReadMemory reads from a process's memory.
+func ReadMemory(pid int, to []byte, address int64) (int, error) {
+	f, err := os.Open(file(pid, "mem"))
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	return f.ReadAt(to, address)
+}
+
+// Count returns the number after a word in one of a cgroup's files.
+func Count(f *os.File, word string) int64 {
+	var buffer [512]byte
+	n, _ := f.ReadAt(buffer[:], 0)
+	words := append(strings.Fields(string(buffer[:n])), word, "0")
+	return number(words[slices.Index(words, word)+1])
+}
+
+// inNamespace reports whether a process is in the UTS namespace ns.
+func inNamespace(pid int, ns os.FileInfo) bool {
 	if info, err := os.Stat(file(pid, "ns/uts")); err == nil {
 		return os.SameFile(info, ns)
 	}

@@ -1,6 +1,9 @@
 package seccomp
 
-import "runtime"
+import (
+	"runtime"
+	"sync"
+)
 
 // abi is one way of making system calls: a column of the table of numbers.
 type abi struct {
@@ -32,6 +35,7 @@ func numbers() map[string][4]int {
 	return map[string][4]int{
 		"acct":              {163, 51, 89, 51},
 		"add_key":           {248, 286, 217, 309},
+		"bind":              {49, 361, 200, 282},
 		"bpf":               {321, 357, 280, 386},
 		"chroot":            {161, 61, 51, 61},
 		"clone":             {56, 120, 220, 120},
@@ -51,7 +55,7 @@ func numbers() map[string][4]int {
 		"kexec_file_load":   {320, none, 294, 401},
 		"kexec_load":        {246, 283, 104, 347},
 		"keyctl":            {250, 288, 219, 311},
-		"listen":            listenNumbers(),
+		"listen":            {50, 363, 201, 284},
 		"mount":             {165, 21, 40, 21},
 		"mount_setattr":     {442, 442, 442, 442},
 		"move_mount":        {429, 429, 429, 429},
@@ -67,6 +71,8 @@ func numbers() map[string][4]int {
 		"reboot":            {169, 88, 142, 88},
 		"request_key":       {249, 287, 218, 310},
 		"sched_setaffinity": {203, 241, 122, 241},
+		"setrlimit":         {160, 75, 164, 75},
+		"setsockopt":        {54, 366, 208, 294},
 		"socket":            {41, 359, 198, 281},
 		"socketcall":        {none, 102, none, none},
 		"socketpair":        {53, 360, 199, 288},
@@ -80,14 +86,15 @@ func numbers() map[string][4]int {
 	}
 }
 
-// IsListen tells listen from the other call that can be trapped, which is connect.
-func IsListen(arch, call uint32) bool {
+// Trapped names a call that was handed to a listener.
+func Trapped(arch, number uint32) string { return trapped()[[2]uint32{arch, number}] }
+
+var trapped = sync.OnceValue(func() map[[2]uint32]string {
+	names, table := map[[2]uint32]string{}, numbers()
 	for _, abi := range abis(runtime.GOARCH) {
-		if abi.arch == arch {
-			return int(call) == listenNumbers()[abi.column]
+		for _, call := range []string{"bind", "connect", "listen", "socket"} {
+			names[[2]uint32{abi.arch, uint32(table[call][abi.column])}] = call
 		}
 	}
-	return false
-}
-
-func listenNumbers() [4]int { return [4]int{50, 363, 201, 284} }
+	return names
+})

@@ -27,6 +27,12 @@ type Options struct {
 	// KeepDumpable ignores a process's wish not to be traced. One that had moved to a fork would
 	// vanish from that guest's /proc, as its memory still belongs to the parent's user namespace.
 	KeepDumpable bool
+	// KeepTag ignores changes to RLIMIT_RSS, which limits nothing, and in a container marks a command's processes.
+	KeepTag bool
+	// TrapTCP hands the making of TCP sockets to a listener, and TrapBind the call bind.
+	TrapTCP, TrapBind bool
+	// OnlyTCP forbids the internet's other sockets, and the use of an address that is not the sandbox's.
+	OnlyTCP bool
 }
 
 // Linux's values, which are the same on every ABI here.
@@ -43,14 +49,16 @@ const (
 	noProtocol     = errno | 93 // EPROTONOSUPPORT
 	noFamily       = errno | 97 // EAFNOSUPPORT
 
-	cloneNewUser, cloneNewTime         = 0x10000000, 0x80
-	cloneNewOthers                     = 0x20000 | 0x2000000 | 0x8000000 | 0x20000000 | 0x40000000 // mounts, cgroup, IPC, PID, network
-	tiocSTI, tiocLinux                 = 0x5412, 0x541c
-	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16
-	sockStream, sockSeqPacket          = 1, 5
-	setDumpable                        = 4
-	sockTypeMask                       = 0xf
-	nlRoute, nlSockDiag, nlUevent      = 0, 4, 15
+	cloneNewUser, cloneNewTime              = 0x10000000, 0x80
+	cloneNewOthers                          = 0x20000 | 0x2000000 | 0x8000000 | 0x20000000 | 0x40000000 // mounts, cgroup, IPC, PID, network
+	tiocSTI, tiocLinux                      = 0x5412, 0x541c
+	afUnix, afInet, afInet6, afNetlink      = 1, 2, 10, 16
+	sockStream, sockSeqPacket               = 1, 5
+	limitRSS, protocolTCP                   = 5, 6
+	levelIP, levelIPv6, freeBind, freeBind6 = 0, 41, 15, 78
+	setDumpable                             = 4
+	sockTypeMask                            = 0xf
+	nlRoute, nlSockDiag, nlUevent           = 0, 4, 15
 )
 
 // code is a piece of filter that falls through at its end unless it returned.
@@ -95,6 +103,21 @@ func rules(o Options) []rule {
 		unix = slices.Concat(arg(1), code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: sockTypeMask}},
 			oneOf(allow, sockStream, sockSeqPacket), ret(denied))
 	}
+	inet, otherInet := ret(allow), ret(allow)
+	if o.OnlyTCP {
+		otherInet = ret(noProtocol)
+	}
+	if o.TrapTCP {
+		inet = slices.Concat(arg(1), code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: sockTypeMask}},
+			when(bpf.JumpEqual, sockStream, arg(2), oneOf(notify, 0, protocolTCP)), otherInet)
+	}
+	otherFamilies := slices.Concat(when(bpf.JumpEqual, afUnix, unix),
+		when(bpf.JumpEqual, afNetlink, arg(2), oneOf(allow, nlRoute, nlSockDiag, nlUevent), ret(noProtocol)), ret(noFamily))
+	// The guest runs as the same user, who may lower its limits. Others' may only be read.
+	limits := slices.Concat(arg(2), when(bpf.JumpEqual, 0, highHalf(2), oneOf(allow, 0)))
+	if o.KeepTag {
+		limits = slices.Concat(limits, arg(1), oneOf(ignored, limitRSS))
+	}
 	list := []rule{
 		// A new user namespace would bring capabilities back, and in the others a process
 		// that kept some could hide. The guest tags commands with UTS namespaces.
@@ -104,13 +127,9 @@ func rules(o Options) []rule {
 		{"clone3 socketcall io_uring_setup io_uring_enter io_uring_register", ret(notImplemented)},
 		{"ioctl", slices.Concat(arg(1), oneOf(notPermitted, tiocSTI, tiocLinux), ret(allow))},
 		// Other families reach past a network namespace (vsock), or are little but a way to load kernel code.
-		{"socket socketpair", slices.Concat(arg(0), oneOf(allow, afInet, afInet6),
-			when(bpf.JumpEqual, afUnix, unix),
-			when(bpf.JumpEqual, afNetlink, arg(2), oneOf(allow, nlRoute, nlSockDiag, nlUevent), ret(noProtocol)),
-			ret(noFamily))},
-		// The guest runs as the same user, who may lower its limits. Others' may only be read.
-		{"prlimit64", slices.Concat(arg(0), oneOf(allow, 0),
-			arg(2), when(bpf.JumpEqual, 0, highHalf(2), oneOf(allow, 0)), ret(notPermitted))},
+		{"socket", slices.Concat(arg(0), when(bpf.JumpEqual, afInet, inet), when(bpf.JumpEqual, afInet6, inet), otherFamilies)},
+		{"socketpair", slices.Concat(arg(0), oneOf(allow, afInet, afInet6), otherFamilies)},
+		{"prlimit64", slices.Concat(limits, arg(0), oneOf(allow, 0), ret(notPermitted))},
 		{`mount umount umount2 pivot_root chroot open_tree open_tree_attr move_mount mount_setattr
 		  fsopen fsconfig fsmount fspick open_by_handle_at add_key request_key keyctl
 		  bpf perf_event_open userfaultfd init_module finit_module delete_module
@@ -121,6 +140,17 @@ func rules(o Options) []rule {
 	}
 	if o.TrapListen {
 		list = append(list, rule{"listen", ret(notify)})
+	}
+	if o.TrapBind {
+		list = append(list, rule{"bind", ret(notify)})
+	}
+	if o.OnlyTCP {
+		// The kernel would send its answers to such an address.
+		list = append(list, rule{"setsockopt", slices.Concat(arg(1), when(bpf.JumpEqual, levelIP, arg(2), oneOf(notPermitted, freeBind), ret(allow)),
+			when(bpf.JumpEqual, levelIPv6, arg(2), oneOf(notPermitted, freeBind6)), ret(allow))})
+	}
+	if o.KeepTag {
+		list = append(list, rule{"setrlimit", slices.Concat(arg(0), oneOf(ignored, limitRSS), ret(allow))})
 	}
 	if o.KeepDumpable {
 		// Without an error, on which ssh-agent and others would exit.

@@ -28,8 +28,11 @@ func (b *builder) addApps() error {
 	if b.policy.Network != policy.NetHost { // where anyone on the machine could connect
 		b.Env[wire.AppEndpointVariable] = "http://127.0.0.1:" + strconv.Itoa(wire.AppPort)
 	}
-	b.files = append(b.files, File{appModules + "/redoubt/app.py", python.AppModule})
-	if b.host.Executable == "" {
+	b.files = append(b.files, File{Path: appModules + "/redoubt/app.py", Text: python.AppModule})
+	if b.container != nil {
+		b.links = append(b.links, Link{AppProgram, ProgramDir + "/" + programs.Large})
+	}
+	if b.host.Executable == "" || b.container != nil {
 		return nil
 	}
 	if p := b.resolve(path.Join(path.Dir(b.host.Executable), programs.Large)); p.isProgram() && !b.escapes(p) {

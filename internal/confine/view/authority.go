@@ -16,17 +16,34 @@ import (
 
 const maxBundleSize = 8 << 20
 
+func systemBundles() []string {
+	return []string{
+		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	}
+}
+
+func bundleVariables() []string {
+	return []string{
+		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+		"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	}
+}
+
 // addAuthority makes programs trust the proxy's authority, on top of all that they would trust anyway.
 func (b *builder) addAuthority() error {
 	b.fixedEnv = policy.Environ{}
 	maps.Copy(b.fixedEnv, b.host.StandIns)
 	if b.host.Authority == "" {
 		return nil
+	} else if b.container != nil { // whose own files cannot be replaced
+		b.files = append(b.files, File{Path: OwnDir + "/authorities.pem", Text: b.host.Authority, After: systemBundles()})
+		for _, name := range bundleVariables() {
+			b.fixedEnv[name] = OwnDir + "/authorities.pem"
+		}
+		return nil
 	}
 	own, roots := certificates([]byte(b.host.Authority)), [][]byte(nil)
-	for _, file := range []string{
-		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
-	} {
+	for _, file := range systemBundles() {
 		if roots = certificates(b.readInside(file)); roots != nil {
 			// GnuTLS reads no variable, and neither does a program that was started with none.
 			b.replace(b.resolve(file).path, encodePEM(slices.Concat(roots, own)))
@@ -35,10 +52,7 @@ func (b *builder) addAuthority() error {
 	}
 	bundle := b.write("authorities.pem", encodePEM(slices.Concat(roots, own)))
 	given := b.policy.Environment(b.host.Env, nil)
-	for _, name := range []string{
-		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
-		"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-	} {
+	for _, name := range bundleVariables() {
 		b.fixedEnv[name] = bundle
 		if given[name] != "" { // the user's choice of roots stands
 			b.fixedEnv[name] = b.write(name+".pem", encodePEM(slices.Concat(certificates(b.readInside(from(b.Workspace, given[name]))), own)))

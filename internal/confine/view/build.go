@@ -124,8 +124,7 @@ func (b *builder) addPrivate() error {
 			b.grant(place{path: dir}, Private, ByDefault, "a temporary folder that ends with the sandbox")
 		}
 	}
-	sum := sha256.Sum256([]byte(b.Workspace))
-	b.PrivateHome = path.Join(b.host.Homes, hex.EncodeToString(sum[:8]))
+	b.PrivateHome = privateHome(b.host.Homes, b.Workspace)
 	switch home := b.resolve(b.host.Env["HOME"]); {
 	case b.Home == "" || policy.Within(b.Workspace, b.Home):
 	case b.policy.ShareHome:
@@ -134,6 +133,11 @@ func (b *builder) addPrivate() error {
 		b.grant(home, Private, ByDefault, "a home that lasts as long as this workspace's history")
 	}
 	return nil
+}
+
+func privateHome(homes, workspace string) string {
+	sum := sha256.Sum256([]byte(workspace))
+	return path.Join(homes, hex.EncodeToString(sum[:8]))
 }
 
 // grant adds a rule unless the same path has a stronger one.

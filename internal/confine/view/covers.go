@@ -183,6 +183,9 @@ func (b *builder) addUnhidden() error {
 // Appeared looks again, and returns the paths that would now be protected and
 // that a command was free to create.
 func (v *View) Appeared() []string {
+	if v.Apart() {
+		return nil
+	}
 	now := *v
 	now.grants, now.hides, now.protects = maps.Clone(v.grants), maps.Clone(v.hides), map[string]Rule{}
 	now.Found, now.Notices = nil, nil

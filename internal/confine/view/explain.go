@@ -12,6 +12,9 @@ import (
 // Explain says what the sandbox can do with a path of the host, which is written
 // as in a policy, and whether that path exists.
 func (v *View) Explain(name string) (verdict Verdict, exists bool) {
+	if plain := path.Join(v.anchor(name)); v.Apart() && policy.Within(v.Workspace, plain) {
+		return v.decide(plain), false
+	}
 	p := resolver{}.resolve(path.Join(v.anchor(name)))
 	if slices.Contains(Devices(), p.path) || policy.Within("/proc", p.path) {
 		rule := &Rule{Path: p.path, Access: Private, Origin: Always, Reason: "every sandbox has its own"}

@@ -50,7 +50,7 @@ func (b *builder) addGitSettings() error {
 		}
 	}
 	user = slices.DeleteFunc(user, func(s gitfile.Setting) bool { return !sharedGitSetting(s) })
-	b.files = append(b.files, File{GitConfig, string(gitfile.FormatConfig(append(shared, user...)))})
+	b.files = append(b.files, File{Path: GitConfig, Text: string(gitfile.FormatConfig(append(shared, user...)))})
 	b.Env["GIT_CONFIG_SYSTEM"] = GitConfig
 	return nil
 }

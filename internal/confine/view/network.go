@@ -15,7 +15,9 @@ import (
 
 // addProxy points programs at the guest's proxy port and at its DNS stub.
 func (b *builder) addProxy() error {
-	b.addSSHIncludes()
+	if b.container == nil {
+		b.addSSHIncludes()
+	}
 	if !b.policy.Network.Proxied() {
 		return nil
 	}
@@ -25,6 +27,9 @@ func (b *builder) addProxy() error {
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "localhost,.localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1",
 	} {
 		b.Env[name], b.Env[strings.ToLower(name)] = value, value
+	}
+	if b.container != nil { // its driver names the stub
+		return nil
 	}
 	// Where one of these is missing, resolvers ask 127.0.0.1 anyway, which knows localhost too.
 	b.replace("/etc/resolv.conf", "nameserver 127.0.0.1\n")
@@ -50,7 +55,7 @@ func plainHosts(nsswitch string) string {
 
 // write adds a file to OwnDir, and returns its path.
 func (b *builder) write(name, text string) string {
-	b.files = append(b.files, File{OwnDir + "/" + name, text})
+	b.files = append(b.files, File{Path: OwnDir + "/" + name, Text: text})
 	return OwnDir + "/" + name
 }
 

@@ -13,6 +13,8 @@ import (
 const (
 	OwnDir    = "/.redoubt"
 	GitConfig = OwnDir + "/gitconfig"
+	// MasksDir has a file or a folder for each mask.
+	MasksDir  = OwnDir + "/masks"
 	spareHome = OwnDir + "/home"
 	goModules = OwnDir + "/go-modules"
 )
@@ -71,7 +73,11 @@ type Plan struct {
 }
 
 // File is a file in OwnDir that is written for the sandbox.
-type File struct{ Path, Text string }
+type File struct {
+	Path, Text string
+	// After names files of a container's image. The first that is there comes before Text.
+	After []string
+}
 
 // Socket is a socket in OwnDir at which the guest stands in for the host's Target, or else AppSocket.
 type Socket struct{ Path, Target string }
@@ -126,6 +132,11 @@ func (v *View) Plan() Plan {
 		plan.pin(fixed)
 	}
 	return plan
+}
+
+// Covers returns the masks and protections. A container's masks are named for their places in this list.
+func (p Plan) Covers() []Mount {
+	return slices.DeleteFunc(slices.Clone(p.Mounts), func(m Mount) bool { return m.Kind != Mask && m.Kind != Protect })
 }
 
 func (v *View) mount(rule Rule) (Mount, bool) {

@@ -21,7 +21,8 @@ const (
 	PackageSite    = "lib/python/site-packages"
 	PackageScripts = "bin"
 
-	pythonLinks = OwnDir + "/bin"
+	// PythonLinks has python and python3, where the interpreter's own folder will not do.
+	PythonLinks = OwnDir + "/bin"
 )
 
 // PythonRequest is what a lasting sandbox asks for. Each field may be empty.
@@ -50,24 +51,21 @@ type Python struct {
 
 // Environment returns the variables of this sandbox's commands and sessions.
 func (v *View) Environment() policy.Environ {
+	if v.container != nil {
+		return v.containerEnvironment()
+	}
 	env := v.policy.Environment(v.host.Env, v.Env)
 	maps.Copy(env, v.fixedEnv)
 	if v.Python.Executable == "" {
 		return env
 	}
-	prepend := func(name, dir string) {
-		if env[name] != "" { // an empty element would mean the current folder
-			dir += ":" + env[name]
-		}
-		env[name] = dir
-	}
 	if v.Python.bin != "" {
-		prepend("PATH", v.Python.bin)
+		prepend(env, "PATH", v.Python.bin)
 	}
 	if v.host.Python.Packages != "" {
-		prepend("PATH", path.Join(packagesDir, PackageTree, PackageScripts))
-		prepend("PYTHONPATH", appModules)
-		prepend("PYTHONPATH", path.Join(packagesDir, PackageTree, PackageSite))
+		prepend(env, "PATH", path.Join(packagesDir, PackageTree, PackageScripts))
+		prepend(env, "PYTHONPATH", appModules)
+		prepend(env, "PYTHONPATH", path.Join(packagesDir, PackageTree, PackageSite))
 	}
 	// Tools believe these over PATH, so the caller's must not name another environment.
 	delete(env, "VIRTUAL_ENV")
@@ -79,6 +77,13 @@ func (v *View) Environment() policy.Environ {
 		delete(env, "CONDA_DEFAULT_ENV")
 	}
 	return env
+}
+
+func prepend(env policy.Environ, name, dir string) {
+	if env[name] != "" { // an empty element would mean the current folder
+		dir += ":" + env[name]
+	}
+	env[name] = dir
 }
 
 // addPython chooses the interpreter, and grants what it needs to run.
@@ -258,9 +263,9 @@ func (b *builder) putOnPath(program place) {
 		python.bin = dir
 	default:
 		// Moving /usr/bin to the front would change which of every other program runs.
-		python.bin = pythonLinks
+		python.bin = PythonLinks
 		for _, name := range names {
-			b.links = append(b.links, Link{pythonLinks + "/" + name, python.Executable})
+			b.links = append(b.links, Link{PythonLinks + "/" + name, python.Executable})
 		}
 	}
 }

@@ -170,6 +170,9 @@ func (b *builder) consider(name string, startup []string) {
 // that a default would protect, however deep it lies. If so it returns the
 // protected path, which may be a folder above it.
 func (v *View) Suspect(rel string) (string, bool) {
+	if v.Apart() { // the host runs nothing there
+		return "", false
+	}
 	elements := strings.Split(rel, "/")
 	if slices.Contains(elements, "node_modules") && !slices.Contains(elements, ".git") {
 		return "", false // packages ship their authors' editor settings

@@ -119,6 +119,7 @@ type View struct {
 	host      Host
 	policy    policy.Policy
 	forked    *Fork
+	container *Container // nil unless it is one's
 	unhide    policy.Patterns
 	unprotect policy.Patterns
 	grants    map[string]Rule // Private, ReadOnly and ReadWrite
@@ -151,7 +152,7 @@ func (v *View) decide(name string) Verdict {
 		if rule, ok := v.protects[dir]; ok && protection == nil && !rule.missing {
 			protection = &rule
 		}
-		if v.host.Scratch && dir == v.Workspace {
+		if (v.host.Scratch || v.Apart()) && dir == v.Workspace {
 			break
 		}
 	}

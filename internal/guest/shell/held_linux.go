@@ -126,12 +126,11 @@ func (h *Held) stopIfAsleep() {
 // Expend has it killed for want of memory before any other process, and
 // before those of a higher rank. The rank 0 undoes that.
 func (h *Held) Expend(rank int64) {
-	h.rank.Store(rank)
-	score := []byte("1000")
-	if rank == 0 {
-		score, _ = os.ReadFile("/proc/self/oom_score_adj")
+	if h.rank.Store(rank); rank == 0 {
+		h.shell.box.Rank(h.pid)
+		return
 	}
-	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", h.pid), score, 0) // it may have ended
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", h.pid), []byte("1000"), 0) // it may have ended
 }
 
 // Adopt makes it the root of its line's tree. Any Process of that line must have
@@ -140,7 +139,7 @@ func (h *Held) Expend(rank int64) {
 func (h *Held) Adopt() (*Process, error) {
 	s := h.shell
 	h.Expend(0)
-	tag, err := os.Open(fmt.Sprintf("/proc/%d/ns/uts", h.pid))
+	tag, err := procfs.TagOf(h.pid)
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +149,7 @@ func (h *Held) Adopt() (*Process, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byPID[h.pid] != nil || !h.signal(0) {
-		_ = tag.Close()
+		tag.Close()
 		return nil, fmt.Errorf("process %d has ended", h.pid)
 	}
 	delete(s.held, h.pid)

@@ -123,14 +123,14 @@ func (w *limitWatch) checkMemory() {
 }
 
 // checkPids notices a sandbox near its rlimit: only the command learns of a fork
-// that was refused. Root is exempt from that limit, so its largest tree is killed instead.
+// that was refused. Root is exempt from that limit, and a container has none, so there the largest tree is killed instead.
 func (w *limitWatch) checkPids(thorough bool) {
 	if w.Pids == 0 {
 		return
 	}
 	// Ids are given out in order, so few new ids means few new tasks, unless they have gone right round.
 	near, last := w.Pids*3/4, procfs.LastPID()
-	if born := last - w.lastPID; born == 0 || born > 0 && w.tasks+born <= near && (!thorough || last < firstReusedPID) {
+	if born := last - w.lastPID; born == 0 && (last > 0 || !thorough) || born > 0 && w.tasks+born <= near && (!thorough || last < firstReusedPID) {
 		return
 	}
 	threads := map[int]int{}
@@ -144,7 +144,7 @@ func (w *limitWatch) checkPids(thorough bool) {
 	}
 	if owner := w.heaviest(threads); owner != nil {
 		owner.nearPids.Store(true)
-		if w.tasks > w.Pids && os.Geteuid() == 0 {
+		if w.tasks > w.Pids && (os.Geteuid() == 0 || w.shell.box.Contained()) {
 			owner.outOfPids.Store(true)
 			owner.tree.kill()
 			w.lastPID = 0 // another may be over too

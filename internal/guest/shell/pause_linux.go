@@ -110,6 +110,17 @@ func (s *Shell) setPaused(all *tree) {
 
 // Pause implements wire.Pause.
 func (s *Shell) Pause(_ struct{}, stream *wire.Stream) (none struct{}, err error) {
+	return none, s.WhilePaused(func() error {
+		err := stream.Send(wire.Started, nil)
+		if err == nil {
+			_, _, err = stream.Receive()
+		}
+		return err
+	})
+}
+
+// WhilePaused stops every process and file call until wait returns.
+func (s *Shell) WhilePaused(wait func() error) error {
 	s.pausing.Lock()
 	defer s.pausing.Unlock()
 	defer s.Gate.close()()
@@ -121,13 +132,11 @@ func (s *Shell) Pause(_ struct{}, stream *wire.Stream) (none struct{}, err error
 	}
 	s.setPaused(all)
 	defer s.setPaused(nil)
-	if err = stream.Send(wire.Started, nil); err == nil {
-		_, _, err = stream.Receive()
-	}
+	err := wait()
 	// A restore may have replaced a covered file, and must not leave it open for an instant.
 	if err := s.box.Cover(); err != nil {
 		s.KillAll()
-		return none, err
+		return err
 	}
-	return none, err
+	return err
 }

@@ -42,11 +42,14 @@ type Process struct {
 	reapedAs, status unix.WaitStatus
 
 	outOfMemory, outOfPids, nearPids atomic.Bool
+	// oomKills is how many the container had had at its start, or its last report.
+	oomKills atomic.Int64
 }
 
 func (s *Shell) newProcess(line *Line) *Process {
 	p := &Process{shell: s, reaped: make(chan struct{})}
 	p.tree.shell, p.tree.root, p.tree.line, p.done = s, p, line, p.reaped
+	p.oomKills.Store(s.box.OOMKills())
 	return p
 }
 
@@ -117,6 +120,16 @@ func (p *Process) Exit() (code, signal int) {
 	return status.ExitStatus(), 0
 }
 
+func (p *Process) succeeded() bool {
+	select {
+	case <-p.done:
+		code, _ := p.Exit()
+		return code == 0
+	default:
+		return false
+	}
+}
+
 // Signal signals the first process, unless it has exited. Like SignalTree and
 // Kill it first waits for a pause to end, so time a reaction from its return.
 func (p *Process) Signal(sig unix.Signal) {
@@ -155,7 +168,7 @@ func (p *Process) Close() {
 	p.shell.mu.Lock()
 	defer p.shell.mu.Unlock()
 	delete(p.shell.open, p)
-	_ = p.child.Tag.Close()
+	p.child.Tag.Close()
 }
 
 // Report adds to r the limits that the tree has met and the covered paths that
@@ -163,6 +176,9 @@ func (p *Process) Close() {
 func (p *Process) Report(r *wire.Report) {
 	p.shell.limits.settle()
 	r.OutOfMemory = p.outOfMemory.Swap(false) || r.OutOfMemory
+	if kills := p.shell.box.OOMKills(); p.oomKills.Swap(kills) != kills && !p.succeeded() { // a cgroup cannot say whose they were
+		r.OutOfMemory = true
+	}
 	r.OutOfPids = p.outOfPids.Swap(false) || r.OutOfPids
 	r.Bumped = p.shell.box.Bumped()
 }

@@ -129,7 +129,7 @@ func (s *Shell) KillAll() {
 func (s *Shell) alone() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.settings == nil && s.started == 1
+	return s.settings == nil && s.started == 1 && !s.box.Contained() // which has its door too
 }
 
 // nextOrphan returns a channel that is closed when the next orphan has ended.

@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,13 +16,13 @@ import (
 const killPatience = 5 * time.Second
 
 // tree is all that a process started. Neither setsid nor a double fork leaves it,
-// since it is told by a namespace, which no command can change. A Held process
+// since it is told by a procfs.Tag, which no command can change. A Held process
 // has left it, and those of the sandbox's forks were never in it.
 type tree struct {
 	shell *Shell
 	root  *Process // nil for the whole sandbox
 	line  *Line
-	// disowned is set once the namespace marks another tree.
+	// disowned is set once the tag marks another tree.
 	disowned atomic.Bool
 
 	mu        sync.Mutex
@@ -39,12 +38,11 @@ func (t *tree) among(pids []int) []int {
 	} else if t.isAll() {
 		return procfs.Own(pids)
 	}
-	tag, err := t.root.child.Tag.Stat()
-	return slices.DeleteFunc(pids, func(pid int) bool { return err != nil || !procfs.InNamespace(pid, tag) })
+	return t.root.child.Tag.Among(pids)
 }
 
 // sandboxIsEmpty is the usual case after a command, and takes one system call.
-func sandboxIsEmpty() bool { return errors.Is(unix.Kill(-1, 0), unix.ESRCH) }
+func sandboxIsEmpty() bool { return procfs.Empty() }
 
 // isEmpty is for a tree whose root has exited. If no process was started after
 // that one, it does not matter how many others there are.
