@@ -22,7 +22,7 @@ var layers = []struct {
 	{"confinement", []string{"confine", "procfs", "programs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
 	{"storage", []string{"eventlog", "checkpoint", "lease"}, []string{"plain"}},
-	{"drivers", []string{"driver"}, []string{"plain", "confinement"}},
+	{"drivers", []string{"driver"}, []string{"plain", "confinement", "lease"}},
 	{"packages", []string{"packages"}, []string{"plain", "lease", "confine/view", "driver"}},
 	{"egress", []string{"egress"}, []string{"plain"}},
 	{"engine", []string{"engine", "options"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver", "programs"}},

@@ -101,6 +101,10 @@ type Enforced struct {
 	Container string `json:"container,omitempty"`
 	Image     string `json:"image,omitempty"`
 	Runtime   string `json:"runtime,omitempty"`
+	// Network says what keeps a container's commands from going round the proxy.
+	Network string `json:"network,omitempty"`
+	// Downgrades are those of the policy's Accept that are in force.
+	Downgrades []string `json:"downgrades,omitempty"`
 }
 
 // Mechanism is the means by which a limit is enforced.

@@ -63,6 +63,7 @@ func serveContained() error {
 		return err
 	}
 	g.net.Serve(host, g.table)
+	wire.Vacate.Handle(g.table, g.vacate)
 	if !g.setup.Lasting {
 		return host.Serve(g.table)
 	}

@@ -17,9 +17,11 @@ func (g *guest) serveForks(host *confine.Kin) {
 	}
 	go g.box.ServeForks(host, g.sessions.Bequeath)
 	wire.Inherit.Handle(g.table, (&python.Heir{Sessions: g.sessions, Box: g.box}).Inherit)
-	wire.Vacate.Handle(g.table, func(struct{}, *wire.Stream) (none struct{}, err error) {
-		g.keep(nil)
-		g.jobs.KillAll()
-		return none, nil
-	})
+	wire.Vacate.Handle(g.table, g.vacate)
+}
+
+func (g *guest) vacate(none struct{}, _ *wire.Stream) (struct{}, error) {
+	g.keep(nil)
+	g.jobs.KillAll()
+	return none, nil
 }

@@ -34,6 +34,8 @@ type Container struct {
 	Runtime string `json:"runtime,omitempty"`
 	// Namespace is Kubernetes'. By default it is the kubeconfig's, or that of the gateway's own pod.
 	Namespace string `json:"namespace,omitempty"`
+	// Accept names the Downgrades that the caller prefers to a refusal.
+	Accept []string `json:"accept,omitempty"`
 }
 
 // Used reports whether the sandbox runs in a container.
@@ -55,7 +57,7 @@ func (c *Container) Overlay(given Container) {
 	}
 	*c = Container{
 		cmp.Or(given.Driver, c.Driver), cmp.Or(given.Image, c.Image), cmp.Or(given.Workdir, c.Workdir),
-		cmp.Or(given.Runtime, c.Runtime), cmp.Or(given.Namespace, c.Namespace),
+		cmp.Or(given.Runtime, c.Runtime), cmp.Or(given.Namespace, c.Namespace), slices.Concat(c.Accept, given.Accept),
 	}
 }
 
@@ -63,6 +65,7 @@ func (c Container) validate() error {
 	if err := cmp.Or(
 		unlessEmpty(c.Driver, checkDriver), unlessEmpty(c.Image, checkImage), unlessEmpty(c.Workdir, checkWorkdir),
 		labelled("runtime", unlessEmpty(c.Runtime, checkClusterName)), labelled("namespace", unlessEmpty(c.Namespace, checkClusterName)),
+		checkDowngrades(c.Accept),
 	); err != nil {
 		return err
 	}
@@ -134,5 +137,12 @@ func (c *Container) keys() []key {
 		{name: "workdir", read: text(&c.Workdir, checkWorkdir)},
 		{name: "runtime", read: text(&c.Runtime, checkClusterName)},
 		{name: "namespace", read: text(&c.Namespace, checkClusterName)},
+		{name: "accept", read: func(n node) error {
+			return n.each(func(item node) error {
+				name, err := item.text()
+				c.Accept = append(c.Accept, name)
+				return cmp.Or(err, item.locate(checkDowngrades([]string{name})))
+			})
+		}},
 	}
 }

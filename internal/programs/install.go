@@ -1,11 +1,22 @@
 package programs
 
 import (
+	"crypto/sha256"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
 )
+
+// Build tells builds apart by the start of the file, where Go puts a hash of the whole.
+func Build(program string) string {
+	sum := sha256.New()
+	if f, err := os.Open(program); err == nil { // if not, it will not start either
+		_, _ = io.CopyN(sum, f, 32<<10)
+		_ = f.Close()
+	}
+	return string(sum.Sum(nil))
+}
 
 // Install copies both programs to a folder, or the small one if it is alone.
 func Install(dir string) error {

@@ -13,7 +13,7 @@ import (
 // ProgramDir is where a container has Redoubt's programs.
 const ProgramDir = OwnDir + "/programs"
 
-// Container is what a container's view needs beside a Host. Its system, its toolchains and its temporary folders are its image's.
+// Container is what a container's view needs beside a Host. Its system and its toolchains are its image's.
 type Container struct {
 	// Apart, if set, is the path of a workspace that is not the host's folder.
 	Apart string
@@ -39,9 +39,9 @@ func BuildContainer(p policy.Policy, host Host, c Container) (*View, error) {
 		Env: policy.Environ{"REDOUBT_SANDBOX": "1"}, host: host, policy: p, container: &c,
 		grants: map[string]Rule{}, hides: map[string]Rule{}, protects: map[string]Rule{},
 	})
-	steps := []func() error{b.addWorkspace, b.addHostFolders, b.addIdentity, b.addOwn, b.addHides, b.addProtections, b.addUnhidden}
+	steps := []func() error{b.addWorkspace, b.addTemporary, b.addHostFolders, b.addIdentity, b.addOwn, b.addHides, b.addProtections, b.addUnhidden, b.addCopies}
 	if c.Apart != "" {
-		steps = []func() error{b.addBeside, b.addIdentity}
+		steps = []func() error{b.addBeside, b.addTemporary, b.addIdentity}
 	}
 	for _, step := range append(steps, b.addContainerHome, b.addProxy, b.addAuthority, b.addApps, b.checkContainer) {
 		if err := step(); err != nil {
@@ -53,6 +53,16 @@ func BuildContainer(p policy.Policy, host Host, c Container) (*View, error) {
 
 // Apart reports whether the workspace is a container's own, and no folder of the host's.
 func (v *View) Apart() bool { return v.container != nil && v.container.Apart != "" }
+
+// addTemporary leaves an image that was prepared for the work its own.
+func (b *builder) addTemporary() error {
+	for _, dir := range []string{"/tmp", "/var/tmp"} {
+		if !b.container.Image && !policy.Within(b.Workspace, dir) {
+			b.grant(place{path: dir}, Private, ByDefault, "a temporary folder that ends with the sandbox")
+		}
+	}
+	return nil
+}
 
 func (b *builder) addHostFolders() error {
 	if home := b.resolve(b.host.Env["HOME"]); b.policy.ShareHome && b.Home != "" {
@@ -119,7 +129,7 @@ func (b *builder) addIdentity() error {
 
 // addContainerHome mounts the private home where that lasts. Elsewhere the guest makes one.
 func (b *builder) addContainerHome() error {
-	shared := b.Home != "" && b.decide(b.Home).Access.Readable() && !(b.Apart() && policy.Within(b.Workspace, b.Home))
+	shared := b.Home != "" && b.decide(b.Home).Access.Readable() && (!b.Apart() || !policy.Within(b.Workspace, b.Home))
 	if !shared {
 		b.Env["HOME"] = spareHome
 	}

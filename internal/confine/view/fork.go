@@ -69,6 +69,9 @@ func (v *View) Fork(f Fork) *View {
 
 // source returns where the host keeps what a sandbox sees at a path.
 func (v *View) source(name string) string {
+	if v.Apart() && name == v.Workspace {
+		return ""
+	}
 	if rel, inside := policy.Below(v.Workspace, name); v.forked != nil && inside && !v.borrows(name) {
 		return path.Join(v.forked.Files, rel)
 	}

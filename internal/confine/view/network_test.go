@@ -21,7 +21,7 @@ func TestALinkIsReplacedItself(t *testing.T) {
 	b := newBuilder(&View{Workspace: "/elsewhere", grants: map[string]Rule{root: {Path: root, Access: ReadOnly}}})
 	b.replace(root+"/resolv.conf", "text")
 	b.replace(root+"/missing", "text")
-	if len(b.extra) != 1 || b.extra[0].Path != root+"/resolv.conf" || b.extra[0].Make || !slices.Equal(b.files, []File{{b.extra[0].Source, "text"}}) {
+	if len(b.extra) != 1 || b.extra[0].Path != root+"/resolv.conf" || b.extra[0].Make || !slices.Equal(b.files, []File{Path: {b.extra[0].Source, Text: "text"}}) {
 		t.Errorf("got %+v and %+v", b.extra, b.files)
 	}
 }

@@ -59,7 +59,7 @@ func (g *guest) Fork(ctx context.Context, nested bool, kept string, folders func
 			return err
 		}
 		f.view = g.view.Fork(ready)
-		return prepareHome(f.view)
+		return driver.PrepareHome(f.view)
 	})
 }
 

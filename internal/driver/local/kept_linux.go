@@ -3,10 +3,8 @@ package local
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,6 +17,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/flat"
+	"github.com/redoubt-sandbox/redoubt/internal/programs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -37,16 +36,6 @@ type ticket struct {
 	Build    string
 	Enforced driver.Enforced
 	Cgroup   cgroup.Saved
-}
-
-// buildOf tells builds apart by the start of the file, where Go puts a hash of the whole.
-func buildOf(program string) string {
-	sum := sha256.New()
-	if f, err := os.Open(program); err == nil { // if not, it will not start either
-		_, _ = io.CopyN(sum, f, 32<<10)
-		_ = f.Close()
-	}
-	return string(sum.Sum(nil))
 }
 
 // openStderr returns the guest's stderr, which the caller must close, and keeps a way to read it.
@@ -75,7 +64,7 @@ func (g *guest) openStderr() (theirs int, err error) {
 
 // makeDoor prepares the folder of a kept guest for its next host. The caller must close the door.
 func (g *guest) makeDoor() (*os.File, error) {
-	g.build = buildOf(g.program)
+	g.build = programs.Build(g.program)
 	t := ticket{wire.GuestVersion, g.build, g.enforced, g.cgroup.Save()}
 	if err := os.WriteFile(filepath.Join(g.spec.Kept, ticketFile), flat.Encode(&t), 0o600); err != nil {
 		return nil, err
@@ -155,7 +144,7 @@ func (g *guest) rejoin(ctx context.Context) error {
 	return err
 }
 
-func (g *guest) Outdated() bool { return g.spec.Kept != "" && g.build != buildOf(g.program) }
+func (g *guest) Outdated() bool { return g.spec.Kept != "" && g.build != programs.Build(g.program) }
 
 func (g *guest) Detach() { _ = g.end(false) } // only a kill can fail
 

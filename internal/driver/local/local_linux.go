@@ -85,7 +85,7 @@ func (g *guest) plan(spec driver.Spec) (err error) {
 	if spec.Host.Installer != nil {
 		return nil // it has no home
 	}
-	return prepareHome(g.view)
+	return driver.PrepareHome(g.view)
 }
 
 func (g *guest) spawn() error {

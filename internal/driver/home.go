@@ -1,4 +1,4 @@
-package local
+package driver
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
-// prepareHome makes the private home, and seeds it with copies from the real one.
-func prepareHome(v *view.View) error {
+// PrepareHome makes the private home, and seeds it with copies from the real one.
+func PrepareHome(v *view.View) error {
 	if err := os.MkdirAll(v.PrivateHome, 0o700); err != nil {
 		return fmt.Errorf("make the sandbox's home: %w", err)
 	}
