@@ -136,6 +136,17 @@ def test_variables_that_do_not_load_can_still_be_had(gateway, workspace):
     assert sb.python().run("square.side").value == "4"
 
 
+def test_an_old_cloudpickle_in_the_sandbox_costs_no_variables(gateway, workspace):
+    (workspace / "cloudpickle").mkdir()
+    (workspace / "cloudpickle/__init__.py").touch()
+    (workspace / "cloudpickle/cloudpickle.py").write_text("from .compat import pickle")
+    sb = gateway.connect().create(workspace, name="dev")
+    sb.python().run("n = 41")
+    cli("sandbox", "stop", "dev")
+    assert not sb.resume().warnings
+    assert sb.python().run("n + 1").value == "42"
+
+
 @quiet
 def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
     client = gateway.connect()

@@ -75,9 +75,11 @@ def find_cloudpickle() -> str:
         with open(
             os.path.join(os.path.dirname(spec.origin), "cloudpickle.py"), encoding="utf-8"
         ) as file:
-            return file.read()
+            source = file.read()
     except (AttributeError, OSError, TypeError, ValueError):
         return ""
+    # Before version 3 its pickler is in another file, and this one cannot be run alone.
+    return source if "\nclass Pickler(" in source else ""
 
 
 def use_cloudpickle(source: str) -> Any:
