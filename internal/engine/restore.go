@@ -45,6 +45,9 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 // sparesReadOnly refuses a restore of what the user has made read-only. It writes
 // past every mount, and a change there is somebody else's, not the sandbox's to take back.
 func (s *Sandbox) sparesReadOnly(o *Outcome) error {
+	if s.box.forked() {
+		return nil // its files are copies, and a merge judges them
+	}
 	v := s.box.View()
 	for _, f := range o.Files {
 		verdict := v.Decide(path.Join(v.Workspace, string(f.Path)))
