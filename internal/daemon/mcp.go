@@ -64,7 +64,12 @@ func (s *mcpServer) run(cmd *cobra.Command) error {
 		return err
 	}
 	cmd.Flags().Visit(func(f *pflag.Flag) {
-		if s.name != "" && f.Name != "sandbox" && f.Name != "listen" && f.Name != "token-file" {
+		switch {
+		case !cmd.Flags().Changed("sandbox") || f.Name == "sandbox" || f.Name == "listen":
+		case f.Name == "token-file":
+			err = fault.New(fault.Invalid, "--token-file cannot be hidden from a sandbox that has been made already").
+				WithHint("leave it out, for a token in the state folder, which no sandbox reaches")
+		default:
 			err = fault.New(fault.Invalid, "--%s cannot change a named sandbox", f.Name).WithHint("give it to redoubt sandbox create")
 		}
 	})

@@ -1,4 +1,4 @@
-"""`redoubt mcp`, and the gateway's MCP, under the official client."""
+"""`redoubt mcp` and the gateway's MCP: under the official client once, and by hand as each user."""
 
 import asyncio
 import base64
@@ -13,8 +13,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-
-pytestmark = pytest.mark.once
 
 PROGRAM = os.environ.get("REDOUBT_BINARY") or str(Path(__file__).parents[2] / "bin/redoubt")
 HELLO = {
@@ -77,8 +75,13 @@ def post(url, message=HELLO, **headers):
         given = {name.replace("_", "-"): value for name, value in headers.items()}
         connection.request("POST", parts.path, json.dumps(message), {**usual, **given})
         response = connection.getresponse()
-        response.read()
+        response.text = response.read().decode()
         return response
+
+
+def call(number, command):
+    params = {"name": "run", "arguments": {"command": command}}
+    return {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
 
 
 async def use(session, tool, **arguments):
@@ -129,6 +132,7 @@ async def cancel_a_command(session):
     assert "ended by signal 15" in await use(session, "jobs", job=job)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_an_edit_is_tested_and_undone(request, workspace, transport, mode):
@@ -144,6 +148,7 @@ def test_an_edit_is_tested_and_undone(request, workspace, transport, mode):
         asyncio.run(story("{}/t/{}/mcp".format(*request.getfixturevalue("listening"))))
 
 
+@pytest.mark.once
 def test_a_plot_is_an_image(workspace):
     async def story():
         async with client(stdio(cwd=workspace)) as session:
@@ -155,6 +160,7 @@ def test_a_plot_is_an_image(workspace):
     assert base64.b64decode(image.data).startswith(b"\x89PNG")
 
 
+@pytest.mark.once
 def test_a_server_in_no_project_says_so_and_runs_nothing(home, workspace):
     async def touch(server):
         async with client(server) as session:
@@ -173,10 +179,6 @@ def test_a_server_in_no_project_says_so_and_runs_nothing(home, workspace):
 def test_stdout_has_only_protocol_and_the_sandbox_ends_with_the_client(workspace, eventually, end):
     def is_locked():
         return subprocess.run(["flock", "-n", workspace / "lock", "true"]).returncode != 0
-
-    def call(number, command):
-        params = {"name": "run", "arguments": {"command": command}}
-        return {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
 
     with started("mcp", cwd=workspace) as server:
         for message in (HELLO, call(2, "echo noise; echo {} > .mcp.json")):
@@ -204,19 +206,20 @@ def test_http_has_the_gateways_guards(listening):
     assert post(f"{url}/mcp", Content_Type="text/plain", **bearer).status == 415
     assert post(f"{url}/rpc", **bearer).status == 404
 
-    async def look_for_the_token():
-        async with client(f"{url}/t/{token}/mcp") as session:
-            command = f"cat {os.environ['HOME']}/.local/state/redoubt/gateway/*; env"
-            return await use(session, "run", command=command)
+    session = post(f"{url}/mcp", **bearer).getheader("Mcp-Session-Id")
+    look = call(2, f"cat {os.environ['HOME']}/.local/state/redoubt/gateway/*; env")
+    seen = post(f"{url}/mcp", look, Mcp_Session_Id=session, **bearer).text
+    assert "PATH=" in seen
+    assert token not in seen
 
-    assert token not in asyncio.run(look_for_the_token())
 
-
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
         (["--sandbox", "work", "--net", "host"], "cannot change a named sandbox"),
         (["--token-file", "a"], "--listen"),
+        (["--sandbox", "work", "--listen", "127.0.0.1:0", "--token-file", "a"], "cannot be hidden"),
         (["--memory", "plenty"], "plenty"),
     ],
 )
@@ -226,6 +229,7 @@ def test_bad_flags_are_named(workspace, flags, phrase):
         assert phrase in server.stderr.read()
 
 
+@pytest.mark.once
 def test_a_named_sandbox_is_served_by_stdio_and_by_its_gateway(gateway, workspace):
     async def by_stdio():
         async with client(stdio("--sandbox", "work", cwd="/")) as session:
