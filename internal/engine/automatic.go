@@ -108,6 +108,9 @@ func (s *Sandbox) withoutCheckpoint(b *beginning, err error) error {
 	switch {
 	case f.Code != fault.TooLarge && f.Code != fault.NoSpace && f.Code != fault.Damaged:
 		return err
+	case b.method == wire.CallTool.Name:
+		return fault.New(f.Code, "nothing was done, as the workspace must be saved first: %w", err).
+			WithHint("no tool can mend that, so tell the user, who can remove files, or else %s", f.Hint)
 	case last == nil || f.Code == fault.Damaged:
 		return fault.New(f.Code, "nothing was done, as the workspace must be saved first: %w", err).WithHint("%s; or %s", f.Hint, noAutoHint)
 	case b.method != wire.RemoveFile.Name:

@@ -3,6 +3,7 @@ package tools
 import (
 	"context"
 	"fmt"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -40,7 +41,7 @@ func (b *Box) read(ctx context.Context, in readArguments, r *reply) error {
 	} else if entry.Size > 0 && slices.Contains([]string{".png", ".jpg", ".jpeg", ".gif", ".webp"}, strings.ToLower(path.Ext(in.Path))) {
 		return b.showImage(ctx, name, r)
 	}
-	first := max(in.StartLine, 1)
+	first := min(max(in.StartLine, 1), math.MaxInt-maxLines)
 	last := first + maxLines - 1
 	if in.EndLine > 0 {
 		last = min(last, in.EndLine)
@@ -50,6 +51,13 @@ func (b *Box) read(ctx context.Context, in readArguments, r *reply) error {
 		return err
 	} else if strings.Contains(string(file.Content), "\x00") {
 		return fault.New(fault.Invalid, "%s is not text", printable.Argument(in.Path)).WithHint("look at it with run or python")
+	}
+	// The count includes the empty line after a final newline, which nobody is to be sent on to.
+	if file.TotalLines > last && last != in.EndLine || len(file.Content) > maxText/2 {
+		end, err := call(ctx, b, wire.ReadFile, wire.ReadParams{Path: name, StartLine: file.TotalLines})
+		if err == nil && end.Content == "" {
+			file.TotalLines--
+		}
 	}
 	showLines(file, first, last, in.EndLine, r)
 	return nil
@@ -160,7 +168,7 @@ func (b *Box) change(ctx context.Context, tool string, p wire.WriteParams, r *re
 		return err
 	}
 	if _, hunks, ok := strings.Cut(written.Diff, "\n@@"); ok && p.Mode == wire.SearchReplace {
-		if r.text(plain("@@" + head(hunks, maxDetail))); len(hunks) > maxDetail {
+		if r.text(legible("@@" + fitting(hunks, maxDetail, legible))); len(legible(hunks)) > maxDetail {
 			r.say("The diff is cut short")
 		}
 	}

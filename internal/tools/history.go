@@ -82,7 +82,7 @@ func (b *Box) diff(ctx context.Context, in diffArguments, r *reply) error {
 	}
 	d, err := call(ctx, b, wire.DiffFiles, wire.DiffParams{From: from, Path: wire.Text(in.Path)})
 	if err != nil {
-		return err
+		return reworded(err)
 	}
 	r.say("Files that differ from checkpoint %s: %d", from, d.ChangedFiles)
 	var list strings.Builder
@@ -90,9 +90,9 @@ func (b *Box) diff(ctx context.Context, in diffArguments, r *reply) error {
 		fmt.Fprintln(&list, printable.Line(strings.TrimSpace(fmt.Sprintf("%s %s +%d -%d %s", f.Status, f.Path, f.Added, f.Removed, f.Note))))
 	}
 	files := head(list.String(), maxDetail)
-	patch := fitting(string(d.Diff), maxText)
+	patch := fitting(string(d.Diff), maxText, legible)
 	r.text(files)
-	if r.text(plain(patch)); d.Truncated || len(patch) < len(d.Diff) || strings.Count(files, "\n") < d.ChangedFiles {
+	if r.text(legible(patch)); d.Truncated || len(patch) < len(d.Diff) || strings.Count(files, "\n") < d.ChangedFiles {
 		r.say("That is cut short. For the rest, name a path, or read the files")
 	}
 	return nil
@@ -105,10 +105,8 @@ type restoreArguments struct {
 
 func (b *Box) restore(ctx context.Context, in restoreArguments, r *reply) error {
 	done, err := call(ctx, b, wire.RestoreState, wire.RestoreParams{CheckpointID: in.Checkpoint, Paths: in.Paths})
-	if fault.Is(err, fault.Conflict) && strings.Contains(fault.From(err).Hint, "force") { // which a model does not have
-		return fault.From(err).WithHint("wait for it, or stop it, with jobs")
-	} else if err != nil {
-		return err
+	if err != nil {
+		return reworded(err)
 	}
 	if r.say("Restored checkpoint %s", done.RestoredTo); done.FilesChanged > 0 {
 		r.say("Changed: %s", some(done.RestoredFiles, done.FilesChanged))
@@ -131,4 +129,17 @@ func (b *Box) restore(ctx context.Context, in restoreArguments, r *reply) error 
 	}
 	tellUndo(done.Saved, r)
 	return nil
+}
+
+// reworded replaces a hint that names what only the user has.
+func reworded(err error) error {
+	switch f := fault.From(err); {
+	case f.Code == fault.Conflict && strings.Contains(f.Hint, "force"):
+		return f.WithHint("wait for it, or stop it, with jobs")
+	case f.Code == fault.NotFound && strings.Contains(f.Hint, "redoubt checkpoints"):
+		return f.WithHint("give an id or a label from an earlier result; those from before a change are thinned out in time, and the user can list the rest")
+	case f.Code == fault.NotFound && strings.Contains(f.Hint, "--dry-run"):
+		return f.WithHint("paths start at the workspace, and **/ matches any folders; diff lists what would change")
+	}
+	return err
 }

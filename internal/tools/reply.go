@@ -148,6 +148,9 @@ func plain(output string) string {
 	return printable.Text(out.String())
 }
 
+// legible returns a patch with nothing taken out but the carriage returns that end its lines.
+func legible(patch string) string { return printable.Text(strings.ReplaceAll(patch, "\r\n", "\n")) }
+
 // head returns the start of a text, within a limit. It ends with a line, unless that would cost half of it.
 func head(text string, limit int) string {
 	if len(text) <= limit {

@@ -43,10 +43,14 @@ type task struct {
 	seen int64 // how much of the output the model has been given
 }
 
+// remember notes a command, and may forget the oldest. It keeps cells, which have no other way to be stopped.
 func (b *Box) remember(t *task) *task {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.tasks = append(b.tasks[max(0, len(b.tasks)-maxTasks):], t)
+	if b.tasks = append(b.tasks, t); len(b.tasks) > maxTasks {
+		oldest := slices.IndexFunc(b.tasks, func(t *task) bool { _, ok := t.work.(*command); return ok })
+		b.tasks = slices.Delete(b.tasks, oldest, oldest+1)
+	}
 	return t
 }
 
@@ -109,7 +113,7 @@ func (t *task) showNews(ctx context.Context, r *reply) error {
 		r.text(shown)
 		return nil
 	}
-	first := fitting(text, maxOutput/3)
+	first := fitting(text, maxOutput/3, plain)
 	last := text[len(first):]
 	for size := maxOutput * 2 / 3; len(plain(last)) > maxOutput*2/3; size /= 2 {
 		if last = last[max(0, len(last)-size):]; strings.Contains(last[:len(last)/2], "\n") {
@@ -128,7 +132,7 @@ func (t *task) showFrom(ctx context.Context, offset int64, r *reply) error {
 	if err != nil {
 		return err
 	}
-	page := fitting(text, maxText)
+	page := fitting(text, maxText, plain)
 	if r.text(plain(page)); len(page) < len(text) {
 		r.say("%d more bytes follow, from offset %d", len(text)-len(page), start+int64(len(page)))
 	} else {
@@ -146,10 +150,10 @@ func (t *task) kept(ctx context.Context, from int64, r *reply) (text string, sta
 	return text, start, err
 }
 
-// fitting returns a start of some output that is within a limit even once it is escaped.
-func fitting(text string, limit int) string {
+// fitting returns a start of a text that is within a limit even as it is shown.
+func fitting(text string, limit int, shown func(string) string) string {
 	part := head(text, limit)
-	for len(plain(part)) > limit {
+	for len(shown(part)) > limit {
 		part = head(part, len(part)/2)
 	}
 	return part
@@ -174,7 +178,12 @@ func (b *Box) jobs(ctx context.Context, in jobsArguments, r *reply) error {
 		if _, err := fmt.Sscanf(in.Job, "job-%d", &id); err != nil || jobName(id) != in.Job {
 			return fault.New(fault.NotFound, "there is no job %.40q", in.Job).WithHint("call jobs without arguments to list them")
 		}
-		t = b.remember(&task{work: &command{b, id}, name: in.Job})
+		// One that is not there yet must not stand in for the job that gets its number.
+		t = &task{work: &command{b, id}, name: in.Job}
+		if _, err := t.wait(ctx, time.Millisecond); err != nil {
+			return err
+		}
+		b.remember(t)
 	}
 	if in.Stop {
 		if err := t.stop(ctx); err != nil {

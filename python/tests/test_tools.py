@@ -102,12 +102,39 @@ def test_a_models_mistake_is_explained_and_changes_nothing(sandbox, workspace):
         ("read", {"path": "b"}, "not text"),
         ("jobs", {"job": "job-9"}, "no job"),
         ("jobs", {"job": "cell-9"}, "no job"),
-        ("restore", {"checkpoint": "nothing"}, "nothing"),
+        ("restore", {"checkpoint": "nothing"}, "from an earlier result"),
+        ("diff", {"checkpoint": "nothing"}, "from an earlier result"),
+        ("restore", {"checkpoint": sandbox.checkpoint().id, "paths": ["c"]}, "diff lists"),
     ]:
         result = sandbox.call_tool(name, arguments)
         assert result.is_error, result.text
         assert phrase in result.text
     assert (workspace / "a").read_text() == "one one"
+
+
+def test_a_workspace_that_cannot_be_saved_is_left_to_the_user(make_sandbox, home):
+    (home / "policy").write_text('{"checkpoints": {"maxFiles": 20}}')
+    sandbox = make_sandbox(policy=home / "policy")
+    sandbox.call_tool("run", {"command": "touch $(seq 30)"})
+    refused = sandbox.call_tool("run", {"command": "true"})
+    assert refused.is_error
+    assert "tell the user" in refused.text
+    assert "fs.remove" not in refused.text
+
+
+def test_a_diff_hides_nothing_that_a_terminal_would(use):
+    use("write", path="a", content='first #\rsecond\r\nx = "\x1b[31m"\r\n')
+    assert '\n+first #\\rsecond\n+x = "\\x1b[31m"' in use("diff")
+    edit = use("edit", path="a", old_text="31", new_text="32")
+    assert '\n-x = "\\x1b[31m"\n+x = "\\x1b[32m"\n' in edit
+
+
+def test_a_job_that_was_asked_for_too_soon_is_still_itself(sandbox, use):
+    assert sandbox.call_tool("jobs", {"job": "job-1"}).is_error
+    assert "once" in use("run", command="echo once")
+    again = use("jobs", job="job-1")
+    assert "once" not in again
+    assert "To undo" in again
 
 
 def test_each_change_can_be_undone_with_its_variables(sandbox, use, workspace):
@@ -192,6 +219,10 @@ def test_reading_and_searching(use, workspace):
         lines += re.findall(r"^(\d+)\ty+(\d+)$", text, re.MULTILINE)
         start = "".join(re.findall(r"with start_line (\d+)", text))
     assert lines == [(str(n + 1), str(n)) for n in range(3000)]
+    assert " of 3000. " in use("read", path="long")
+    (workspace / "full").write_text("1\n" * 2000)
+    assert use("read", path="full").endswith("\n2000\t1")
+    assert "ends before" in use("read", path="full", start_line=2**63 - 1)
     assert use("search", query="X", context=1) == (
         "d/a.py:1:x = 1\nd/a.py-2-\nd/a.py-3-def f():\nd/a.py:4:  x\nd/a.py:5:  x"
     )

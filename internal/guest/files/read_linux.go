@@ -92,7 +92,7 @@ func selectLines(source io.Reader, first, last int) (content []byte, total int, 
 func tooMuch(first, lastThatFits int) error {
 	err := fault.New(fault.TooLarge, "that is more than the %d MiB that one call returns", maxRead>>20)
 	if lastThatFits < first {
-		return err.WithHint("line %d alone is longer: download the file", first)
+		return err.WithHint("line %d alone is longer: use a command, or download the file", first)
 	}
 	return err.WithHint("set start_line to %d and end_line to %d, and go on from there; or download the file", first, lastThatFits)
 }
