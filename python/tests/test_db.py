@@ -86,6 +86,31 @@ def test_the_wrong_kind_of_statement_changes_nothing(db):
     assert db.query("SELECT count(*) AS n, 'DELETE; x' AS s FROM t").rows[0]["n"] == 2
 
 
+def test_what_would_end_with_the_call_is_refused(lite, pg):
+    """Or a ROLLBACK would seem to take back what has been committed."""
+    both = ["BEGIN", "/* first */ begin transaction", "COMMIT", "ROLLBACK", "END"]
+    for db, statements in [
+        (lite, ["SAVEPOINT a", "PRAGMA foreign_keys = on"]),
+        (pg, ["START TRANSACTION", "ABORT", "SET search_path = other", "SET ROLE NONE"]),
+    ]:
+        for sql in both + statements:
+            with pytest.raises(redoubt.InvalidError, match="connection of its own"):
+                db.execute(sql)
+        db.execute("VACUUM")
+    lite.execute("PRAGMA user_version = 7")
+    assert lite.query("PRAGMA user_version").rows == [{"user_version": 7}]
+    assert pg.execute("DO $$ BEGIN DELETE FROM t; COMMIT; END $$") == 0
+    assert pg.query("SELECT * FROM t").rows == []
+
+
+def test_foreign_keys_are_enforced(db):
+    db.execute("DROP TABLE IF EXISTS child")
+    db.execute("CREATE TABLE child (parent integer REFERENCES t)")
+    db.execute("INSERT INTO child VALUES (1)")
+    with pytest.raises(redoubt.RedoubtError, match=r"(?i)foreign key"):
+        db.execute("INSERT INTO child VALUES (9)")
+
+
 def test_the_schema(db):
     db.execute("CREATE UNIQUE INDEX by_name ON t (name, id)")
     db.execute("CREATE VIEW v AS SELECT name FROM t")

@@ -158,6 +158,11 @@ func errOnlyReads() error {
 	return fault.New(fault.Invalid, "the statement is a query that changes no data").WithHint("to get its rows, call %s", wire.QueryDB.Name)
 }
 
+func errFleeting() error {
+	return fault.New(fault.Invalid, "the statement would have no effect on the next, as each call has a connection of its own and is committed at once").
+		WithHint("for a transaction or a setting, use a program in the sandbox; a checkpoint can take back changes to a SQLite file in the workspace")
+}
+
 func checkArgs(want int, args []json.RawMessage) error {
 	if want != len(args) {
 		return fault.New(fault.Invalid, "the statement has %d placeholders, and there are %d args", want, len(args))

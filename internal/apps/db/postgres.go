@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -157,7 +158,9 @@ func (s server) execute(ctx context.Context, statement wire.Statement) (affected
 			}
 		}
 		tag, err := conn.ExecParams(ctx, statement.Query, args, d.ParamOIDs, nil, nil).Close()
-		if affected = tag.RowsAffected(); err != nil || !returns {
+		if affected = tag.RowsAffected(); err == nil && isFleeting(tag) {
+			return errFleeting()
+		} else if err != nil || !returns {
 			return err
 		}
 		if tag.Select() {
@@ -170,6 +173,11 @@ func (s server) execute(ctx context.Context, statement wire.Statement) (affected
 		return conn.Exec(ctx, "COMMIT").Close()
 	})
 	return affected, err
+}
+
+// isFleeting reports whether a statement's whole effect ends with its connection.
+func isFleeting(tag pgconn.CommandTag) bool {
+	return slices.Contains([]string{"BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK", "SET", "SET CONSTRAINTS", "RESET", "PREPARE", "LISTEN"}, tag.String())
 }
 
 // wroteQuery has a row if the transaction has written, or has taken the lock with which it would.

@@ -107,6 +107,19 @@ func onlyReads(action sqlite3.AuthorizerActionCode, name, argument, _, _ string)
 	return sqlite3.AUTH_OK
 }
 
+// onlyLasting refuses what would end with the connection.
+func onlyLasting(action sqlite3.AuthorizerActionCode, name, argument, _, _ string) sqlite3.AuthorizerReturnCode {
+	stored := []string{
+		"application_id", "auto_vacuum", "encoding", "incremental_vacuum", "journal_mode", "optimize", "page_size", "user_version", "wal_checkpoint",
+	}
+	if action == sqlite3.AUTH_TRANSACTION || action == sqlite3.AUTH_SAVEPOINT {
+		return sqlite3.AUTH_DENY
+	} else if action == sqlite3.AUTH_PRAGMA && slices.Contains(stored, strings.ToLower(name)) {
+		return sqlite3.AUTH_OK
+	}
+	return onlyReads(action, name, argument, "", "")
+}
+
 // prepare returns a query's one statement, which the caller must close.
 func prepare(conn *sqlite3.Conn, s wire.Statement) (*sqlite3.Stmt, error) {
 	stmt, tail, err := conn.Prepare(s.Query)
@@ -215,8 +228,13 @@ func (f sqliteFile) execute(ctx context.Context, s wire.Statement) (affected int
 	}
 	_, absent := os.Lstat(name)
 	err = connect(ctx, name, "", sqlite3.OPEN_READWRITE|sqlite3.OPEN_CREATE, func(conn *sqlite3.Conn) error {
+		if err := conn.SetAuthorizer(onlyLasting); err != nil {
+			return err
+		}
 		stmt, err := prepare(conn, s)
-		if err != nil {
+		if errors.Is(err, sqlite3.AUTH) {
+			return errFleeting()
+		} else if err != nil {
 			return err
 		}
 		defer stmt.Close()
