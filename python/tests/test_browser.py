@@ -162,7 +162,8 @@ def test_it_comes_back_after_a_crash(sb, url, eventually):
         return "unknown browser session" in str(raised.value)
 
     eventually(forgotten)
-    assert sb.browser().goto(url).title == "An article"
+    assert browser.goto(url).title == "An article"
+    assert browser.read().title == "An article"
 
 
 @pytest.mark.once

@@ -154,7 +154,7 @@ func (b *Browser) acquire(id string) (*session, error) {
 		s.expiry = time.AfterFunc(b.idle, func() { b.expire(s) })
 	} else if s == nil || s.tab.Err() != nil {
 		return nil, fault.New(fault.Invalid, "unknown browser session %.40q", id).
-			WithHint("a session ends after %v unused, or with its page's process; call %s for a new one", b.idle, wire.OpenPage.Name)
+			WithHint("a session ends after %v unused, or with its page's process; call %s without it for a new one", b.idle, wire.OpenPage.Name)
 	}
 	s.users++
 	return s, nil

@@ -109,8 +109,17 @@ class _Browser:
 
     @operation
     async def goto(self, url: str, *, timeout: float | None = None) -> Page:
-        """Loads an http or https page, under the sandbox's network policy."""
-        page = await self._call("browser.goto", timeout, url=url)
+        """Loads an http or https page, under the sandbox's network policy.
+
+        If the tab has ended, this opens another, which has none of its cookies.
+        """
+        try:
+            page = await self._call("browser.goto", timeout, url=url)
+        except InvalidError as error:
+            if self._session is None or not str(error).startswith("unknown browser session"):
+                raise
+            self._session = None
+            page = await self._call("browser.goto", timeout, url=url)
         self._session = page["session_id"]
         return Page(page)
 
