@@ -23,7 +23,7 @@ const (
 	maxAppText       = 4096
 )
 
-// AppChanged is the data of the events adapter.registered, adapter.reactivated and adapter.unavailable.
+// AppChanged is the data of the events adapter.registered, .unregistered, .reactivated and .unavailable.
 type AppChanged struct {
 	Sandbox    int64  `json:"sandbox"`
 	AppID      string `json:"app_id"`
@@ -33,7 +33,7 @@ type AppChanged struct {
 
 // followApps logs the registry's changes, for as long as the sandbox lives.
 func (s *Sandbox) followApps() {
-	types := []string{wire.EventAppRegistered, wire.EventAppReactivated, wire.EventAppUnavailable}
+	types := []string{wire.EventAppRegistered, wire.EventAppUnregistered, wire.EventAppReactivated, wire.EventAppUnavailable}
 	for {
 		events, err := wire.WatchApps.Do(s.life, s.box.Conn(), struct{}{})
 		if err != nil {

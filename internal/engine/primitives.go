@@ -81,6 +81,7 @@ func declare() []Primitive {
 		hosted(wire.Install, (*Sandbox).install).about("Install Python packages for this sandbox alone."),
 
 		hosted(wire.RegisterApp, (*Sandbox).registerApp).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Register a primitive that a program in the sandbox serves."),
+		relayed(wire.UnregisterApp).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Remove an app's primitives. Its program runs on."),
 		hosted(wire.ListApps, (*Sandbox).listApps).idle().about("List the primitives that programs in the sandbox have registered."),
 		querying(wire.DescribeDB).about("List the tables, views and indexes of a SQLite or PostgreSQL database."),
 		querying(wire.QueryDB).about("Run a read-only SQL statement, and return its rows."),

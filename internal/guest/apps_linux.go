@@ -13,6 +13,7 @@ func (g *guest) serveApps(net *network.Network) error {
 	}
 	a := apps.New(g.box, g.jobs, g.setup.Plan)
 	wire.RegisterApp.Handle(g.table, a.Register)
+	wire.UnregisterApp.Handle(g.table, a.Unregister)
 	wire.ListApps.Handle(g.table, a.List)
 	wire.FindApp.Handle(g.table, a.Find)
 	wire.WatchApps.Handle(g.table, a.Watch)

@@ -11,6 +11,8 @@ import (
 var (
 	// RegisterApp adds a primitive, or replaces one of the same app.
 	RegisterApp = Primitive[AppManifest, AppRegistered]{"app.register", Writes}
+	// UnregisterApp removes all of an app's primitives.
+	UnregisterApp = Primitive[UnregisterParams, AppUnregistered]{"app.unregister", Writes}
 	// ListApps lists the registered primitives, by name.
 	ListApps = Primitive[ListAppsParams, AppList]{"app.list", Reads}
 
@@ -58,6 +60,16 @@ const (
 type AppRegistered struct {
 	Registered bool   `json:"registered"`
 	Name       string `json:"name"`
+}
+
+// UnregisterParams names an app.
+type UnregisterParams struct {
+	AppID string `json:"app_id" jsonschema:"the app whose primitives are to go"`
+}
+
+// AppUnregistered is the result of UnregisterApp.
+type AppUnregistered struct {
+	Removed []string `json:"removed"`
 }
 
 // AppPrimitive is a manifest in its plain form, and the status of its app.
@@ -108,9 +120,10 @@ func (u *Unavailable) Error() string { return "adapter " + u.AppID + " is unavai
 
 // The types of an AppEvent.
 const (
-	EventAppRegistered  = "adapter.registered"
-	EventAppReactivated = "adapter.reactivated"
-	EventAppUnavailable = "adapter.unavailable"
+	EventAppRegistered   = "adapter.registered"
+	EventAppUnregistered = "adapter.unregistered"
+	EventAppReactivated  = "adapter.reactivated"
+	EventAppUnavailable  = "adapter.unavailable"
 )
 
 // AppEvent is a change to the registry.

@@ -284,6 +284,41 @@ def test_no_path_leads_to_a_socket_of_the_host(make_sandbox, workspace, monkeypa
     assert sb.call("notes.undone") == []
 
 
+def test_an_app_that_starts_again_has_only_its_new_primitives(sb):
+    def start(name):
+        code = f"a = App('v'); a.primitive(name={name!r})(lambda: 0); a.serve()"
+        return sb.start(["python3", "-c", "from redoubt.app import App; " + code])
+
+    old = start("old")
+    sb.apps("v", wait=60)
+    old.signal(signal.SIGKILL)
+    old.wait()
+    with pytest.raises(redoubt.UnreachableError):
+        sb.call("v.old")
+    new = start("new")
+    assert [primitive.name for primitive in sb.apps("v", wait=60)] == ["v.new"]
+    assert sb.call("v.new") == 0
+    new.signal(signal.SIGKILL)
+    new.wait()
+
+
+def test_an_app_is_unregistered_from_outside_or_inside(sb, eventually):
+    for name in "one.a", "one.b", "two.a":
+        register(sb, name)
+    assert sb.call("app.unregister", app_id="one") == {"removed": ["one.a", "one.b"]}
+    assert sb.call("app.unregister", app_id="one") == {"removed": []}
+    register(sb, "one.a", app_id="two")
+    line = json.dumps({"id": 1, "method": "app.unregister", "params": {"app_id": "two"}})
+    reply = json.loads(sb.run(["python3", "-c", REGISTER], stdin=line).stdout)
+    assert reply["result"] == {"removed": ["one.a", "two.a"]}
+    with pytest.raises(redoubt.NotFoundError):
+        sb.call("two.a")
+    with pytest.raises(redoubt.InvalidError, match="app_id"):
+        sb.call("app.unregister")
+    assert sb.apps("notes")
+    eventually(lambda: events(sb, "one")[2:] == ["adapter.unregistered"] * 2)
+
+
 def test_apps_outlast_a_restore_and_a_fork_has_none(sb):
     sb.restore(sb.checkpoint())
     assert sb.call("notes.echo", text="here") == "here"

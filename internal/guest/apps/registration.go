@@ -58,8 +58,14 @@ func (d *Desk) answer(from io.Reader, decode func(json.RawMessage) (wire.AppMani
 }
 
 func (d *Desk) register(request wire.LineRequest, decode func(json.RawMessage) (wire.AppManifest, error)) (_ any, err error) {
-	if request.Method != wire.RegisterApp.Name {
-		return nil, fault.From(request.NoMethod()).WithHint("inside a sandbox, only %s can be called", wire.RegisterApp.Name)
+	if request.Method == wire.UnregisterApp.Name {
+		p, err := wire.UnregisterApp.Decode(request.Params)
+		if err != nil {
+			return nil, err
+		}
+		return d.registry.Unregister(p, nil)
+	} else if request.Method != wire.RegisterApp.Name {
+		return nil, fault.From(request.NoMethod()).WithHint("inside a sandbox, only %s and %s can be called", wire.RegisterApp.Name, wire.UnregisterApp.Name)
 	}
 	var given []json.RawMessage
 	isList := json.Unmarshal(request.Params, &given) == nil && len(given) > 0
@@ -74,7 +80,7 @@ func (d *Desk) register(request wire.LineRequest, decode func(json.RawMessage) (
 		}
 		results[i] = wire.AppRegistered{Registered: true, Name: manifests[i].Name}
 	}
-	if err := d.registry.add(manifests); err != nil || isList {
+	if err := d.registry.add(manifests, isList); err != nil || isList {
 		return results, err
 	}
 	return results[0], nil

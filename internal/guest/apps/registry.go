@@ -30,11 +30,37 @@ type Registry struct {
 
 // Register implements wire.RegisterApp.
 func (r *Registry) Register(m wire.AppManifest, _ *wire.Stream) (wire.AppRegistered, error) {
-	return wire.AppRegistered{Registered: true, Name: m.Name}, r.add([]wire.AppManifest{m})
+	return wire.AppRegistered{Registered: true, Name: m.Name}, r.add([]wire.AppManifest{m}, false)
 }
 
-// add registers all of some primitives, or none.
-func (r *Registry) add(manifests []wire.AppManifest) (err error) {
+// Unregister implements wire.UnregisterApp.
+func (r *Registry) Unregister(p wire.UnregisterParams, _ *wire.Stream) (wire.AppUnregistered, error) {
+	if p.AppID == "" {
+		return wire.AppUnregistered{}, fault.New(fault.Invalid, "app_id is required").WithHint("%s shows the apps", wire.ListApps.Name)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := maps.Clone(r.entries)
+	maps.DeleteFunc(next, func(_ string, e *entry) bool { return e.AppID == p.AppID })
+	return wire.AppUnregistered{Removed: r.replace(next)}, nil
+}
+
+// replace returns the names that have gone. The caller holds mu.
+func (r *Registry) replace(next map[string]*entry) []string {
+	gone := []string{}
+	for _, name := range slices.Sorted(maps.Keys(r.entries)) {
+		if next[name] == nil {
+			gone = append(gone, name)
+			r.announce(wire.EventAppUnregistered, r.entries[name].AppManifest)
+		}
+	}
+	r.entries = next
+	return gone
+}
+
+// add registers all of some primitives, or none. If they are whole apps, those lose any others,
+// which would lead to an earlier process's socket and make the app unavailable.
+func (r *Registry) add(manifests []wire.AppManifest, whole bool) (err error) {
 	for i := range manifests {
 		if manifests[i], err = manifests[i].Plain(); err != nil {
 			return err
@@ -43,7 +69,11 @@ func (r *Registry) add(manifests []wire.AppManifest) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next := map[string]*entry{}
-	maps.Copy(next, r.entries)
+	for name, e := range r.entries {
+		if !whole || !slices.ContainsFunc(manifests, func(m wire.AppManifest) bool { return m.AppID == e.AppID }) {
+			next[name] = e
+		}
+	}
 	for _, m := range manifests {
 		if old := next[m.Name]; old != nil && old.AppID != m.AppID {
 			return fault.New(fault.Conflict, "app_primitive_conflict: %s belongs to the app %s", m.Name, old.AppID).WithHint("choose another name")
@@ -64,7 +94,7 @@ func (r *Registry) add(manifests []wire.AppManifest) (err error) {
 			r.announce(wire.EventAppRegistered, m)
 		}
 	}
-	r.entries = next
+	r.replace(next)
 	return nil
 }
 
