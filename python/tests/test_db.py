@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import datetime
+import decimal
 import os
 import shutil
 import sqlite3
+import uuid
 
 import pytest
 
@@ -134,6 +137,34 @@ def test_sqlite_values(lite):
     ]
     with pytest.raises(redoubt.TooLargeError):
         lite.query("SELECT zeroblob(7000000)")
+
+
+def test_dates_decimals_and_uuids_are_arguments(lite, pg):
+    values = [datetime.datetime(2020, 2, 3, 4, 5, 6), decimal.Decimal("0.1"), uuid.UUID(int=1)]
+    moment, _, name = texts = [str(value) for value in values]
+    assert list(lite.query("SELECT ?, ?, ?", *values).rows[0].values()) == texts
+    row = pg.query("SELECT $1::timestamp, $2::numeric, $3::uuid", *values).rows[0]
+    assert list(row.values()) == [moment, 0.1, name]
+
+
+def test_sqlite_has_the_usual_virtual_tables(lite):
+    lite.execute("CREATE VIRTUAL TABLE words USING fts5(name)")
+    lite.execute("CREATE VIRTUAL TABLE spans USING rtree(id, low, high)")
+    copy = "INSERT INTO words VALUES (new.name); INSERT INTO spans VALUES (new.id, 0, 1);"
+    lite.execute(f"CREATE TRIGGER copy AFTER INSERT ON t BEGIN {copy} END")
+    assert lite.execute("INSERT INTO t VALUES (3, 'green tea')") == 1
+    assert lite.query("SELECT * FROM words('tea')").rows == [{"name": "green tea"}]
+    assert lite.query("SELECT id FROM spans WHERE high > 0").rows == [{"id": 3}]
+    for sql in "DELETE FROM words", "INSERT INTO words(words) VALUES ('optimize')":
+        with pytest.raises(redoubt.InvalidError):
+            lite.query(sql)
+
+
+def test_a_sqlite_path_is_as_any_files(sb):
+    sb.database("~/mine.db").execute("CREATE TABLE t (a)")
+    assert sb.run("test -s ~/mine.db").ok
+    with pytest.raises(redoubt.InvalidError, match="end with the call"):
+        sb.database(":memory:").execute("CREATE TABLE t (a)")
 
 
 def test_postgres_values(pg):

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/ext/fts5"
+	"github.com/ncruces/go-sqlite3/ext/rtree"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -24,7 +26,13 @@ type sqliteFile string
 
 // locate returns the path with no link in it, beside which SQLite keeps its other files.
 func (f sqliteFile) locate(flag int) (string, error) {
-	name, err := filepath.Abs(string(f))
+	name := string(f)
+	if name == ":memory:" {
+		return "", fault.New(fault.Invalid, "a database in memory would end with the call").WithHint("name a file, such as /tmp/scratch.db")
+	} else if strings.HasPrefix(name, "~/") {
+		name = os.Getenv("HOME") + name[1:]
+	}
+	name, err := filepath.Abs(name)
 	if err != nil {
 		return "", err
 	}
@@ -67,6 +75,10 @@ func connect(ctx context.Context, name, options string, flags sqlite3.OpenFlag, 
 	return errors.Join(err, conn.Close())
 }
 
+// extend adds the modules that other builds of SQLite have, and that an ordinary table's triggers may need.
+// It reads the database, and so comes after the choice of how to lock that.
+func extend(conn *sqlite3.Conn) error { return errors.Join(fts5.Register(conn), rtree.Register(conn)) }
+
 // read gives work a connection that can change nothing. It may call it more than once.
 func (f sqliteFile) read(ctx context.Context, work func(*sqlite3.Conn) error) error {
 	name, err := f.locate(os.O_RDONLY)
@@ -75,7 +87,7 @@ func (f sqliteFile) read(ctx context.Context, work func(*sqlite3.Conn) error) er
 	}
 	guarded := func(conn *sqlite3.Conn) error {
 		conn.Limit(sqlite3.LIMIT_ATTACHED, 0) // which VACUUM INTO needs too
-		if err := errors.Join(conn.Exec("PRAGMA query_only = on; PRAGMA temp_store = memory"), conn.SetAuthorizer(onlyReads)); err != nil {
+		if err := errors.Join(conn.Exec("PRAGMA query_only = on; PRAGMA temp_store = memory"), extend(conn), conn.SetAuthorizer(onlyReads)); err != nil {
 			return err
 		}
 		return work(conn)
@@ -228,7 +240,7 @@ func (f sqliteFile) execute(ctx context.Context, s wire.Statement) (affected int
 	}
 	_, absent := os.Lstat(name)
 	err = connect(ctx, name, "", sqlite3.OPEN_READWRITE|sqlite3.OPEN_CREATE, func(conn *sqlite3.Conn) error {
-		if err := conn.SetAuthorizer(onlyLasting); err != nil {
+		if err := errors.Join(extend(conn), conn.SetAuthorizer(onlyLasting)); err != nil {
 			return err
 		}
 		stmt, err := prepare(conn, s)

@@ -57,6 +57,9 @@ class Page(Record):
 def _argument(value: object) -> object:
     if isinstance(value, (bytes, bytearray, memoryview)):
         return {"base64": binascii.b2a_base64(value, newline=False).decode()}
+    # Going by the module's name spares importing it.
+    if type(value).__module__ in ("datetime", "decimal", "uuid"):
+        return str(value)
     return value
 
 
