@@ -40,6 +40,7 @@ type CellParams struct {
 	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
 	Code    string `json:"code" jsonschema:"The code. The value of its last expression is returned."`
 	Atomic  bool   `json:"atomic,omitempty" jsonschema:"Take back its files and variables if it fails."`
+	Plain   bool   `json:"plain,omitempty" jsonschema:"Show nothing unasked: figures stay open, and only code that is one expression has a value."`
 	Bounds
 }
 

@@ -71,7 +71,11 @@ func (t *turn) run(p wire.CellParams, cell *wire.Cell) {
 	ctx, stop := k.guard(ctx)
 	defer stop()
 	watch := k.watch(ctx)
-	err := channel.Send(kindCell, append(binary.BigEndian.AppendUint32(nil, uint32(cell.Cell)), p.Code...))
+	request := append(binary.BigEndian.AppendUint32(nil, uint32(cell.Cell)), 0)
+	if p.Plain {
+		request[4] = 1
+	}
+	err := channel.Send(kindCell, append(request, p.Code...))
 	if err == nil {
 		err = readCell(channel, cell)
 	}

@@ -13,7 +13,7 @@ import (
 
 // The kinds of frame that only guest and kernel use, as in kernel/core.py.
 const (
-	kindCell    wire.Kind = 32 + iota // its number in four bytes, and its code
+	kindCell    wire.Kind = 32 + iota // its number in four bytes, a byte that says whether it is plain, and its code
 	kindPipes                         // one more byte follows, carrying a new stdout and stderr
 	kindHello                         // the version of Python
 	kindValue                         // a repr

@@ -200,11 +200,11 @@ def evaluate(parts: list[CodeType]) -> object:
     return value
 
 
-def execute(text: str, source: Source) -> None:
+def execute(text: str, source: Source, plain: bool) -> None:
     global flags
     tree: Any = compile(text, source.name, "exec", flags | _ast.PyCF_ONLY_AST, True)
     last = None
-    if tree.body and type(tree.body[-1]) is _ast.Expr:
+    if tree.body and type(tree.body[-1]) is _ast.Expr and not (plain and tree.body[1:]):
         last = _ast.Expression(tree.body.pop().value)
     # Both are compiled before either runs, so that a SyntaxError means that nothing happened.
     body = compile(tree, source.name, "exec", flags, True) if tree.body else None
@@ -220,7 +220,7 @@ def execute(text: str, source: Source) -> None:
     else:
         from .show import show_value
 
-        show_value(value)
+        show_value(value, plain)
 
 
 def load(part: str) -> Any:
@@ -243,12 +243,13 @@ def refuse(kind: int, request: bytes) -> None:
 
 
 def run_cell(request: bytes) -> None:
-    text = request[4:].decode().lstrip("\ufeff").replace("\r\n", "\n")
+    plain = bool(request[4])
+    text = request[5:].decode().lstrip("\ufeff").replace("\r\n", "\n")
     if text.lstrip("\n")[:1] in (" ", "\t") and (errors := load("errors")):
         text = errors.dedent(text)
     source = Source(f"<cell {int.from_bytes(request[:4], 'big')}>", text)
-    error = attempt(execute, text, source)
-    if "matplotlib.pyplot" in sys.modules:
+    error = attempt(execute, text, source, plain)
+    if "matplotlib.pyplot" in sys.modules and not plain:
         late = attempt(show_figures)
         error = late if error is None else error
     if error is not None:

@@ -208,9 +208,10 @@ def show_rich(value: object) -> bool:
     return True
 
 
-def show_value(value: object) -> None:
+def show_value(value: object, plain: bool) -> None:
     text = describe(value)
-    show_rich(value)
+    if not plain:
+        show_rich(value)
     core.shown.append(core.frame(core.VALUE, text.encode()))
 
 
