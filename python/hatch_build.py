@@ -15,7 +15,17 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULE = "github.com/redoubt-sandbox/redoubt"
-SOURCES = ("go.mod", "go.sum", "LICENSE", "cmd", "internal")
+# With the Go client at the module's root, all that the programs import or embed.
+SOURCES = (
+    "go.mod",
+    "go.sum",
+    "LICENSE",
+    "app",
+    "cmd",
+    "internal",
+    "python/app.go",
+    "python/src/redoubt/app.py",
+)
 PROGRAMS = ("redoubt", "redoubtd")
 
 # The programs are static, so they suit every C library and every Python.
