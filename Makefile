@@ -6,7 +6,7 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/redoubt-sandbox/redoubt/internal/cli.buildVersion=$(VERSION)
 # The commands of the tools that Redoubt replaces.
-COMMANDS := srt bubbleproc pb
+COMMANDS := srt bubbleproc repl-box repl-box-client pb
 PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin

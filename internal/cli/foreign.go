@@ -25,10 +25,13 @@ func (Invocation) PrintJSON(v any) error { return writeJSON(os.Stdout, v, "  ") 
 func (Invocation) PrintJSONLine(v any) error { return writeJSON(os.Stdout, v, "") }
 
 // PrintText writes a sandbox's text to stdout: as it is, but for a terminal, for which it is escaped.
-func (Invocation) PrintText(text string) error {
-	if isTerminal(os.Stdout) {
+func (Invocation) PrintText(text string) error { return Show(os.Stdout, text) }
+
+// Show is PrintText for either of our streams.
+func Show(to *os.File, text string) error {
+	if isTerminal(to) {
 		text = printable.Text(text)
 	}
-	_, err := os.Stdout.WriteString(text)
+	_, err := to.WriteString(text)
 	return err
 }

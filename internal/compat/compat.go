@@ -8,6 +8,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
 	"github.com/redoubt-sandbox/redoubt/internal/compat/bubbleproc"
+	"github.com/redoubt-sandbox/redoubt/internal/compat/replbox"
 	"github.com/redoubt-sandbox/redoubt/internal/compat/srt"
 )
 
@@ -15,9 +16,11 @@ import (
 // link to it or by --as=NAME, which a script can give. By default it is Redoubt's own.
 func Command() func(args []string) (status int) {
 	commands := map[string]func([]string) int{
-		"srt":        srt.Main,
-		"bubbleproc": bubbleproc.Main,
-		"pb":         func([]string) int { return cli.BecomeLarge() },
+		"srt":             srt.Main,
+		"bubbleproc":      bubbleproc.Main,
+		"repl-box":        replbox.Server,
+		"repl-box-client": replbox.Client,
+		"pb":              func([]string) int { return cli.BecomeLarge() },
 	}
 	if len(os.Args) > 1 {
 		if name, ok := strings.CutPrefix(os.Args[1], "--as="); ok && commands[name] != nil {

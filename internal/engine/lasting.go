@@ -39,8 +39,9 @@ type OpenOptions struct {
 	Scratch bool
 	// Timeout is for commands and cells that name none. Zero means none.
 	Timeout time.Duration
-	// Python and CallerPython are as in view.PythonRequest.
+	// Python, CallerPython and Imports are as in view.PythonRequest.
 	Python, CallerPython string
+	Imports              []string
 	// Forked is handed each fork, of this sandbox or of those, and must close it. If it is nil, there are none.
 	Forked func(*Sandbox)
 	// FindFork, if set, finds a kept sandbox's own fork that has left its family, as one of the two was
@@ -172,7 +173,7 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		return err
 	}
 	e.Host.Cwd, e.Host.Lasting = p.Workspace, true
-	e.Host.Python = &view.PythonRequest{Named: o.Python, Caller: o.CallerPython, Packages: s.packages.Path()}
+	e.Host.Python = &view.PythonRequest{Named: o.Python, Caller: o.CallerPython, Imports: o.Imports, Packages: s.packages.Path()}
 	box, held, err := e.enter(ctx, p, entry{kept: s.kept.guestFolder()})
 	if err != nil {
 		return err

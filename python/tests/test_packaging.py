@@ -24,6 +24,13 @@ with redoubt.Sandbox() as sb:
     print(sb.run("printf ran").stdout, py.run("double(21)").value)
 """
 
+USE_REPL_BOX = """
+import repl_box
+with repl_box.start(double=lambda x: 2 * x) as repl:
+    repl.send("y = double(21)")
+    print(repl.get("y"))
+"""
+
 
 def run(*command, env=BUILDING, cwd=None):
     done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
@@ -53,7 +60,7 @@ def check_installation(home, workspace):
     assert run(programs / "redoubt", "run", "--", "echo", "hi", env=env, cwd=workspace) == "hi\n"
 
 
-def test_from_the_folders_with_the_replaced_tools(home, workspace):
+def test_from_the_folders_with_the_replaced_tools(home, workspace, monkeypatch):
     run(*pip_install(home, "./python", "./python-compat"), cwd=REPOSITORY)
     check_installation(home, workspace)
 
@@ -67,12 +74,25 @@ def test_from_the_folders_with_the_replaced_tools(home, workspace):
     assert said("python", "-c", "import bubbleproc; bubbleproc.run('hostname')") == "sandbox\n"
     assert "sandbox" in said("pb", "--help")
 
+    monkeypatch.delenv("REDOUBT_BINARY", raising=False)
+    monkeypatch.setenv("REPL_BOX_SOCKET", str(home / "repl.sock"))
+    assert said("python", "-c", USE_REPL_BOX) == "42\n"
+    command = [home / "venv/bin/repl-box"]
+    with subprocess.Popen(command, cwd=workspace, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("listening" in line for line in server.stderr)
+            prefix = said("repl-box-client", "import sys; print(sys.prefix)")
+            assert prefix == f"{home / 'venv'}\n"
+        finally:
+            server.terminate()
+
 
 def test_from_a_wheel_made_from_the_source_distribution_without_go(home, workspace, without_go):
     run(sys.executable, "-m", "build", "--outdir", home / "dist", REPOSITORY / "python")
     (wheel,) = home.glob("dist/redoubt_sandbox-*-py3-none-manylinux*.whl")
     run(*pip_install(home, wheel), env=without_go)
     check_installation(home, workspace)
+    assert list(home.glob("venv/lib/*/site-packages/redoubt/app.py"))
 
 
 def test_from_git(home, workspace):

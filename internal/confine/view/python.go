@@ -32,6 +32,9 @@ type PythonRequest struct {
 	Named string
 	// Caller is the client's own interpreter.
 	Caller string
+	// Imports are the places that the client imports from. They become readable, as a
+	// toolchain does: no rule is overridden, and the home folder is never granted whole.
+	Imports []string
 	// Packages is the host's folder of this sandbox's packages.
 	Packages string
 }
@@ -99,6 +102,11 @@ func (b *builder) addPython() error {
 		}
 	} else {
 		b.defaultPython(request.Caller)
+	}
+	for _, name := range request.Imports {
+		if p := b.resolve(from(b.Workspace, name)); b.decide(p.path).Access != Hidden {
+			b.offer(p, forPython)
+		}
 	}
 	if b.Python.Executable != "" && request.Packages != "" {
 		b.extra = append(b.extra, Mount{Kind: Bind, Path: packagesDir, Source: request.Packages, Make: true})
