@@ -17,7 +17,8 @@ const firstPause, longestPause = 250 * time.Millisecond, time.Minute
 // Options describes a pool.
 type Options[T any] struct {
 	Size int
-	// Make is called for one at a time, so that refilling leaves the machine to those who are served.
+	// AtOnce is how many are made side by side. By default it is one, so that refilling leaves the machine to those who are served.
+	AtOnce  int
 	Make    func(context.Context) (T, error)
 	Discard func(T)
 	// Sound, if set, says whether one that has waited is still fit to hand out.
@@ -42,7 +43,9 @@ func New[T any](o Options[T]) *Pool[T] {
 	for range o.Size {
 		p.room <- struct{}{}
 	}
-	p.filling.Go(func() { p.fill(ctx) })
+	for range max(o.AtOnce, 1) {
+		p.filling.Go(func() { p.fill(ctx) })
+	}
 	return p
 }
 

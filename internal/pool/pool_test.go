@@ -68,3 +68,18 @@ func TestAFailureIsToldAndTriedAgain(t *testing.T) {
 		t.Errorf("got %d after %d failures", n, failures.Load())
 	}
 }
+
+func TestSeveralAreMadeSideBySide(t *testing.T) {
+	var together sync.WaitGroup
+	together.Add(3)
+	p := New(Options[int64]{
+		Size: 3, AtOnce: 3, Discard: func(int64) {},
+		Make: func(context.Context) (int64, error) {
+			together.Done()
+			together.Wait()
+			return 1, nil
+		},
+	})
+	await(t, p, 3)
+	p.Close()
+}
