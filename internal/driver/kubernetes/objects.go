@@ -128,7 +128,4 @@ type termination struct {
 	cause
 }
 
-type event struct {
-	Type string `json:"type"`
-	cause
-}
+type event struct{ cause }

@@ -1,0 +1,146 @@
+//go:build box
+
+package kubernetes
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redoubt-sandbox/redoubt"
+)
+
+// listen serves HTTP on the node, where any pod can reach it, since this cluster ignores NetworkPolicy.
+func (w *world) listen() (address string) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "reached") }))
+	listener, err := net.Listen("tcp", nodeAddress+":0")
+	w.check(err)
+	server.Listener.Close()
+	server.Listener = listener
+	server.Start()
+	w.Cleanup(server.Close)
+	return listener.Addr().String()
+}
+
+func TestARestrictedPodWithItsLimitsAndNoWayOut(t *testing.T) {
+	w := newWorld(t)
+	_, err := try("", "kubectl", "run", "--namespace", w.namespace, "--dry-run=server", "plain", "--image", busybox)
+	w.has(fmt.Sprint(err), "violates PodSecurity")
+	w.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %s}, handler: runc}`, w.namespace)
+	allowed, other := w.listen(), w.listen()
+	client, _ := w.serve(python)
+	sb := w.create(client, redoubt.CreateOptions{Options: redoubt.Options{Memory: 256 << 20, CPUs: 1.5, Runtime: w.namespace, Allow: []string{allowed}}})
+
+	w.equal(strings.Join(w.pods(`{{.spec.runtimeClassName}} {{with index .spec.containers 0}}{{.resources.limits.memory}} {{.resources.limits.cpu}}{{end}}`), " "),
+		w.namespace+" 268435456 1500m")
+	w.equal(w.sh(sb, `id -u; stat -c %u .; grep -c 'CapBnd:.0*$' /proc/self/status; grep -c serviceaccount /proc/mounts; env | grep -c KUBERNETES`), "65534\n65534\n1\n0\n0")
+	w.equal(w.sh(sb, `git init -q 2>/dev/null && git status --short && echo fine`), "fine")
+
+	direct := func(address string) string {
+		return fmt.Sprintf(`python3 -c 'import http.client as h; c = h.HTTPConnection("%s", timeout=20); c.request("GET", "/"); print(c.getresponse().read())'`, address)
+	}
+	w.has(w.kubectl("exec", w.pods(names)[0], "-c", "sandbox", "--", "sh", "-c", direct(other)), "reached")
+	w.has(w.sh(sb, direct(allowed)), "reached")
+	if out := w.sh(sb, direct(other)); strings.Contains(out, "reached") || !strings.Contains(out, "Error") {
+		t.Errorf("a command got past the policy: %s", out)
+	}
+
+	w.check(sb.Close())
+	w.eventually("the pod is gone", func() bool { return w.kubectl("get", "pods", "-o", "name") == "" })
+}
+
+func TestAWorkdirHasTheImagesUser(t *testing.T) {
+	for name, c := range map[string]struct{ dockerfile, want string }{
+		"named":    {"", "1234:1234 1234"},
+		"numbered": {"USER 1234:77", "1234:77 1234"},
+		"root":     {"USER root\nRUN chown -R 0:0 /testbed", "65534:65534 65534"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			image := testbed
+			if c.dockerfile != "" {
+				image = w.image("FROM " + testbed + "\n" + c.dockerfile)
+			}
+			out, status := w.run("--image", image, "--workdir", "/testbed", "--", "sh", "-c",
+				`sed -i 's/a - b/a + b/' calc.py && check && echo "$(id -u):$(id -g) $(stat -c %u .) $BED $PWD" "$(git status --short)"`)
+			w.equal(status, 0)
+			w.has(out, c.want+" prepared /testbed  M calc.py")
+			w.equal(len(w.pods(names)), 0)
+		})
+	}
+}
+
+func TestAWorkspaceBelowAClosedHome(t *testing.T) {
+	w := newWorld(t)
+	image := w.image("FROM " + busybox + "\nRUN mkdir -m 700 /home/me")
+	// /home is this test's own only in a mount namespace.
+	out, err := try("", append(append([]string{"unshare", "-m", "--propagation", "private", "env"}, w.env...), "sh", "-c",
+		`mount -t tmpfs tmpfs /home && mkdir -p '/home/me/a $(b)' && cd '/home/me/a $(b)' && echo here >file && exec "$@"`, "sh",
+		bin+"/redoubt", "run", "--driver", "kubernetes", "--namespace", w.namespace, "--image", image, "--", "sh", "-c", `cat "$PWD/file"; pwd`)...)
+	w.check(err)
+	w.has(out, "here\n/home/me/a $(b)")
+}
+
+func TestThePoolHandsOutEachWarmPodOnce(t *testing.T) {
+	w := newWorld(t)
+	client, stop := w.serve(busybox, "--warm", "1")
+	var used []string
+	waiting := func() (name string) {
+		w.eventually("a pod is warm", func() bool {
+			ready := slices.DeleteFunc(w.pods(readyNames), func(name string) bool { return slices.Contains(used, name) })
+			if len(ready) != 1 {
+				return false
+			}
+			// The pool has it once it is connected.
+			name = ready[0]
+			out, _ := try("", "kubectl", "exec", "--namespace", w.namespace, name, "-c", "sandbox", "--", "ps")
+			return strings.Count(out, "programs/redoubt") > 1
+		})
+		used = append(used, name)
+		return name
+	}
+	create := func(o redoubt.CreateOptions) (*redoubt.Sandbox, string) {
+		sb := w.create(client, o)
+		used = append(used, w.sh(sb, "hostname"))
+		return sb, used[len(used)-1]
+	}
+
+	warm := waiting()
+	other, pod := create(redoubt.CreateOptions{Options: redoubt.Options{Memory: 200 << 20}})
+	if pod == warm {
+		t.Error("a sandbox with a memory limit got a pod without one")
+	}
+	w.check(other.Close())
+	kept, pod := create(redoubt.CreateOptions{Name: "kept", Options: redoubt.Options{Env: []string{"LATE=yes"}}})
+	w.equal(pod, warm)
+	w.equal(w.sh(kept, "echo $LATE"), "yes")
+
+	deleted := waiting()
+	w.kubectl("delete", "pod", deleted, "--wait=false")
+	other, pod = create(redoubt.CreateOptions{})
+	if pod == deleted || pod == warm {
+		t.Errorf("it got the pod %s", pod)
+	}
+	w.check(other.Close())
+
+	stop()
+	w.equal(strings.Join(w.pods(names), " "), warm)
+}
+
+func TestTheSandboxImageBuilds(t *testing.T) {
+	w := newWorld(t)
+	image := "localhost/" + w.namespace + ":sandbox"
+	w.must("", "make", "-C", "../..", "sandbox-image", "IMAGE="+image, "BUILD_FLAGS=--network none --build-arg PACKAGES= --build-arg BASE="+python)
+	w.equal(w.must("", "docker", "run", "--rm", "--network", "none", image, "python3", "-c", "import os; print(os.environ['LANG'])"), "C.UTF-8")
+}
+
+func (w *world) write(name, text string) string {
+	w.Helper()
+	w.check(os.WriteFile(w.root+"/"+name, []byte(text), 0o600))
+	return w.root + "/" + name
+}
