@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -25,17 +26,20 @@ import (
 // Redoubt's programs from that, and are not sent them through the API server.
 const GuestImageVariable = "REDOUBT_GUEST_IMAGE"
 
+// grace outlasts a restart of the API server, through which every connection goes.
+const grace = time.Minute
+
 // Driver is a driver.Containers and a driver.Warmer.
 type Driver struct {
 	*container.Driver
-	*pods
+	pods *pods
 }
 
 // New returns a driver whose guest is the program at that path. It reads no kubeconfig until it is used.
 func New(program string) *Driver {
 	p := &pods{program: program, guestImage: os.Getenv(GuestImageVariable)}
 	p.users.known, p.warm.held = map[[3]string]*answer{}, map[ref]*stream{}
-	return &Driver{&container.Driver{Name: policy.Kubernetes, Backend: p}, p}
+	return &Driver{&container.Driver{Name: policy.Kubernetes, Backend: p, Grace: grace}, p}
 }
 
 // pods is the container.Backend.

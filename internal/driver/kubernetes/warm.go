@@ -42,7 +42,8 @@ func shapeOf(c *cluster, spec driver.Spec) shape {
 }
 
 // Warm implements driver.Warmer. A pod that cannot start is reported to like.Notify, and tried again.
-func (p *pods) Warm(ctx context.Context, like driver.Spec, count int) error {
+func (d *Driver) Warm(ctx context.Context, like driver.Spec, count int) error {
+	p := d.pods
 	c, err := p.cluster()
 	if err != nil {
 		return err
