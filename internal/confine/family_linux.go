@@ -14,13 +14,16 @@ import (
 // A live fork's guest is nested in its parent's, and the two talk over a Kin.
 
 // ServeForks greets each live fork that the host introduces, and then has serve
-// talk to it. It returns when the host has gone.
+// talk to it. It also takes the host's grants, and returns when the host has gone.
 func (s *Sandbox) ServeForks(host *Kin, serve func(fork *Kin)) {
 	defer host.Close()
 	for {
-		_, fds, err := host.Receive()
-		if err != nil || len(fds) != 1 {
+		data, fds, err := host.Receive()
+		if err != nil || len(fds) == 0 {
 			return
+		} else if data[0] == kinGrant {
+			s.takeGrant(data[1:], fds)
+			continue
 		}
 		s.forks.RLock()
 		go func() {

@@ -54,7 +54,8 @@ type Sandbox struct {
 	uncovered *uncovered
 	covers    *covers
 	spawner   *spawner
-	forks     sync.RWMutex // shared by each live fork
+	grafts    map[string]uint64 // the mount of each path that was granted later
+	forks     sync.RWMutex      // shared by each live fork
 	// openFiles, unless it is 0, is the limit that a live fork's commands have from its parent.
 	openFiles uint64
 	// detached waits until the host's file system is gone.

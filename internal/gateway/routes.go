@@ -77,7 +77,7 @@ type parameter struct{ name, kind, about string }
 
 func (g *gateway) newMux() *http.ServeMux {
 	mux := http.NewServeMux()
-	for _, rt := range routes() {
+	for _, rt := range g.served() {
 		for _, path := range rt.paths {
 			mux.HandleFunc(rt.method+" "+path, func(w http.ResponseWriter, r *http.Request) {
 				w.(*response).route = path

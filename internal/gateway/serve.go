@@ -50,6 +50,8 @@ type Options struct {
 	TokenFile string
 	// TrustPeers admits on loopback, without a token, this user's processes outside every sandbox.
 	TrustPeers bool
+	// Face, if set, takes the place of the API.
+	Face Face
 
 	// Grace is how long calls get to end once the context has.
 	Grace time.Duration
@@ -92,6 +94,12 @@ func Serve(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, g.fleet.Close()) }()
+	if o.Face != nil {
+		if err := o.Face.Open(ctx, g.fleet); err != nil {
+			return err
+		}
+		defer o.Face.Close()
+	}
 	if err := doors.announce(); err != nil {
 		return err
 	}

@@ -72,7 +72,10 @@ func pointScript(file, python string) error {
 		return nil
 	}
 	if strings.ContainsAny(python, " \t\n") || len(python) > 200 { // more than a #! line can hold
-		python = "/usr/bin/env python3"
+		// The shell runs the second line, which to Python is the start of a string.
+		options, script, _ := bytes.Cut(rest, []byte("\n"))
+		quoted := "'" + strings.ReplaceAll(python, "'", `'"'"'`) + "'"
+		python, rest = "/bin/sh\n'''exec' "+quoted+string(options)+` "$0" "$@"`+"\n' '''\n", script
 	}
 	return os.WriteFile(file, append([]byte("#!"+python), rest...), 0)
 }

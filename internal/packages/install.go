@@ -30,6 +30,8 @@ const maxOutput = 256 << 10
 // Request is one install.
 type Request struct {
 	Requirements []string
+	// Shared puts them into the sandbox's virtual environment on the host, and not into the folder.
+	Shared bool
 	// Timeout includes the wait for an earlier install. Zero means none.
 	Timeout time.Duration
 	// Output, if set, gets the installer's lines as they come, without credentials.
@@ -125,7 +127,11 @@ func (in *installation) run(ctx context.Context) (installed []wire.Package, err 
 		}
 	}
 	fetched.drop(func(d *dist) bool { return !d.fromURL && in.have.packages[d.Name].version == d.Version })
-	if len(fetched.dists) > 0 {
+	if len(fetched.dists) > 0 && in.Shared {
+		if err := in.commitShared(ctx, fetched); err != nil {
+			return nil, fmt.Errorf("add the packages to the environment: %w", err)
+		}
+	} else if len(fetched.dists) > 0 {
 		if err := in.folder.commit(ctx, filepath.Join(in.dir, "next"), fetched, in.View.Python.Executable); err != nil {
 			return nil, fmt.Errorf("add the packages to the sandbox: %w", err)
 		}
