@@ -8,6 +8,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/apps"
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
+	"github.com/redoubt-sandbox/redoubt/internal/compat/execserver"
 	"github.com/redoubt-sandbox/redoubt/internal/compat/primitivebox"
 	"github.com/redoubt-sandbox/redoubt/internal/daemon"
 )
@@ -17,5 +18,5 @@ func main() {
 	if filepath.Base(os.Args[0]) == "pb" {
 		os.Exit(cli.MainAs(primitivebox.Command, os.Args[1:]))
 	}
-	os.Exit(cli.Main(os.Args[1:], daemon.Commands()...))
+	os.Exit(cli.Main(os.Args[1:], daemon.Commands(execserver.Flags)...))
 }

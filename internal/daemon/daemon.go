@@ -2,9 +2,13 @@
 // package cli, it turns arguments into calls, and results into text.
 package daemon
 
-import "github.com/redoubt-sandbox/redoubt/internal/cli"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/redoubt-sandbox/redoubt/internal/cli"
+)
 
 // Commands returns them, for cli.Main.
-func Commands() []cli.Large {
-	return []cli.Large{serve, sandbox, serveMCP}
+func Commands(more ServeFlags) []cli.Large {
+	return []cli.Large{func(i cli.Invocation) *cobra.Command { return serve(i, more) }, sandbox, serveMCP}
 }

@@ -16,7 +16,11 @@ import (
 // nowhere, as an address, turns a listener off.
 const nowhere = "none"
 
-func serve(i cli.Invocation) *cobra.Command {
+// ServeFlags gives serve more flags, and returns what applies them, after all others.
+type ServeFlags func(*cobra.Command) func(*gateway.Options) error
+
+func serve(i cli.Invocation, more ServeFlags) *cobra.Command {
+	var apply func(*gateway.Options) error
 	var o gateway.Options
 	var format, level string
 	cmd := &cobra.Command{
@@ -51,6 +55,9 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 				}
 			}
 			o.Offered = cmd.Flags().Changed("workspace")
+			if err := apply(&o); err != nil {
+				return err
+			}
 			return gateway.Serve(cmd.Context(), o)
 		},
 	}
@@ -67,6 +74,7 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 	set.DurationVar(&o.Grace, "grace", gateway.DefaultGrace, "the `time` that calls get to end when the gateway is told to stop")
 	set.StringVar(&format, "log-format", "", "the log's `format`: text or json (default text on a terminal, and else json)")
 	set.StringVar(&level, "log-level", "info", "the least `level` to log: debug (every request), info, warn or error")
+	apply = more(cmd)
 	_ = cmd.MarkFlagDirname("workspace") // fails only for an unknown flag
 	return cmd
 }

@@ -12,6 +12,8 @@ import (
 type Grant struct {
 	Path     string // absolute, and no glob
 	Writable bool
+	// OnlyFile refuses a folder.
+	OnlyFile bool
 	// Reveal lets it lie in a folder that the policy hides, as naming it in the policy would.
 	Reveal bool
 }
@@ -33,8 +35,8 @@ func (v *View) Admit(g Grant) (a Addition, err error) {
 	p := b.resolve(g.Path)
 	if p.err != nil {
 		return a, fault.New(fault.NotFound, "cannot use %s: %w", g.Path, p.err)
-	} else if !p.isDir() && !p.isFile() || p.path == "/" {
-		return a, fault.New(fault.Invalid, "%s is neither a plain file nor a folder below the root", g.Path)
+	} else if !p.isFile() && (g.OnlyFile || !p.isDir() || p.path == "/") {
+		return a, fault.New(fault.Invalid, "%s is not a plain file", g.Path)
 	} else if err := v.checkUncovered(g, p); err != nil {
 		return a, err
 	} else if err := b.grantForUser(p, access, g.Path); err != nil {
