@@ -62,7 +62,7 @@ lint-go:
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
 	"$$tools/mypy" python/src/redoubt python/hatch_build.py python-compat/src bench/*.py examples; \
-	"$$tools/mypy" internal/guest/python
+	"$$tools/mypy" internal/guest/python internal/compat/execserver/python
 
 bench: build
 	go build -o bin/redoubt-bench ./bench

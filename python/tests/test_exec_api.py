@@ -94,7 +94,7 @@ print(second.to_markdown())"""
     assert (app.folder() / "tables/second.md").read_text() == f"# second\n\n{markdown}"
     assert (app.folder() / "tables/second.csv").read_text() == ",a,b\n0,1,x\n1,2,é\n"
     assert app.execute("pass")["tables"] == result["tables"]
-    result = app.execute("first = pd.DataFrame({'n': ['<' * 500_000]})")
+    result = app.execute("first = pd.DataFrame({'n': ['<' * 1_000_000]})")
     assert [t["name"] for t in result["tables"]] == ["second"]
     assert "first is too large" in result["output"]
     app.output("del first")

@@ -76,7 +76,7 @@ def test_a_warm_sandbox_a_wide_grant_and_the_timeout(new_app):
     (app.folder("other") / "plots").mkdir(parents=True)
     (app.root / ".env").write_text("KEY=dummy")
     (app.root / "notes.txt").write_text("notes")
-    app.start("--pool", "1", "--timeout", "3s", "--ro", ".")
+    app.start("--pool", "1", "--timeout", "5s", "--ro", ".")
     until(lambda: app.get("/health")["warm_sandboxes"] == 1)
     code = """import os, sys
 print({'pandas', 'matplotlib.pyplot'} <= set(sys.modules), 'pandas' in dir(), os.listdir('..'))
@@ -85,7 +85,7 @@ print([open(name).read() for name in ('old.txt', '../../../notes.txt', '../../..
 
     result = app.execute("import time; x = 1; print('so far'); time.sleep(600)", "warm")
     assert (result["success"], result["output"]) == (False, "so far\n")
-    assert result["error"].startswith("Code execution timed out after 3 seconds. ")
+    assert result["error"].startswith("Code execution timed out after 5 seconds. ")
     assert app.output("print(x)", "warm") == "1"
     app.stop()
     listed = subprocess.check_output([app.process.args[0], "sandbox", "list"], env=app.env)

@@ -159,9 +159,9 @@ def tidy(frame: Any, notes: list[str]) -> Any:
     """Drops the empty rows and nameless empty columns that a spreadsheet leaves around a table."""
     empty = frame.isna()
     nameless = [str(name).startswith("Unnamed: ") for name in frame.columns]
-    rows, columns = empty.all(axis=1), empty.all() & nameless
-    if len(frame) and columns.any():
-        frame = frame.loc[:, ~columns].copy()
+    rows, kept = empty.all(axis=1), [not (a and b) for a, b in zip(empty.all(), nameless)]
+    if len(frame) and not all(kept):
+        frame = frame.loc[:, kept].copy()
     if rows.any() and frame.shape[1] > 1:
         notes.append(f"{rows.sum()} empty rows were left out")
         numbered = type(frame.index).__name__ == "RangeIndex"
