@@ -67,4 +67,4 @@ lint-python:
 bench: build
 	go build -o bin/redoubt-bench ./bench
 	bin/redoubt-bench -redoubt bin/redoubt
-	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py; "$$tools/python" bench/search.py; "$$tools/python" bench/compat.py
+	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py; "$$tools/python" bench/search.py; "$$tools/python" bench/compat.py; "$$tools/python" bench/exec_api.py

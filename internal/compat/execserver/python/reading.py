@@ -23,6 +23,8 @@ MARKS = {
 }
 NUMBER = r"[-+]?[\d.,]+"
 COMMA_NUMBER = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+)(?:,\d+)?"
+POINT_NUMBER = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?"
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})"
 
 
 def read(path: str) -> tuple[Any, list[str]]:
@@ -88,9 +90,9 @@ def read_text(path: str, head: bytes, encoding: str, notes: list[str]) -> Any:
         with open(path, encoding=encoding, newline="") as file:
             for _ in itertools.islice(csv.reader(file, delimiter=separator), start + bool(declared)):
                 pass
-            return pandas.read_csv(file, sep=separator, index_col=index, low_memory=False, **options)
+            return pandas.read_csv(file, sep=separator, index_col=index, skipinitialspace=separator != "\t", **options)
 
-    frame = parse()
+    frame = parse(low_memory=False)
     if index is None and not isinstance(frame.index, pandas.RangeIndex):
         notes.append("its rows are longer than its header, so their first fields are the index")
     if separator != ",":
@@ -101,6 +103,12 @@ def read_text(path: str, head: bytes, encoding: str, notes: list[str]) -> Any:
                 if column.dropna().str.strip().str.fullmatch(COMMA_NUMBER).all():
                     digits = column.str.replace("[. \xa0\u202f]", "", regex=True)
                     frame[name] = pandas.to_numeric(digits.str.replace(",", "."))
+    # Without a point or a second comma, 1,234 could be either, and stays text.
+    clear = {n for row in rows[start + 1 :] for n, c in enumerate(row) if re.fullmatch(GROUPED, c)}
+    for name in frame.columns[sorted(n for n in clear if n < width and index is False)]:
+        if frame[name].dropna().astype(str).str.fullmatch(POINT_NUMBER).all():
+            notes.append(f"the commas in {name!r} separate thousands")
+            frame[name] = pandas.to_numeric(frame[name].str.replace(",", ""))
     return frame
 
 
