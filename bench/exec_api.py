@@ -53,7 +53,9 @@ def compare(address: str, rounds: int) -> tuple[float, float]:
             time.sleep(0.05)
 
     session = timed(lambda: ask("/execute", code=CODE, session_id=f"s{next(ids)}")["output"], "6\n")
-    python = timed(lambda: subprocess.check_output([".sandbox/venv/bin/python", "-c", CODE]), b"6\n")
+    python = timed(
+        lambda: subprocess.check_output([".sandbox/venv/bin/python", "-c", CODE]), b"6\n"
+    )
 
     def ours() -> float:
         settled()

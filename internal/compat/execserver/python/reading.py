@@ -88,9 +88,13 @@ def read_text(path: str, head: bytes, encoding: str, notes: list[str]) -> Any:
 
     def parse(**options: object) -> Any:
         with open(path, encoding=encoding, newline="") as file:
-            for _ in itertools.islice(csv.reader(file, delimiter=separator), start + bool(declared)):
+            for _ in itertools.islice(
+                csv.reader(file, delimiter=separator), start + bool(declared)
+            ):
                 pass
-            return pandas.read_csv(file, sep=separator, index_col=index, skipinitialspace=separator != "\t", **options)
+            return pandas.read_csv(
+                file, sep=separator, index_col=index, skipinitialspace=separator != "\t", **options
+            )
 
     frame = parse(low_memory=False)
     if index is None and not isinstance(frame.index, pandas.RangeIndex):

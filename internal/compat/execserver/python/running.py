@@ -21,6 +21,7 @@ MAX_TABLES = 4 << 20  # bytes of JSON in one reply
 MAX_ERROR = 100_000
 LOAD_PATIENCE = 10
 
+display = vars(builtins)["display"]  # before any code can replace it
 Reader = Callable[[str], "tuple[Any, list[str]]"]
 
 
@@ -30,7 +31,7 @@ class Reply(dict):  # type: ignore[type-arg]
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return {"application/x-exec-reply": json.dumps(self)}
 
-    def send(self, display: Any = vars(builtins)["display"]) -> None:
+    def send(self) -> None:
         display(self)
 
 
