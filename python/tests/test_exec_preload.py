@@ -25,7 +25,7 @@ def test_statuses_and_which_frame_is_chosen(app):
     assert app.output("print(__preloaded_df.pop('sales').sum())") == "7"
     assert app.get("/health")["preloaded_files"] == app.get("/sessions")["preloaded_files"] == 2
 
-    assert app.preload(two, shared=True)["status"] == "loading"
+    assert app.preload(two, shared=True)["status"] == "already_cached"
     app.post("/reset")
     assert app.get("/health")["preloaded_files"] == 0
     assert app.output("print('__preloaded_df' in dir())") == "False"
@@ -114,6 +114,8 @@ FILES = {
     "dates": (b"day;x\n01.02.2024;1,5\n", {"day": ["01.02.2024"], "x": [1.5]}),
     "thousands": (b"a;b\n1.234;0,5\n", {"a": [1234], "b": [0.5]}),
     "ambiguous": (b"a\tb\n1,234\t2\n", {"a": ["1,234"], "b": [2]}),
+    "spaces": (PLAIN.replace(",", ", ").encode(), TABLE),
+    "grouped": (PLAIN.replace("1234.5", '"1,234.5"').encode(), TABLE),
     "quoted": (b'a,b\n"x,\n;y",2\n', {"a": ["x,\n;y"], "b": [2]}),
 }
 
