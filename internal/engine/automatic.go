@@ -53,30 +53,35 @@ func beginWith(ctx context.Context, method string) {
 
 // relay is pass, after an automatic checkpoint if this is the call that a client made. The caller must not have the turn.
 func relay[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams, gentle bool) (out Out, err error) {
+	err = s.relay(ctx, p.Name, in, &out, streams, gentle)
+	return out, err
+}
+
+func (s *Sandbox) relay(ctx context.Context, method string, in, out any, streams Streams, gentle bool) (err error) {
 	b, _ := ctx.Value(beginningKey{}).(*beginning)
-	if b == nil || b.relays != p.Name {
-		return pass(ctx, s, p, in, streams, gentle)
+	if b == nil || b.relays != method {
+		return s.pass(ctx, method, in, out, streams, gentle)
 	}
 	asked, from := time.Now(), s.saved.Load()
 	if streams.Input != nil { // which cannot be sent twice
 		if from, err = s.unchanged(ctx); err != nil {
-			return out, err
+			return err
 		}
 	} else if from != nil {
-		ifSaved, guarded := wire.IfSaved(from.Root, p, in)
-		if out, err = pass(ctx, s, ifSaved, guarded, streams, gentle); !fault.Is(err, wire.Unsaved) {
+		ifSaved, guarded := wire.IfSaved(from.Root, method, in)
+		if err = s.pass(ctx, ifSaved, guarded, out, streams, gentle); !fault.Is(err, wire.Unsaved) {
 			b.checkpoint = from.ID
-			return out, err
+			return err
 		}
 		from = nil
 	}
 	if from != nil {
 		b.checkpoint = from.ID
 	} else if err := s.saveBefore(ctx, b, asked); err != nil {
-		return out, err
+		return err
 	}
 	// Not asked again: beside a job that keeps writing, the answer would always be no.
-	return pass(ctx, s, p, in, streams, gentle)
+	return s.pass(ctx, method, in, out, streams, gentle)
 }
 
 // saveBefore gives a call a checkpoint from no earlier than it was asked. Calls that wait side by side share one.

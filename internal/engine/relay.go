@@ -48,16 +48,21 @@ func (s Streams) emit(kind wire.Kind, data []byte) error {
 // pass makes a call on the guest. If it is gentle, the end of ctx interrupts
 // it, and it still has a result.
 func pass[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out], in In, streams Streams, gentle bool) (out Out, err error) {
+	err = s.pass(ctx, p.Name, in, &out, streams, gentle)
+	return out, err
+}
+
+func (s *Sandbox) pass(ctx context.Context, method string, in, out any, streams Streams, gentle bool) error {
 	if err := context.Cause(ctx); err != nil {
-		return out, err
+		return err
 	}
 	abandon := ctx
 	if gentle {
 		abandon = s.life
 	}
-	call, err := p.Start(abandon, s.box.Conn(), in)
+	call, err := s.box.Conn().Start(abandon, method, in)
 	if err != nil {
-		return out, err
+		return err
 	}
 	defer call.Close()
 	if gentle {
@@ -84,10 +89,10 @@ func pass[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, Out
 			}
 		}()
 	}
-	if out, err = call.Wait(streams.emit); err != nil {
+	if err = call.WaitInto(out, streams.emit); err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
-	return out, err
+	return err
 }
 
 // feed returns the input's errors. One in sending means that the call has ended, and says why itself.

@@ -117,6 +117,22 @@ func (c *Conn) lane() (*lane, error) {
 
 // Call is a primitive in progress.
 type Call[Out any] struct {
+	Stream   *Stream
+	exchange *Exchange
+}
+
+// Send sends a frame of the call's input.
+func (c *Call[Out]) Send(kind Kind, data []byte) error { return c.Stream.Send(kind, data) }
+
+// Interrupt is Exchange.Interrupt.
+func (c *Call[Out]) Interrupt() { c.exchange.Interrupt() }
+
+// Close is Exchange.Close.
+func (c *Call[Out]) Close() { c.exchange.Close() }
+
+// Exchange is all of a call that does not depend on its types. Generic code is
+// compiled again for each primitive, and so is each method that Call would get by embedding this.
+type Exchange struct {
 	*Stream
 	ctx  context.Context
 	conn *Conn
@@ -130,6 +146,15 @@ type Call[Out any] struct {
 
 // Start begins a call, which the caller must Close. Cancelling ctx abandons it.
 func (p Primitive[In, Out]) Start(ctx context.Context, c *Conn, in In) (*Call[Out], error) {
+	exchange, err := c.Start(ctx, p.Name, in)
+	if err != nil {
+		return nil, err
+	}
+	return &Call[Out]{exchange.Stream, exchange}, nil
+}
+
+// Start is Primitive.Start, for a caller that has only the name.
+func (c *Conn) Start(ctx context.Context, method string, in any) (*Exchange, error) {
 	params, err := json.Marshal(in)
 	if err != nil {
 		return nil, err
@@ -138,9 +163,9 @@ func (p Primitive[In, Out]) Start(ctx context.Context, c *Conn, in In) (*Call[Ou
 	if err != nil {
 		return nil, err
 	}
-	call := &Call[Out]{Stream: &Stream{r: l.reader, w: l}, ctx: ctx, conn: c, lane: l}
+	call := &Exchange{Stream: &Stream{r: l.reader, w: l}, ctx: ctx, conn: c, lane: l}
 	call.stop = context.AfterFunc(ctx, call.release)
-	if err := call.SendJSON(Request, request{p.Name, params}); err != nil {
+	if err := call.SendJSON(Request, request{method, params}); err != nil {
 		call.Close()
 		if fault.Is(err, fault.TooLarge) {
 			return nil, err
@@ -153,14 +178,21 @@ func (p Primitive[In, Out]) Start(ctx context.Context, c *Conn, in In) (*Call[Ou
 
 // Wait returns the call's result, passing data frames to onFrame until then.
 func (c *Call[Out]) Wait(onFrame func(Kind, []byte) error) (out Out, err error) {
-	if err = c.Await(&out, onFrame); err != nil && c.ctx.Err() != nil {
-		err = context.Cause(c.ctx)
-	}
+	err = c.exchange.WaitInto(&out, onFrame)
 	return out, err
 }
 
+// WaitInto is Wait, with a pointer for the result.
+func (c *Exchange) WaitInto(out any, onFrame func(Kind, []byte) error) error {
+	err := c.Await(out, onFrame)
+	if err != nil && c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
+	}
+	return err
+}
+
 // Interrupt asks the guest to end the call early. It still has a result.
-func (c *Call[Out]) Interrupt() {
+func (c *Exchange) Interrupt() {
 	c.state.Lock()
 	defer c.state.Unlock()
 	if !c.released {
@@ -170,12 +202,12 @@ func (c *Call[Out]) Interrupt() {
 }
 
 // Close releases the call, and unblocks any Send. If the call has not ended, it is abandoned.
-func (c *Call[Out]) Close() {
+func (c *Exchange) Close() {
 	c.stop()
 	c.release()
 }
 
-func (c *Call[Out]) release() {
+func (c *Exchange) release() {
 	c.state.Lock()
 	defer c.state.Unlock()
 	if c.released {
@@ -210,12 +242,17 @@ func (c *Conn) stopCall(p stopParams) {
 
 // Do makes a call that has no data frames.
 func (p Primitive[In, Out]) Do(ctx context.Context, c *Conn, in In) (out Out, err error) {
-	call, err := p.Start(ctx, c, in)
+	err = c.do(ctx, p.Name, in, &out)
+	return out, err
+}
+
+func (c *Conn) do(ctx context.Context, method string, in, out any) error {
+	call, err := c.Start(ctx, method, in)
 	if err != nil {
-		return out, err
+		return err
 	}
 	defer call.Close()
-	return call.Wait(nil)
+	return call.WaitInto(out, nil)
 }
 
 // joiner sends a small yamux frame in one write. Yamux writes its header apart,

@@ -60,7 +60,7 @@ func TestCallsRunSideBySide(t *testing.T) {
 		t.Errorf("echo: got %q, %v", got, err)
 	}
 
-	check(t, call.Queue(Stdin, []byte("two")))
+	check(t, call.Stream.Queue(Stdin, []byte("two")))
 	check(t, call.Send(End, nil))
 	var output string
 	frames, err := call.Wait(func(_ Kind, data []byte) error {
@@ -106,8 +106,8 @@ func TestCloseUnblocksASender(t *testing.T) {
 	call, err := relay.Start(t.Context(), conn, struct{}{})
 	check(t, err)
 	sent := make(chan error)
-	go func() { sent <- call.SendPieces(Stdin, make([]byte, 16<<20)) }() // more than both windows hold
-	_, _, err = call.Receive()
+	go func() { sent <- call.Stream.SendPieces(Stdin, make([]byte, 16<<20)) }() // more than both windows hold
+	_, _, err = call.Stream.Receive()
 	check(t, err)
 	call.Close()
 	if <-sent == nil {

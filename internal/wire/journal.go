@@ -45,8 +45,8 @@ type Guarded[In any] struct {
 
 // IfSaved returns a variant of a call that the guest refuses, before it does
 // anything, if Changed would say yes.
-func IfSaved[In, Out any](root tree.Digest, p Primitive[In, Out], in In) (Primitive[Guarded[In], Out], Guarded[In]) {
-	return Primitive[Guarded[In], Out]{ifSavedMethod, p.Effect}, Guarded[In]{root, p.Name, in}
+func IfSaved(root tree.Digest, method string, in any) (string, Guarded[any]) {
+	return ifSavedMethod, Guarded[any]{root, method, in}
 }
 
 // HandleIfSaved serves that variant of every primitive in the table.

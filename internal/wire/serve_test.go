@@ -90,7 +90,7 @@ func TestLanesAreSharedOnlyWhenClean(t *testing.T) {
 			t.Fatalf("%s: %q, %v", in, out, err)
 		}
 		call.Close()
-		if lanes[call.lane.StreamID()] = true; in == "plain" && len(lanes) > 1 {
+		if lanes[call.exchange.lane.StreamID()] = true; in == "plain" && len(lanes) > 1 {
 			t.Fatal("plain calls took more than one lane")
 		}
 	}

@@ -15,15 +15,21 @@ import (
 
 // Decode reads a client's parameters, and refuses any that the primitive does not have.
 func (p Primitive[In, Out]) Decode(params json.RawMessage) (in In, err error) {
+	err = decodeStrictly(p.Name, params, &in)
+	return in, err
+}
+
+func decodeStrictly(method string, params json.RawMessage, in any) error {
 	if len(params) == 0 {
-		return in, nil
+		return nil
 	}
 	decoder := json.NewDecoder(bytes.NewReader(params))
 	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&in); err == nil {
-		return in, nil
+	err := decoder.Decode(in)
+	if err == nil {
+		return nil
 	}
-	names := fieldNames(reflect.TypeFor[In]())
+	names := fieldNames(reflect.TypeOf(in).Elem())
 	hint := "it takes no parameters"
 	if len(names) > 0 {
 		hint = "its parameters are " + strings.Join(names, ", ")
@@ -37,7 +43,7 @@ func (p Primitive[In, Out]) Decode(params json.RawMessage) (in In, err error) {
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		problem = wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:] + " cannot be a JSON " + wrong.Value
 	}
-	return in, fault.New(fault.Invalid, "%s: %.200s", p.Name, problem).WithHint("%s", hint)
+	return fault.New(fault.Invalid, "%s: %.200s", method, problem).WithHint("%s", hint)
 }
 
 // Has reports whether the primitive has a parameter of that name.

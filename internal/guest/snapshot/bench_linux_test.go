@@ -20,7 +20,7 @@ func BenchmarkScan(b *testing.B) {
 		call, err := wire.Scan.Start(b.Context(), h.conn, wire.ScanParams{})
 		check(b, err)
 		defer call.Close()
-		check(b, call.SendPieces(wire.Cache, cache))
+		check(b, call.Stream.SendPieces(wire.Cache, cache))
 		check(b, call.Send(wire.End, nil))
 		next = make([]byte, 0, len(cache)+1024)
 		_, err = call.Wait(func(kind wire.Kind, data []byte) error {

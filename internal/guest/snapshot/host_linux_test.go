@@ -89,7 +89,7 @@ func (h *host) tryScanWith(p wire.ScanParams, cache []byte) (*saved, error) {
 	call, err := wire.Scan.Start(h.t.Context(), h.conn, p)
 	check(h.t, err)
 	defer call.Close()
-	check(h.t, call.SendPieces(wire.Cache, cache))
+	check(h.t, call.Stream.SendPieces(wire.Cache, cache))
 	check(h.t, call.Send(wire.End, nil))
 	s := &saved{params: p, sent: map[tree.Digest]int{}}
 	s.ScanResult, err = call.Wait(func(kind wire.Kind, data []byte) error {
@@ -205,13 +205,13 @@ func (h *host) apply(steps []tree.Step) error {
 	check(h.t, err)
 	defer call.Close()
 	for _, s := range steps {
-		check(h.t, call.Queue(wire.Step, s.Append(nil)))
+		check(h.t, call.Stream.Queue(wire.Step, s.Append(nil)))
 		if s.Op != tree.OpCreate {
 			continue
 		}
 		for _, x := range s.New.Extents {
 			if !x.Digest.IsZero() {
-				check(h.t, call.Queue(wire.Object, h.objects[x.Digest]))
+				check(h.t, call.Stream.Queue(wire.Object, h.objects[x.Digest]))
 			}
 		}
 	}

@@ -287,8 +287,8 @@ func TestARestoreDoesNotGoByTheJournal(t *testing.T) {
 func TestAGuardedCallAndSettle(t *testing.T) {
 	h := newHost(t)
 	settleCall := func() error {
-		p, in := wire.IfSaved(h.base.Root, wire.Settle, wire.SettleParams{Root: h.base.Root})
-		_, err := p.Do(t.Context(), h.conn, in)
+		method, in := wire.IfSaved(h.base.Root, wire.Settle.Name, wire.SettleParams{Root: h.base.Root})
+		_, err := wire.Primitive[any, any]{Name: method}.Do(t.Context(), h.conn, in)
 		return err
 	}
 	h.follow()

@@ -277,7 +277,7 @@ func TestScanReturnsWhenTheHostHangsUp(t *testing.T) {
 	call, err := wire.Scan.Start(t.Context(), connect(t, handlers), wire.ScanParams{})
 	check(t, err)
 	check(t, call.Send(wire.End, nil))
-	_, _, err = call.Receive()
+	_, _, err = call.Stream.Receive()
 	check(t, err)
 	call.Close()
 	if <-returned == nil {
