@@ -2,6 +2,7 @@ package view
 
 import (
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -21,7 +22,7 @@ func TestALinkIsReplacedItself(t *testing.T) {
 	b := newBuilder(&View{Workspace: "/elsewhere", grants: map[string]Rule{root: {Path: root, Access: ReadOnly}}})
 	b.replace(root+"/resolv.conf", "text")
 	b.replace(root+"/missing", "text")
-	if len(b.extra) != 1 || b.extra[0].Path != root+"/resolv.conf" || b.extra[0].Make || !slices.Equal(b.files, []File{Path: {b.extra[0].Source, Text: "text"}}) {
+	if len(b.extra) != 1 || b.extra[0].Path != root+"/resolv.conf" || b.extra[0].Make || !reflect.DeepEqual(b.files, []File{{Path: b.extra[0].Source, Text: "text"}}) {
 		t.Errorf("got %+v and %+v", b.extra, b.files)
 	}
 }
@@ -39,7 +40,7 @@ func TestTheAuthorityJoinsTheRootsThatTheUserChose(t *testing.T) {
 	must(t, err)
 	env := v.Environment()
 	for name, want := range map[string]string{"SSL_CERT_FILE": chosen + own, "PIP_CERT": own} {
-		if !slices.Contains(v.Plan().Files, File{env[name], want}) {
+		if !slices.ContainsFunc(v.Plan().Files, func(f File) bool { return f.Path == env[name] && f.Text == want }) {
 			t.Errorf("%s is %s, which does not hold just %q", name, env[name], want)
 		}
 	}
