@@ -97,7 +97,7 @@ def _check_writable(path: str) -> None:
             )
 
 
-def _listed(values: Iterable[Any] | None) -> list[str]:
+def _listed(values: Iterable[Any] | os.PathLike[str] | None) -> list[str]:
     if isinstance(values, (str, bytes, os.PathLike)):
         values = [values]  # and not its characters, of which "/" would grant everything
     return [os.fsdecode(value) for value in values or ()]

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/redoubt-sandbox/redoubt/internal/daemon"
 	"github.com/redoubt-sandbox/redoubt/internal/gateway"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -61,17 +60,10 @@ of the state folder. redoubt serve has more options.`,
 }
 
 // optionsFor describes a sandbox over a folder, with the policy that the environment names.
-func (p *pb) optionsFor(workspace string) (o wire.Options, err error) {
+func (p *pb) optionsFor(workspace string) (wire.Options, error) {
+	o, err := options.FromEnvironment(workspace)
 	if seconds := p.file.Sandbox.Timeout; seconds > 0 {
 		o.Timeout = new(fmt.Sprint(seconds, "s"))
 	}
-	if file := os.Getenv("REDOUBT_POLICY"); file != "" {
-		if file, err = filepath.Abs(file); err != nil {
-			return o, err
-		}
-		o.Policy = new(wire.Text(file))
-	}
-	workspace, err = filepath.Abs(workspace)
-	o.Workspace = wire.Text(workspace)
 	return o, err
 }
