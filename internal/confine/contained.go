@@ -15,7 +15,7 @@ const (
 	ContainedFlag = "--contained"
 	// DoorFlag hands stdin and stdout to the guest, as a connection.
 	DoorFlag = "--contained-door"
-	// InstallFlag copies the programs to the folder that follows it.
+	// InstallFlag copies the programs to the folder that follows it, and makes any further ones.
 	InstallFlag = "--contained-install"
 )
 

@@ -25,8 +25,8 @@ func role() func() error {
 		return serveContained
 	case len(os.Args) == 2 && os.Args[1] == confine.DoorFlag:
 		return confine.HandOver
-	case len(os.Args) == 3 && os.Args[1] == confine.InstallFlag:
-		return func() error { return programs.Install(os.Args[2]) }
+	case len(os.Args) >= 3 && os.Args[1] == confine.InstallFlag:
+		return func() error { return programs.Install(os.Args[2], os.Args[3:]...) }
 	}
 	return nil
 }

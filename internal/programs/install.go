@@ -18,8 +18,13 @@ func Build(program string) string {
 	return string(sum.Sum(nil))
 }
 
-// Install copies both programs to a folder, or the small one if it is alone.
-func Install(dir string) error {
+// Install copies both programs to a folder, or the small one if it is alone. It first makes that folder, and any others.
+func Install(dir string, others ...string) error {
+	for _, folder := range append(others, dir) {
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return err
+		}
+	}
 	small, err := Find(Small)
 	if err != nil {
 		return err
