@@ -49,7 +49,9 @@ func (t *terms) checkPaths(v *view.View, plan view.Plan) error {
 	for _, m := range plan.Mounts {
 		for _, pin := range m.Pins {
 			name := path.Join(m.Path, pin)
-			if info, err := os.Lstat(name); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			if m.Source == "" { // it is in a folder of the container's own
+				continue
+			} else if info, err := os.Lstat(name); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 				if err := t.without(policy.BarePaths, "a container cannot keep a command from replacing the link "+v.Short(name)+", which leads to a hidden or protected path",
 					"put the file in the link's place, or lift the rule with --unhide or --unprotect"); err != nil {
 					return err

@@ -1,0 +1,184 @@
+// Package docker runs sandboxes in containers of a Docker engine on this machine.
+//
+//	d := docker.New("/usr/local/bin/redoubt")
+//
+// The engine is the one that DOCKER_HOST names. Each container has no capability and no
+// network, and removes itself when its guest exits. Package container has the rest.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
+
+	"github.com/redoubt-sandbox/redoubt/internal/capture"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/driver/container"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+const (
+	// grace is short, as a connection to an engine on this machine seldom breaks while its owner lives.
+	grace        = 5 * time.Second
+	maxLastWords = 2000
+)
+
+// New returns the driver, which connects when it is first used. program is the path of redoubt.
+func New(program string) driver.Containers {
+	b := &backend{program: program}
+	b.connect = sync.OnceValues(func() (*client.Client, error) {
+		engine, err := client.New(client.FromEnv)
+		if err != nil {
+			return nil, fault.New(fault.Invalid, "cannot use Docker's settings: %w", err).WithHint("correct DOCKER_HOST, or unset it")
+		} else if !strings.HasPrefix(engine.DaemonHost(), "unix://") {
+			return nil, fault.New(fault.Unsupported, "the engine at %s may be on another machine, and could not mount this one's files", engine.DaemonHost()).
+				WithHint("name its Unix socket in DOCKER_HOST, or run a gateway on its machine")
+		}
+		return engine, nil
+	})
+	return &container.Driver{Name: policy.Docker, Backend: b, HostFolders: true, Grace: grace}
+}
+
+type backend struct {
+	program string
+	connect func() (*client.Client, error)
+	// lastWords has, by id, what each guest that this process started has written. Its container goes too soon to ask.
+	lastWords sync.Map
+
+	mu       sync.Mutex // guards the rest
+	swept    time.Time
+	rootless *bool
+}
+
+// explain adds the way out to the errors that any request can have.
+func explain(engine *client.Client, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission) || err != nil && strings.Contains(err.Error(), "permission denied while trying to connect"):
+		return fault.New(fault.Denied, "may not use the Docker engine at %s", engine.DaemonHost()).
+			WithHint("join the group docker, or name a rootless engine in DOCKER_HOST")
+	case client.IsErrConnectionFailed(err):
+		return fault.New(fault.Unreachable, "no Docker engine answers at %s", engine.DaemonHost()).
+			WithHint("start Docker, or name its socket in DOCKER_HOST")
+	}
+	return err
+}
+
+// Dial implements container.Backend.
+func (b *backend) Dial(ctx context.Context, id string) (io.ReadWriteCloser, error) {
+	engine, err := b.connect()
+	if err != nil {
+		return nil, err
+	}
+	exec, err := engine.ExecCreate(ctx, id, client.ExecCreateOptions{AttachStdin: true, AttachStdout: true, Cmd: container.DoorCommand()})
+	if err != nil {
+		return nil, explain(engine, err)
+	}
+	attached, err := engine.ExecAttach(ctx, exec.ID, client.ExecAttachOptions{})
+	if err != nil {
+		return nil, explain(engine, err)
+	}
+	return &stream{Conn: attached.Conn, frames: attached.Reader}, nil
+}
+
+// words is the end of what a guest has written to its stderr.
+type words struct {
+	said  *capture.Buffer
+	ended chan struct{} // closed when its container has
+}
+
+func (b *backend) listen(ctx context.Context, engine *client.Client, id string) error {
+	attached, err := engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stderr: true})
+	if err != nil {
+		return err
+	}
+	w := &words{capture.New(maxLastWords), make(chan struct{})}
+	b.lastWords.Store(id, w)
+	go func() {
+		defer close(w.ended)
+		defer attached.Close()
+		_, _ = stdcopy.StdCopy(io.Discard, w.said, attached.Reader)
+	}()
+	return nil
+}
+
+// Inspect implements container.Backend.
+func (b *backend) Inspect(ctx context.Context, id string) (ended string, err error) {
+	engine, err := b.connect()
+	if err != nil {
+		return "", err
+	}
+	found, err := engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+	switch state := found.Container.State; {
+	case errdefs.IsNotFound(err):
+		ended = "it was stopped or removed"
+	case err != nil:
+		return "", explain(engine, err)
+	case state == nil || state.Running:
+		return "", nil
+	case state.OOMKilled:
+		ended = "it ran out of memory"
+	default:
+		ended = fmt.Sprintf("it was stopped, with status %d", state.ExitCode)
+	}
+	if stored, ok := b.lastWords.Load(id); ok {
+		w, _ := stored.(*words)
+		select {
+		case <-w.ended:
+			ended = cmp.Or(strings.TrimSpace(w.said.String()), ended)
+		case <-time.After(time.Second):
+		}
+	}
+	return ended, nil
+}
+
+// Remove implements container.Backend.
+func (b *backend) Remove(ctx context.Context, id string) error {
+	engine, err := b.connect()
+	if err != nil {
+		return err
+	}
+	defer b.lastWords.Delete(id)
+	for {
+		_, err = engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		if err == nil || errdefs.IsNotFound(err) {
+			return nil
+		} else if !errdefs.IsConflict(err) { // which it is while it removes itself
+			return explain(engine, err)
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// List implements container.Backend.
+func (b *backend) List(ctx context.Context, _ policy.Container, owner string) (map[string]string, error) {
+	return b.labels(ctx, container.OwnerLabel+"="+owner, container.NameLabel)
+}
+
+// labels returns one label of each container that passes a filter, by its id.
+func (b *backend) labels(ctx context.Context, filter, label string) (map[string]string, error) {
+	engine, err := b.connect()
+	if err != nil {
+		return nil, err
+	}
+	list, err := engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", filter)})
+	values := map[string]string{}
+	for _, c := range list.Items {
+		values[c.ID] = c.Labels[label]
+	}
+	return values, explain(engine, err)
+}

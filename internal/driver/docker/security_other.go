@@ -1,0 +1,5 @@
+//go:build !linux
+
+package docker
+
+func securityOptions() []string { return []string{"no-new-privileges"} }
