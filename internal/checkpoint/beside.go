@@ -35,6 +35,10 @@ type Beside struct {
 	Durable bool `json:"durable,omitempty"`
 	// Path is where a durable one's sandbox had its workspace, which for a fork is not its key.
 	Path string `json:"path,omitempty"`
+	// From is the Path that the sandbox's files came from, by way of durable checkpoints.
+	From string `json:"from,omitempty"`
+	// Apart says that they were in a container, where nothing protected hooks and settings.
+	Apart bool `json:"apart,omitempty"`
 	// Root has the form of a checkpoint's, with a file for each attachment.
 	Root tree.Digest `json:"root,omitzero"`
 }

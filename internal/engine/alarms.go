@@ -99,7 +99,7 @@ func (e *Engine) audit(ctx context.Context, p policy.Policy, run *change) {
 	if p.ReadWrite = slices.Concat(p.ReadWrite, run.Writable); run.Bare {
 		p.Bare, p.ReadWrite = &policy.Bare{Dir: "/"}, run.Writable
 	}
-	box, err := e.start(ctx, p, false)
+	box, err := e.start(ctx, onHost(p), false)
 	if err == nil {
 		defer box.Close()
 		added := slices.DeleteFunc(box.View().Guarded(), func(name string) bool { return slices.Contains(run.Guarded, name) })

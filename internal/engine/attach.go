@@ -30,14 +30,17 @@ func (e *Engine) Attach(ctx context.Context, id string, o OpenOptions) (*Sandbox
 	}
 	k, from := &kept{folder: folder, guest: guest}, new(origin)
 	var g driver.Guest
-	if err = driver.ErrEnded; guest != "" {
-		g, err = e.Driver.Attach(ctx, guest, func(conn *wire.Conn) (spec driver.Spec, _ *view.View, err error) {
+	d, err := e.driverOf(guest)
+	if guest == "" {
+		err = driver.ErrEnded
+	} else if err == nil {
+		g, err = d.Attach(ctx, guest, func(conn *wire.Conn) (spec driver.Spec, _ *view.View, err error) {
 			answered, cancel := context.WithTimeout(ctx, overdue)
 			defer cancel()
 			if k.keeping, err = wire.Rejoin.Do(answered, conn, struct{}{}); err == nil {
 				err = cmp.Or(unseal(k, originFile, from), unseal(k, progressFile, &k.progress))
 			}
-			return driver.Spec{Policy: from.Policy, Host: from.Host}, from.View, err
+			return e.specOf(from, guest), from.View, err
 		})
 	}
 	var s *Sandbox
@@ -54,6 +57,18 @@ func (e *Engine) Attach(ctx context.Context, id string, o OpenOptions) (*Sandbox
 	return s, nil
 }
 
+// specOf returns what the guest in that folder was started with.
+func (e *Engine) specOf(from *origin, kept string) driver.Spec {
+	if from.Container == nil {
+		return driver.Spec{Policy: from.Policy, Host: from.Host}
+	}
+	spec := *from.Container
+	spec.Host.Remembered, spec.Host.Ceiling = e.Host.Remembered, e.Host.Ceiling
+	spec.Mark.Owner, _ = e.owner() // it was written before the guest was started
+	_, spec.Mark.Name = readMark(kept)
+	return spec
+}
+
 // rebuild owns k and g.
 func (e *Engine) rebuild(ctx context.Context, o OpenOptions, k *kept, g driver.Guest, from *origin) (*Sandbox, error) {
 	record, err := e.findRun(k.guest)
@@ -66,7 +81,11 @@ func (e *Engine) rebuild(ctx context.Context, o OpenOptions, k *kept, g driver.G
 		k.folder.Release()
 		return nil, err
 	}
+	if from.Container != nil {
+		g = newTether(e.specOf(from, k.guest), &container{Guest: g})
+	}
 	s := e.newSandbox(o, f)
+	s.home = from.Home
 	from.Host.Remembered, from.Host.Ceiling = e.Host.Remembered, e.Host.Ceiling
 	s.kept, s.record, s.engine.Host = k, record, from.Host
 	s.box = &sandbox{Guest: g, engine: s.engine, policy: from.Policy, workspace: record.change.workspace, scope: from.Scope}
@@ -98,7 +117,7 @@ func (s *Sandbox) resume(ctx context.Context, from *origin) (err error) {
 	}
 	s.secrets.given, s.reported = past.Given, past.Reported
 	maps.Copy(s.merged, past.Merged)
-	if err := s.useKept(from.Options.Scratch || from.Forked); err != nil {
+	if err := s.useKept(from.Options.Scratch || from.Forked || s.box.isApart()); err != nil {
 		return err
 	}
 	if err := s.family.reseat(s, from); err != nil {

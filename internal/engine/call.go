@@ -37,6 +37,18 @@ func callOf(ctx context.Context) *activeCall {
 // ctx ends, a command or a cell is interrupted and still has a result. If the parameters
 // have wire.CheckParam, the call is checked, and the result has wire.CheckField.
 func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessage, streams Streams) (json.RawMessage, error) {
+	line, err := s.soundLine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.call(ctx, method, params, streams)
+	if err != nil {
+		err = cmp.Or(s.afterMending(ctx, line, mendPatience), err)
+	}
+	return result, err
+}
+
+func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessage, streams Streams) (json.RawMessage, error) {
 	p, err := s.findPrimitive(ctx, method)
 	if err != nil {
 		return nil, err
@@ -74,7 +86,9 @@ func (s *Sandbox) Call(ctx context.Context, method string, params json.RawMessag
 	}
 	ctx, began := s.begins(context.WithValue(ctx, callKey{}, call), n, p)
 	encoded, err := r.serve(ctx, s, streams)
-	s.dismiss(n)
+	if s.dismiss(n); p.Effect != wire.Reads {
+		s.saveSoon()
+	}
 	finished.Duration, finished.Checkpoint, finished.Unsaved, finished.Stepped = time.Since(started), began.checkpoint, began.failed, call.stepped
 	if err == nil {
 		finished.Result = abridge(encoded, maxLoggedOutput, redactor)

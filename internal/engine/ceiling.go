@@ -52,7 +52,7 @@ func (s *Sandbox) capTimeout(b *wire.Bounds) {
 
 // mayRead reports whether a durable checkpoint is of a workspace that the caller could have given the sandbox.
 func (s *Sandbox) mayRead(ctx context.Context, cp *checkpoint.Checkpoint) bool {
-	return !IsConfined(ctx) && (s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path))
+	return !IsConfined(ctx) && (cp.Beside.Apart && cp.Beside.Path == "" || s.engine.Host.Ceiling.Reads(cp.Beside.Path) || s.engine.inState(cp.Beside.Path))
 }
 
 // withinCeiling adds to a restore's veto, which may be nil. A restore writes past every read-only mount.

@@ -20,14 +20,20 @@ const callPatience = 2 * time.Second
 func (s *Sandbox) Close() error { return s.closing() }
 
 func (s *Sandbox) close() error {
+	s.parting.Store(true)
+	broken := s.afterMending(context.Background(), s.line.Load(), partingPatience)
 	closed, lost := SandboxClosed{Sandbox: s.record.id}, false
 	select {
 	case <-s.box.Conn().Lost():
 		closed.Error, lost = s.record.redactor.Replace(s.box.Explain(wire.ErrLost).Error()), true
+		if fault.Is(broken, fault.Closed) {
+			closed.Error = s.record.redactor.Replace(broken.Error())
+		}
 	default:
 	}
 	why := fault.New(fault.Closed, "%s", cmp.Or(closed.Error, "the sandbox is closed")).WithHint("open another")
-	detaching := !lost && s.kept != nil && s.kept.detaching.Load()
+	// A container may only be out of reach, and the next host will find out.
+	detaching := (!lost || s.box.tether() != nil) && s.kept != nil && s.kept.detaching.Load()
 	if detaching {
 		why = fault.New(fault.Closed, "the sandbox's gateway is stopping").WithHint("the sandbox lives on; call again once a gateway runs")
 	}
@@ -86,6 +92,8 @@ func (s *Sandbox) lastLook(lost bool) error {
 	}
 	if s.relative != nil {
 		return s.depart(ctx, lost)
+	} else if box.isApart() {
+		return s.leaveApart(ctx, lost)
 	} else if s.scratch != nil {
 		return nil // nothing on the host will ever act on its files
 	}

@@ -101,6 +101,9 @@ func (s *Sandbox) install(ctx context.Context, p wire.InstallParams, streams Str
 	if err := complete(&wire.Bounds{TimeoutS: p.Timeout}, 0); err != nil {
 		return wire.InstallResult{}, err
 	}
+	if s.box.tether() != nil {
+		return wire.InstallResult{}, errNoInstall()
+	}
 	request := s.installRequest()
 	if request.Requirements = p.Requirements; p.Timeout != nil {
 		request.Timeout = wire.Seconds(p.Timeout)
@@ -109,6 +112,11 @@ func (s *Sandbox) install(ctx context.Context, p wire.InstallParams, streams Str
 		request.Output = frameWriter{streams, wire.Stdout}
 	}
 	return s.packages.Install(ctx, request)
+}
+
+func errNoInstall() error {
+	return fault.New(fault.Unsupported, "a sandbox in a container has the packages of its image").
+		WithHint("add them to the image; or allow the index, and run pip in the sandbox")
 }
 
 func (s *Sandbox) installRequest() packages.Request {

@@ -29,7 +29,9 @@ func (s *Sandbox) makeDurable(ctx context.Context, cp *checkpoint.Checkpoint, cl
 		func(a *checkpoint.Attachments) (checkpoint.Beside, error) {
 			return s.attach(ctx, a, *cp.Beside, cloudpickle)
 		})
-	if err != nil && ctx.Err() == nil {
+	if err == nil {
+		s.durable.Store(cp)
+	} else if ctx.Err() == nil {
 		f := fault.From(err)
 		return fault.New(f.Code, "checkpoint %s was made, but is not durable: %w", cp.ID, err).WithHint("%s", f.Hint)
 	}
@@ -38,6 +40,12 @@ func (s *Sandbox) makeDurable(ctx context.Context, cp *checkpoint.Checkpoint, cl
 
 func (s *Sandbox) attach(ctx context.Context, a *checkpoint.Attachments, beside checkpoint.Beside, cloudpickle string) (checkpoint.Beside, error) {
 	beside.Durable, beside.Path, beside.Sessions = true, s.family.workspace, slices.Clone(beside.Sessions)
+	if beside.Apart = s.box.isApart(); beside.Apart && !s.family.lasting && beside.Path == cmp.Or(workdir(s.box.policy), scratchInside) {
+		beside.Path = "" // it names nothing of the host's
+	}
+	if earlier := s.durable.Load(); earlier != nil {
+		beside.From = cmp.Or(earlier.Beside.From, earlier.Beside.Path)
+	}
 	for i := range beside.Sessions {
 		session := &beside.Sessions[i]
 		if !session.Captured {

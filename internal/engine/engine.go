@@ -16,6 +16,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,11 +36,15 @@ import (
 type Config struct {
 	StateDir string // absolute
 	Driver   driver.Driver
+	// Containers are the other drivers, by name. Only redoubtd has any.
+	Containers map[string]driver.Containers
 	// Host describes the caller. The engine adds what it knows itself.
 	Host view.Host
 	// Notify, if set, is told what the user should know and did not ask. The text
 	// may hold names that a sandbox chose.
 	Notify func(text string)
+	// Waiting, if set, is told in its place what a slow start is waiting for. A lasting sandbox's notes come only afterwards.
+	Waiting func(text string)
 	// Alarm, if set, is told of each file that a run created and that could make the host run code.
 	Alarm func(Alarm)
 	// Progress, if set, follows each scan, and is called with nil at its end.
@@ -128,11 +133,24 @@ func (e *Engine) View(p policy.Policy) (*view.View, error) {
 
 // Enforced starts a sandbox with this policy, and returns what was in force there.
 func (e *Engine) Enforced(ctx context.Context, p policy.Policy) (driver.Enforced, error) {
-	box, err := e.start(ctx, p, false)
+	_, enforced, err := e.Examine(ctx, p)
+	return enforced, err
+}
+
+// Examine is Enforced, and also returns what that sandbox saw.
+func (e *Engine) Examine(ctx context.Context, p policy.Policy) (*view.View, driver.Enforced, error) {
+	var purpose entry
+	workspace, err := e.Workspace(p)
 	if err != nil {
-		return driver.Enforced{}, err
+		return nil, driver.Enforced{}, err
+	} else if goesApart(p) {
+		purpose.apart = cmp.Or(workdir(p), workspace)
 	}
-	return box.Enforced(), box.Close()
+	box, err := e.startFor(ctx, p, purpose)
+	if err != nil {
+		return nil, driver.Enforced{}, err
+	}
+	return box.View(), box.Enforced(), box.Close()
 }
 
 // followInterval is how often Follow looks for events from other processes.

@@ -158,7 +158,7 @@ func (f *forking) open(ctx context.Context) (err error) {
 	if f.from.Beside == nil && f.parent.everParked.Load() {
 		e.notify("the fork has no sessions: %s", whyFilesOnly)
 	}
-	if f.box.policy.Checkpoints.Auto {
+	if f.box.policy.Checkpoints.Auto && f.box.tether() == nil {
 		// Its journal starts with a save, which needs no pause yet. If this fails, the first call tries again.
 		var saving sync.WaitGroup
 		saving.Go(func() { _, _ = f.save(ctx, automatic(labelForked)) })
@@ -173,6 +173,11 @@ func (f *forking) open(ctx context.Context) (err error) {
 		case len(session.Missing) > 0:
 			e.notify("session %q was copied by its variables, and lacks %s: %s", session.Name, lossNames(session.Missing), session.Why)
 		}
+	}
+	if beside.Durable {
+		f.durable.Store(f.from)
+	} else if f.CheckpointID == "" {
+		f.durable.Store(f.parent.durable.Load())
 	}
 	f.result.Checkpoint = describeCheckpoint(f.first)
 	return f.family.welcome(f.parent, f.Sandbox, f.first)
@@ -194,6 +199,9 @@ func (f *forking) start(ctx context.Context) (err error) {
 		return err
 	}
 	p.Reach.Publish = nil // those ports of the host are taken
+	if parent.tether() != nil {
+		return f.startApart(ctx, p)
+	}
 	var steps []tree.Step
 	guest, err := f.startGuest(ctx, sync.OnceValues(func() (folders view.Fork, err error) {
 		if err = f.chosen(); err == nil {

@@ -82,7 +82,7 @@ func (e *Engine) claimKept(ctx context.Context, id string, create bool) (folder 
 	for _, entry := range entries {
 		switch dir := filepath.Join(folder.Path, entry.Name()); {
 		case !strings.HasPrefix(entry.Name(), guestPrefix):
-		case e.Driver.Alive(dir):
+		case e.lives(dir):
 			guest = dir
 		default:
 			err = cmp.Or(err, e.closeDead(ctx, id, dir))
@@ -250,9 +250,9 @@ func (s *Sandbox) Detach() error {
 // detach is the rest of that. The caller has the turn.
 func (s *Sandbox) detach() error {
 	var err error
-	if s.relative != nil { // its files last only as long as its guest
+	if s.relative != nil || s.box.isApart() { // its files last only as long as its guest
 		if _, err = s.present(context.Background(), "as its gateway stopped"); err != nil {
-			err = fmt.Errorf("save the fork: %w", err)
+			err = fmt.Errorf("save its files: %w", err)
 		}
 	}
 	return errors.Join(err, s.release())

@@ -82,7 +82,7 @@ func (f *family) enrol(s *Sandbox) error {
 // liveMembers returns the runs of the kept family with that folder.
 func (e *Engine) liveMembers(folder *lease.Folder) ([]*change, error) {
 	runs, err := e.changes(isOpen+` AND detail ->> 'family' = ?`, filepath.Base(folder.Path))
-	return slices.DeleteFunc(runs, func(c *change) bool { return !e.Driver.Alive(string(c.Guest)) }), err
+	return slices.DeleteFunc(runs, func(c *change) bool { return !e.lives(string(c.Guest)) }), err
 }
 
 // inhabited reports whether a folder in scratch/ is such a family's. In doubt it says yes.

@@ -48,6 +48,9 @@ type OpenOptions struct {
 	// started again. It returns nil for one that is stopped, and a fault.NotFound for any other sandbox.
 	FindFork func(ctx context.Context, parent, id string) (*Sandbox, error)
 
+	// Died is for Resume, and says that it was not stopped.
+	Died bool
+
 	apart bool // it was a fork, and is started again
 }
 
@@ -63,6 +66,7 @@ type Sandbox struct {
 	scratch  *lease.Folder // or nil
 	kept     *kept         // or nil
 	secrets  secrets
+	home     string // the local folder that its workspace was filled from, if it is apart
 
 	life     context.Context // ends as it starts to close
 	end      context.CancelCauseFunc
@@ -75,6 +79,7 @@ type Sandbox struct {
 	history
 	memory
 	kinship
+	mending
 
 	pinsMu sync.Mutex
 	pins   []string // see repin
@@ -139,9 +144,14 @@ func (s *Sandbox) launch(err error) error {
 	return nil
 }
 
-// watch closes the sandbox if its guest is lost.
+// watch closes the sandbox if its guest is lost for good.
 func (s *Sandbox) watch() {
 	s.sweeping.Go(s.followApps)
+	if s.box.tether() != nil {
+		first := s.newLine()
+		go func() { s.keepMending(first); _ = s.Close() }()
+		return
+	}
 	go func() {
 		select {
 		case <-s.life.Done():
@@ -153,10 +163,16 @@ func (s *Sandbox) watch() {
 
 func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err error) {
 	e := s.engine
-	if err := s.makeFolders(o.Scratch); err != nil {
+	apart := goesApart(p) || o.apart && p.Container.Used()
+	if err := s.makeFolders(o.Scratch || apart); err != nil {
 		return err
 	}
-	if o.apart {
+	if p.File != "" && !filepath.IsAbs(p.File) {
+		p.File = filepath.Join(e.Host.Cwd, p.File)
+	}
+	if apart {
+		return s.openApart(ctx, p, o)
+	} else if o.apart {
 		if p.Workspace, err = s.setApart(ctx, p); err != nil {
 			return err
 		}
@@ -166,14 +182,11 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 		}
 	}
 	// Calls start in the workspace, wherever in it the caller happens to be.
-	if p.File != "" && !filepath.IsAbs(p.File) {
-		p.File = filepath.Join(e.Host.Cwd, p.File)
-	}
 	if p.Workspace, err = e.Workspace(p); err != nil {
 		return err
 	}
 	e.Host.Cwd, e.Host.Lasting = p.Workspace, true
-	e.Host.Python = &view.PythonRequest{Named: o.Python, Caller: o.CallerPython, Imports: o.Imports, Packages: s.packages.Path()}
+	e.Host.Python = s.pythonRequest()
 	box, held, err := e.enter(ctx, p, entry{kept: s.kept.guestFolder()})
 	if err != nil {
 		return err
@@ -186,6 +199,18 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 	return s.furnish(ctx)
 }
 
+func (s *Sandbox) pythonRequest() *view.PythonRequest {
+	return &view.PythonRequest{Named: s.options.Python, Caller: s.options.CallerPython, Imports: s.options.Imports, Packages: s.packages.Path()}
+}
+
+// configure tells a lasting sandbox's guest how to start commands.
+func (s *sandbox) configure(ctx context.Context, env policy.Environ) error {
+	_, err := wire.Configure.Do(ctx, s.Conn(), wire.Settings{
+		Env: env.Pairs(), Workspace: wire.Text(s.View().Workspace), Python: wire.Text(s.View().Python.Executable),
+	})
+	return s.Explain(err)
+}
+
 // furnish makes a guest ready for calls, and records that.
 func (s *Sandbox) furnish(ctx context.Context) error {
 	e, box, p := s.engine, s.box, s.box.policy
@@ -194,10 +219,8 @@ func (s *Sandbox) furnish(ctx context.Context) error {
 		return err
 	}
 	env = unattended(env, p)
-	if _, err := wire.Configure.Do(ctx, box.Conn(), wire.Settings{
-		Env: env.Pairs(), Workspace: wire.Text(box.View().Workspace), Python: wire.Text(box.View().Python.Executable),
-	}); err != nil {
-		return box.Explain(err)
+	if err := box.configure(ctx, env); err != nil {
+		return err
 	}
 	// To the rest of Redoubt it is one long run without checkpoints, and so counts as live.
 	s.record = &run{
@@ -235,7 +258,7 @@ func (s *Sandbox) Done() <-chan struct{} { return s.life.Done() }
 func (s *Sandbox) Describe() wire.Opened {
 	enforced, _ := json.Marshal(s.box.Enforced()) // it holds only strings and numbers
 	return wire.Opened{
-		ID: s.id(), Workspace: wire.Text(s.family.workspace), Scratch: s.scratch != nil,
+		ID: s.id(), Workspace: wire.Text(s.family.workspace), Scratch: s.scratch != nil && s.home == "",
 		Python: wire.Text(s.box.View().Python.Executable), Enforced: enforced,
 		Writable: append(wire.Texts{s.family.workspace}, s.box.View().WritableElsewhere()...),
 	}

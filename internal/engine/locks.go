@@ -76,7 +76,7 @@ func (l lock) discard() {
 
 // alive reports whether a run's process still is, or its guest if that is kept. In doubt it says yes.
 func (e *Engine) alive(run *change) bool {
-	if run.Guest != "" && e.Driver.Alive(string(run.Guest)) {
+	if run.Guest != "" && e.lives(string(run.Guest)) {
 		return true
 	}
 	l, err := e.lockRun(run.id, syscall.LOCK_SH)

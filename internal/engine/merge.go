@@ -76,11 +76,15 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 			s.jot(func(p *progress) { p.Merged = maps.Clone(s.merged) })
 		}
 	}
+	return describeMerge(o), nil
+}
+
+func describeMerge(o *Outcome) (m wire.Merged) {
 	m.Saved, m.FilesChanged, m.Warnings = o.Saved, len(o.Files), o.Warnings
 	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
 		m.Files = append(m.Files, string(f.Path))
 	}
-	return m, nil
+	return m
 }
 
 // findFork is family.find, and also finds one that is no longer in the family.
@@ -123,7 +127,7 @@ func (s *Sandbox) descendsFrom(then time.Time) bool {
 
 // isAdopted reports whether a checkpoint is of another workspace's files, though it is kept with this one's.
 func isAdopted(cp *checkpoint.Checkpoint) bool {
-	return cp.Auto && (strings.HasPrefix(cp.Label, labelForkEnd) || strings.HasPrefix(cp.Label, labelCopy))
+	return cp.Label == labelStranded || cp.Auto && (strings.HasPrefix(cp.Label, labelForkEnd) || strings.HasPrefix(cp.Label, labelCopy))
 }
 
 // files returns a checkpoint of a fork as it is, or as it ended.

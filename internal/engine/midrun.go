@@ -27,7 +27,7 @@ func duringRun(id int64) string { return fmt.Sprint(labelMidway, id) }
 // follow checkpoints a run whenever its changes settle, until stop is called.
 // Nothing is paused for that, as a program on a terminal would notice.
 func (r *run) follow(ctx context.Context, before *checkpoint.Checkpoint) (stop func()) {
-	if before == nil || !r.policy.Checkpoints.Auto {
+	if before == nil || !r.policy.Checkpoints.Auto || r.errand != nil {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)

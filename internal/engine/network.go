@@ -50,11 +50,28 @@ func (s *sandbox) connect() (policy.Environ, error) {
 	if rule := ownLoopback(p); rule != "" {
 		s.engine.notify("inside, localhost is the sandbox's own, so most programs will not use --allow %s; for a service of yours, use --host-port", rule)
 	}
+	return s.environment(), nil
+}
+
+func (s *sandbox) environment() policy.Environ {
 	env := s.View().Environment()
 	for name, value := range env {
-		env[name] = n.keys.conceal(value)
+		env[name] = s.net.keys.conceal(value)
 	}
-	return env, nil
+	return env
+}
+
+// relink serves the sandbox's new connection, and returns the ports that are to be published again.
+func (n *network) relink() (published []wire.Published) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed || n.proxy == nil {
+		return nil
+	}
+	n.proxy.Close()
+	published, n.published, n.proxy = n.published, nil, nil
+	n.serve()
+	return published
 }
 
 // ownLoopback returns a rule that was probably meant as --host-port, if there is one.

@@ -95,6 +95,9 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 	if len(plan.Left) > 0 {
 		warn("left alone, being hidden, excluded or unreadable then or now: %s", strings.Join(first(plan.Left, 5), ", "))
 	}
+	if len(r.spared) > 0 {
+		warn("%s", sparedWarning(r.spared))
+	}
 	if b := r.target.Beside; r.own == nil && c.kind == KindRestore && b != nil && len(b.Sessions) > 0 {
 		warn("this restores files only; the checkpoint's Python sessions come back only by a sandbox's own restore")
 	}

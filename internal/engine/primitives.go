@@ -62,6 +62,7 @@ func declare() []Primitive {
 		hosted(wire.RestoreState, (*Sandbox).restore).idle().intends(wire.IntentRollback, true, wire.RiskHigh).about("Go back to a checkpoint."),
 		hosted(wire.ForkSandbox, (*Sandbox).fork).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Make copies of the sandbox, with its files and variables."),
 		hosted(wire.MergeFork, (*Sandbox).merge).idle().about("Bring a fork's changes into this sandbox."),
+		hosted(wire.Pull, (*Sandbox).pull).idle().about("Bring a pod's changes back to the local folder that it was filled from."),
 
 		hosted(wire.VerifyCommand, (*Sandbox).verifyCommand).verifies().about("Run a command, and say whether it passed."),
 		hosted(wire.VerifyTests, (*Sandbox).runTests).verifies().about("Run tests, count them, and name those that fail."),

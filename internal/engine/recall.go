@@ -41,6 +41,9 @@ func (s *Sandbox) restoreAll(ctx context.Context, target *checkpoint.Checkpoint)
 	if err != nil {
 		return nil, nil, err
 	}
+	if target.Beside != nil && target.Beside.Durable {
+		s.durable.Store(target)
+	}
 	return o, r.settle(ctx, o), nil
 }
 
@@ -106,7 +109,9 @@ func (r *recall) settlePackages(ctx context.Context) (warnings []string) {
 		return []string{"the installed packages were left as they are: " + whyFilesOnly}
 	}
 	// To reach for the index is a surprise, unless the checkpoint was made to outlive its sandbox.
-	if fault.Is(err, fault.NotFound) && beside.Durable {
+	if r.box != nil && r.box.tether() != nil && beside != nil && len(beside.Packages.Packages) > 0 {
+		err = errNoInstall()
+	} else if fault.Is(err, fault.NotFound) && beside.Durable {
 		err = r.packages.Reinstall(ctx, r.installRequest(), beside.Packages)
 	}
 	if err == nil {

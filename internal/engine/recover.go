@@ -18,6 +18,9 @@ type entry struct {
 	filesOnly bool
 	// kept is as in driver.Spec.
 	kept string
+	// apart and fork are too.
+	apart string
+	fork  bool
 	// unsaved means that nothing will be saved, so a lost run need not be either.
 	unsaved bool
 	// overrides means that the user is asking for another state of the workspace,

@@ -30,6 +30,12 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 	if err := c.aim(target); err != nil {
 		return nil, err
 	}
+	if target.Beside != nil && target.Beside.Apart && !s.box.forked() && s.scratch == nil {
+		var err error
+		if c.Spared, err = s.engine.unwritable(s.box.policy); err != nil {
+			return nil, err
+		}
+	}
 	veto := o.veto
 	o.veto = func(plan *Outcome) error {
 		if veto != nil {

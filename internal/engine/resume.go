@@ -42,6 +42,8 @@ func (e *Engine) Resume(ctx context.Context, p policy.Policy, o OpenOptions, for
 	}
 	if fork {
 		e.disinherit(o.Kept)
+	}
+	if fork && !s.box.isApart() {
 		if err := s.settleOwn(ctx); err != nil {
 			return nil, nil, errors.Join(err, s.Close())
 		}
@@ -125,14 +127,25 @@ func (s *Sandbox) publishAgain(ports []wire.Published) (moved []string) {
 // loadStopped gives a new sandbox the sessions of its last stop.
 func (s *Sandbox) loadStopped(ctx context.Context) (lacks []string, err error) {
 	cp, err := s.engine.store.Find(s.box.workspace, stopLabel(s.options.ID))
-	if fault.Is(err, fault.NotFound) {
+	switch {
+	case fault.Is(err, fault.NotFound) && s.options.Died && s.box.tether() != nil:
+		return s.loadDurable(ctx, s.lastDurable(ctx)), nil
+	case fault.Is(err, fault.NotFound):
 		return nil, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
+	if lacks = s.loadSessions(ctx, cp, "it was stopped"); ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return lacks, nil
+}
+
+// loadSessions gives a guest that has none the sessions of a durable checkpoint.
+func (s *Sandbox) loadSessions(ctx context.Context, cp *checkpoint.Checkpoint, why string) (lacks []string) {
 	var lacking bool // something that was saved
 	for i, then := range cmp.Or(cp.Beside, &checkpoint.Beside{}).Sessions {
-		session := s.revive(ctx, cp, i, "it was stopped")
+		session := s.revive(ctx, cp, i, why)
 		lacking = lacking || then.Saved && (session.Source != wire.MemorySaved || len(session.Missing) > len(then.Unsaved))
 		switch {
 		case session.Source != wire.MemorySaved:
@@ -141,13 +154,10 @@ func (s *Sandbox) loadStopped(ctx context.Context) (lacks []string, err error) {
 			lacks = append(lacks, fmt.Sprintf("session %q lacks %s", session.Name, lossNames(session.Missing)))
 		}
 	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
 	if lacking {
 		lacks = append(lacks, fmt.Sprintf("checkpoint %s still has what did not load; mend the cause and restore it, before retention takes it", cp.ID))
 	}
-	return lacks, nil
+	return lacks
 }
 
 // setApart prepares the opening of a fork that is started again, and returns the path that it works at.

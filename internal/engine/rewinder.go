@@ -25,6 +25,8 @@ const (
 	labelMidway  = "during run "
 	labelForkEnd = "the end of fork "
 	labelCopy    = "a copy of "
+	// labelStranded is a whole one, which no retention takes.
+	labelStranded = "what a pod did not bring back"
 )
 
 // rewinder is a rewind with the present saved.
@@ -33,6 +35,7 @@ type rewinder struct {
 	change                *change
 	base, target, present *checkpoint.Checkpoint // base is nil for a restore
 	changes               []tree.Change          // of the whole plan
+	spared                []string               // what it would have changed of change.Spared
 	close                 func()
 	// saveResult makes the checkpoint that closes the change.
 	saveResult func(ctx context.Context, label string, also recorder) (*checkpoint.Checkpoint, error)
@@ -95,7 +98,30 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 			return hidden, nil
 		}
 	}
+	if skip := o.Skip; len(r.change.Spared) > 0 {
+		r.spared, o.Skip = nil, func(name string, base, target *tree.Entry) (bool, error) {
+			if slices.Contains(r.change.Spared, name) {
+				if !tree.Alike(base, target) || base.Is(tree.Dir) && base.Listing != target.Listing {
+					r.spared = append(r.spared, name)
+				}
+				return true, nil
+			} else if skip == nil {
+				return false, nil
+			}
+			return skip(name, base, target)
+		}
+	}
+	// A pod's own top folder is root's, and open to all.
+	if r.box.isApart() || (r.target.Workspace != r.change.workspace || isAdopted(r.target)) && roots[1].Mode&0o002 != 0 {
+		for i := range 2 {
+			roots[i] = new(*roots[i])
+			roots[i].Mode = roots[2].Mode
+		}
+	}
 	plan, err := rewind.New(e.store.Loader(), roots[0], roots[1], roots[2], o)
+	if err == nil && r.box.isApart() {
+		plan.Steps = withoutTop(plan.Steps)
+	}
 	if err == nil {
 		r.changes, plan.Left = plan.Changes, append(plan.Left, withheld...)
 	}
@@ -169,7 +195,7 @@ func (r *rewinder) review(ctx context.Context) error {
 	unseen := slices.ContainsFunc([]string{labelMidway, labelForkEnd, labelCopy}, func(start string) bool {
 		return r.target.Auto && strings.HasPrefix(r.target.Label, start)
 	})
-	if !unseen || r.own != nil {
+	if unseen = unseen || r.target.Label == labelStranded || r.target.Workspace != r.change.workspace; !unseen || r.own != nil {
 		return nil
 	}
 	_, err := r.box.review(ctx, r.change.Subject, r.box.suspects(r.changes))

@@ -35,6 +35,7 @@ type run struct {
 	lasting  bool  // it is a Sandbox's whole life
 
 	from     *checkpoint.Checkpoint // nil without checkpoints
+	errand   *errand                // or nil
 	unfollow func()
 }
 
@@ -54,15 +55,18 @@ func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*r
 	if len(cmd.Argv) == 0 {
 		return nil, fault.New(fault.Invalid, "no command to run")
 	}
-	box, held, err := e.enter(ctx, p, entry{unsaved: cmd.NoCheckpoint})
+	box, away, held, err := e.enterForRun(ctx, p, &cmd)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{sandbox: box, change: &change{workspace: box.workspace, kind: KindRun}, redactor: p.Redactor(e.Host.Env)}
+	r := &run{sandbox: box, errand: away, change: &change{workspace: box.workspace, kind: KindRun}, redactor: p.Redactor(e.Host.Env)}
 	if r.env, err = box.connect(); err == nil {
 		r.from, err = r.begin(ctx, cmd)
 	}
-	if held.release(); err != nil {
+	if held.release(); err == nil && away != nil {
+		err = r.setOut(ctx)
+	}
+	if err != nil {
 		r.release()
 		return nil, err
 	}
@@ -76,19 +80,23 @@ func (r *run) release() {
 		r.live.discard()
 	}
 	_ = r.Close() // there is nothing more to be done about it
+	r.errand.release()
 }
 
 // finish records how the command ended, and saves what it left.
 func (r *run) finish(ctx context.Context, cmd Command, ran execution) (_ *RunResult, err error) {
-	box, before := r.sandbox, r.from
+	box, before := r.files(), r.from
 	result, execErr := r.account(ctx, cmd, ran)
 	r.unfollow()
 	if errors.Is(execErr, wire.ErrLost) || ctx.Err() != nil {
 		// Its row stays open, and the next use of the workspace saves what it left.
 		return nil, cmp.Or(execErr, context.Cause(ctx), r.record(result))
 	}
-	if err = r.record(result); before == nil {
-		_, reviewErr := box.review(ctx, r.id, box.View().Appeared())
+	if err = r.record(result); r.errand != nil {
+		err = cmp.Or(r.comeBack(ctx), err)
+	}
+	if before == nil {
+		_, reviewErr := box.review(ctx, r.id, r.appeared())
 		err = cmp.Or(err, reviewErr)
 	} else {
 		var saveErr error
@@ -131,10 +139,13 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 		r.Argv = append(r.Argv, arg)
 	}
 	r.Writable, r.Guarded, r.Bare = r.View().WritableElsewhere(), r.View().Guarded(), r.policy.Bare != nil
+	if r.isApart() {
+		r.Guarded, r.Audited = nil, true // its command writes to no folder of the host's workspace
+	}
 	if cmd.NoCheckpoint {
 		return nil, e.db.Write(eventlog.Logged, r.open)
 	}
-	before, err := r.save(ctx, "before a run", func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
+	before, err := r.files().save(ctx, "before a run", func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
 		r.before = cp.ID
 		return r.open(tx)
 	})
@@ -157,8 +168,13 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 			r.Doubt = doubtOverlap
 		}
 	}
-	if err := cmp.Or(r.insert(tx), remember(tx, workspace, r.View().Found)); err != nil {
+	if err := r.insert(tx); err != nil {
 		return err
+	}
+	if !r.isApart() {
+		if err := remember(tx, workspace, r.View().Found); err != nil {
+			return err
+		}
 	}
 	if r.live.file != nil {
 		r.live.discard() // of a transaction that failed
@@ -245,7 +261,7 @@ func (r *run) record(result *RunResult) error {
 		if _, err := tx.Append(r.sandbox.workspace, EventRunFinished, result); err != nil || r.before != "" {
 			return err
 		}
-		if r.Bare && !slices.ContainsFunc(r.Writable, func(dir string) bool { return overlap(dir, r.sandbox.workspace) }) {
+		if r.isApart() || r.Bare && !slices.ContainsFunc(r.Writable, func(dir string) bool { return overlap(dir, r.sandbox.workspace) }) {
 			return r.remove(tx)
 		}
 		// The last of these is kept, for an undo to say that it reaches past one.
@@ -265,7 +281,7 @@ func (r *run) end(ctx context.Context, before *checkpoint.Checkpoint) (*tree.Sum
 	if r.overlapped() {
 		r.Doubt = cmp.Or(r.Doubt, doubtOverlap)
 	}
-	summary, err := r.conclude(ctx, r.change, before, r.View().Appeared(), EventRunChanged)
+	summary, err := r.files().conclude(ctx, r.change, before, r.appeared(), EventRunChanged)
 	if err != nil && r.state == stateOpen {
 		r.Doubt, r.Audited = doubtUnsaved, true
 		_ = e.db.Write(eventlog.Logged, r.update) // or it counts as cut off

@@ -23,6 +23,9 @@ func (e *Engine) RunChecked(ctx context.Context, p policy.Policy, cmd Command, c
 	if model.StrategyName = verify.ByCommand; err == nil && cmd.NoCheckpoint {
 		err = fault.New(fault.Invalid, "a run with a check needs a checkpoint to go back to").WithHint("leave --no-checkpoint out")
 	}
+	if err == nil && p.Container.Workdir != "" {
+		err = fault.New(fault.Invalid, "a run in a folder of the image keeps nothing, so there is nothing to roll back").WithHint("use redoubt sandbox create")
+	}
 	if err != nil {
 		return nil, wire.Checked{}, err
 	}
@@ -59,7 +62,7 @@ func (t *runTry) checkpoint(context.Context) (m *wire.Manifest, err error) {
 	}
 	r := t.run
 	t.id, t.trace, t.uncovers = r.id, cmp.Or(t.trace, traceID(r.id, 0)), r.uncovered(false)
-	t.manifest = r.manifest(t.life, r.from, wire.IntentOf(wire.Runs))
+	t.manifest = r.files().manifest(t.life, r.from, wire.IntentOf(wire.Runs))
 	t.manifest.CallStack = []string{KindRun}
 	return t.manifest, nil
 }

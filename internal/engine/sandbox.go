@@ -35,15 +35,16 @@ func (e *Engine) startFor(ctx context.Context, p policy.Policy, purpose entry) (
 	if err := os.MkdirAll(e.StateDir, 0o700); err != nil {
 		return nil, cmp.Or(e.openLog(), err)
 	}
-	spec := driver.Spec{Policy: p, Host: e.Host, Kept: purpose.kept}
+	spec := driver.Spec{Policy: p, Host: e.Host, Kept: purpose.kept, Apart: purpose.apart, Fork: purpose.fork}
 	if spec.Host.FilesOnly = purpose.filesOnly; purpose.filesOnly {
+		spec.Policy = onHost(p)
 		spec.Policy.Network, spec.Policy.Reach = policy.NetNone, policy.Reach{}
 	}
 	keys, err := loadKeys(spec.Policy, &spec.Host)
 	if err != nil {
 		return nil, err
 	}
-	guest, err := e.Driver.Start(ctx, spec)
+	guest, err := e.startGuest(ctx, spec)
 	if err != nil {
 		return nil, err
 	}

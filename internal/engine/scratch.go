@@ -27,7 +27,10 @@ func (s *Sandbox) makeScratch() (workspace string, err error) {
 // removeScratch removes a scratch workspace with all its history but the events
 // and the durable checkpoints. With collect, it also frees their room in the store, if that is due.
 func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder, collect bool) error {
-	saved, err := e.forget(scratchWorkspace(folder))
+	saved, err := false, e.rescue(scratchWorkspace(folder))
+	if err == nil {
+		saved, err = e.forget(scratchWorkspace(folder))
+	}
 	if err != nil {
 		folder.Release() // it stays, for a sweep to find its checkpoints by
 	} else if err = folder.Remove(); err == nil && saved && collect {
@@ -80,6 +83,7 @@ func (e *Engine) forget(workspace string) (saved bool, err error) {
 // Sweep removes the scratch workspaces and packages of sandboxes whose owners were killed, unless they are kept.
 func (e *Engine) Sweep(ctx context.Context) {
 	packages.Sweep(e.StateDir)
+	e.sweepContainers(ctx)
 	for dead := range lease.Expired(e.scratches()) {
 		if err := e.openLog(); err == nil && !e.inhabited(dead) {
 			if err = e.removeScratch(ctx, dead, true); err != nil {

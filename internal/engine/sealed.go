@@ -38,6 +38,10 @@ type origin struct {
 	Scope   wire.ScanParams
 	Leaves  []secret.Leaf
 
+	// Container is nil for the local driver. Home is the local folder that a pod was filled from.
+	Container *driver.Spec
+	Home      string
+
 	// Workspace is the family's, and Lasting says that it is the user's own.
 	Workspace string
 	Lasting   bool
@@ -67,6 +71,9 @@ func (s *Sandbox) origin() *origin {
 		Policy:  s.box.policy, Host: s.engine.Host, View: s.box.View(), Scope: s.box.scope, Leaves: s.box.net.keys.vault.Leaves(),
 		Workspace: s.family.workspace, Lasting: s.family.lasting,
 		Forked: s.relative != nil, Ancestors: s.ancestors, Apart: s.apart,
+	}
+	if t := s.box.tether(); t != nil {
+		o.Container, o.Home = &t.spec, s.home
 	}
 	for elder := s.elder; elder != nil; elder = elder.elder {
 		o.Elders = append(o.Elders, elder.record.id)

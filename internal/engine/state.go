@@ -96,7 +96,7 @@ func (s *Sandbox) resolve(ctx context.Context, ref string) (*checkpoint.Checkpoi
 		return cp, err
 	}
 	switch cp, findErr := s.engine.store.FindDurable(ref); {
-	case findErr != nil || cp != nil && (!s.family.lasting && s.mayRead(ctx, cp) || cp.Beside.Path == s.family.workspace):
+	case findErr != nil || cp != nil && (!s.family.lasting && s.mayRead(ctx, cp) || cp.Beside.Path == s.family.workspace || cp.Beside.From == s.family.workspace):
 		return cp, findErr
 	case cp == nil && (!s.family.lasting || len(s.ancestors) > 0):
 		err = fault.From(err).WithHint("a sandbox knows its own checkpoints and its ancestors'; of its forks' it knows the durable ones, by their whole ids")

@@ -25,6 +25,9 @@ func stopLabel(id string) string { return "the stop of " + id }
 // not keep. Its owner must let in no more calls. After an error it still runs. Cloudpickle may be empty.
 func (s *Sandbox) Stop(asked context.Context, cloudpickle string) (lost []string, err error) {
 	s.interruptCalls()
+	if _, err := s.soundLine(asked); err != nil && s.Ended() == nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeoutCause(asked, stopPatience, fault.New(fault.TimedOut, "that took more than %v", stopPatience))
 	defer cancel()
 	if list, _ := wire.ListJobs.Do(ctx, s.box.Conn(), struct{}{}); len(list.Jobs) > 0 {
@@ -34,8 +37,8 @@ func (s *Sandbox) Stop(asked context.Context, cloudpickle string) (lost []string
 	switch {
 	case asked.Err() != nil:
 		return nil, cmp.Or[error](s.releaseStopped("for a stop that was given up"), fault.New(fault.Cancelled, "the call was cancelled"))
-	case cp == nil && err != nil && s.under != nil && s.Ended() == nil:
-		return nil, fmt.Errorf("the fork was not stopped, as its files would be lost: %w", err)
+	case cp == nil && err != nil && (s.under != nil || s.box.isApart()) && s.Ended() == nil:
+		return nil, fmt.Errorf("it was not stopped, as its files would be lost: %w", err)
 	case err != nil:
 		lost = append(lost, "its variables could not be saved: "+err.Error())
 	case cp != nil:
@@ -101,7 +104,7 @@ func (s *Sandbox) interruptCalls() {
 
 // saveForStop returns no checkpoint if there is nothing to save: files are where they lie, except in a fork.
 func (s *Sandbox) saveForStop(ctx context.Context, cloudpickle string) (*checkpoint.Checkpoint, error) {
-	if !s.junction.sessions.Load() && s.relative == nil && s.engine.Host.Fork == nil {
+	if !s.junction.sessions.Load() && s.relative == nil && s.engine.Host.Fork == nil && !s.box.isApart() {
 		return nil, nil
 	}
 	release, err := s.takeTurn(ctx)
@@ -152,6 +155,9 @@ func (s *Sandbox) Ended() error {
 	select {
 	case <-s.Done():
 	case <-s.box.Conn().Lost():
+		if s.box.tether() != nil && s.life.Err() == nil {
+			return nil // it is being mended
+		}
 		<-s.Done() // which follows at once
 	default:
 		return nil

@@ -22,17 +22,14 @@ type SandboxConfig struct {
 	Caller       *Caller `json:"caller,omitempty" jsonschema:"The folder and variables of a client on the gateway's machine."`
 
 	// The rest are PrimitiveBox's spellings.
-	Driver         string        `json:"driver,omitempty" jsonschema:"Only local."`
-	Image          string        `json:"image,omitempty" jsonschema:"Refused: the local driver runs the host's programs."`
 	MountSource    Text          `json:"mount_source,omitempty" jsonschema:"The same as workspace."`
-	MountTarget    Text          `json:"mount_target,omitempty" jsonschema:"Where the workspace is inside, which is always its own path."`
+	MountTarget    Text          `json:"mount_target,omitempty" jsonschema:"Where the workspace is inside: its own path or, on Docker, also /workspace."`
 	CPULimit       float64       `json:"cpu_limit,omitempty" jsonschema:"The same as cpus."`
 	MemoryLimit    int64         `json:"memory_limit,omitempty" jsonschema:"The same as memory, in MiB."`
-	DiskLimit      int64         `json:"disk_limit,omitempty" jsonschema:"Refused: the local driver cannot enforce one."`
+	DiskLimit      int64         `json:"disk_limit,omitempty" jsonschema:"Refused: no driver enforces one."`
 	NetworkEnabled bool          `json:"network_enabled,omitempty" jsonschema:"The public internet, unless hosts are named."`
 	AllowedHosts   []string      `json:"allowed_hosts,omitempty" jsonschema:"The same as allow."`
 	NetworkPolicy  NetworkPolicy `json:"network_policy,omitzero" jsonschema:"Another spelling of net and allow."`
-	Namespace      string        `json:"namespace,omitempty" jsonschema:"Only default."`
 	User           string        `json:"user,omitempty" jsonschema:"Only the gateway's own user."`
 	Packages       []string      `json:"packages,omitempty" jsonschema:"Refused: these are PrimitiveBox's adapters."`
 }

@@ -11,6 +11,8 @@ var (
 	ForkSandbox = Primitive[ForkParams, Forked]{"sandbox.fork", Reads}
 	// MergeFork brings the changes that a fork made to files into this sandbox.
 	MergeFork = Primitive[MergeParams, Merged]{"sandbox.merge", Writes}
+	// Pull brings a pod's changes back to the local folder that it was filled from.
+	Pull = Primitive[PullParams, Merged]{"workspace.pull", Writes}
 )
 
 // The guest's.
@@ -58,6 +60,13 @@ type MergeParams struct {
 	All    bool   `json:"all,omitempty" jsonschema:"Take in what git ignores, and .git itself."`
 	Force  bool   `json:"force,omitempty" jsonschema:"Settle conflicts for the fork."`
 	DryRun bool   `json:"dry_run,omitempty" jsonschema:"Only say what would change."`
+}
+
+// PullParams narrows or forces a Pull.
+type PullParams struct {
+	Paths  Texts `json:"paths,omitempty" jsonschema:"Touch only these."`
+	Force  bool  `json:"force,omitempty" jsonschema:"Settle conflicts for the sandbox."`
+	DryRun bool  `json:"dry_run,omitempty" jsonschema:"Only say what would change."`
 }
 
 // Merged says what a merge did, or would do.

@@ -1,6 +1,13 @@
 package wire
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
+)
+
+// NeedsContainers is the code with which redoubt bridge refuses a driver that only redoubt bridge --containers has.
+const NeedsContainers fault.Code = "needs_containers"
 
 // ProtocolVersion is the version of what clients and the bridge say to each other.
 const ProtocolVersion = 1
@@ -29,6 +36,13 @@ type Options struct {
 	Workspace Text   `json:"workspace,omitempty" jsonschema:"The folder to work in. By default a scratch one."`
 	Policy    *Text  `json:"policy,omitempty" jsonschema:"A policy file, in place of the user's."`
 	Profile   string `json:"profile,omitempty" jsonschema:"An agent's profile, which comes between that file and the rest."`
+
+	Driver    string   `json:"driver,omitempty" jsonschema:"local, docker or kubernetes."`
+	Image     string   `json:"image,omitempty" jsonschema:"The container's image."`
+	Workdir   string   `json:"workdir,omitempty" jsonschema:"A folder of the image, to be the workspace."`
+	Runtime   string   `json:"runtime,omitempty" jsonschema:"One of Docker's runtimes, or a RuntimeClass."`
+	Namespace string   `json:"namespace,omitempty" jsonschema:"The pod's namespace."`
+	Accept    []string `json:"accept,omitempty" jsonschema:"The downgrades that a container may have."`
 
 	ReadOnly  Texts `json:"ro,omitempty" jsonschema:"Paths that it may read."`
 	ReadWrite Texts `json:"rw,omitempty" jsonschema:"Paths that it may read and write, which no checkpoint covers."`
