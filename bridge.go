@@ -40,7 +40,7 @@ func findProgram(given string) (string, error) {
 	return program, nil
 }
 
-func startBridge(given string) (*bridge, error) {
+func startBridge(given string, containers bool) (*bridge, error) {
 	program, err := findProgram(given)
 	if err != nil {
 		return nil, err
@@ -51,6 +51,9 @@ func startBridge(given string) (*bridge, error) {
 	}
 	defer theirs.Close()
 	b := &bridge{cmd: exec.Command(program, "bridge"), control: ours, exited: make(chan struct{}), stderr: capture.New(4 << 10)}
+	if containers {
+		b.cmd.Args = append(b.cmd.Args, "--containers")
+	}
 	// In a session of its own, a Ctrl-C is this process's to act on. It needs no
 	// parent-death signal, which follows a thread: it exits when control closes.
 	b.cmd.Stdin, b.cmd.Stderr, b.cmd.WaitDelay = theirs, b.stderr, time.Second

@@ -81,3 +81,19 @@ func (sb *Sandbox) Merge(ctx context.Context, fork *Sandbox, o *MergeOptions) (M
 	err := sb.do(ctx, call{Method: wire.MergeFork.Name, Params: in}, &out)
 	return Merged{out.Saved, out.FilesChanged, out.Files, out.Warnings}, err
 }
+
+// PullOptions narrows or forces a pull.
+type PullOptions struct {
+	Paths  []string // bring back only these
+	DryRun bool     // only say which files would change
+	Force  bool     // settle conflicts for the sandbox
+}
+
+// Pull brings a pod's changes back to the local folder that it was filled from, as Close does. If both have changed a
+// file, the error is an [ErrConflict] and nothing is touched. Where the folder is mounted it does nothing. o may be nil.
+func (sb *Sandbox) Pull(ctx context.Context, o *PullOptions) (Merged, error) {
+	o = orZero(o)
+	var out wire.Merged
+	err := sb.do(ctx, call{Method: wire.Pull.Name, Params: wire.PullParams{Paths: o.Paths, DryRun: o.DryRun, Force: o.Force}}, &out)
+	return Merged{out.Saved, out.FilesChanged, out.Files, out.Warnings}, err
+}

@@ -28,6 +28,14 @@ type Options struct {
 	// Profile is "aider", "claude" or "codex": what that agent needs.
 	Profile string
 
+	// Driver is "local", the default, "docker" or "kubernetes". The next five are for those two.
+	Driver    string
+	Image     string
+	Workdir   string   // a folder of the image, in place of Workspace
+	Runtime   string   // one of Docker's, or a RuntimeClass
+	Namespace string   // a pod's
+	Accept    []string // the downgrades that are better than a refusal
+
 	ReadOnly, ReadWrite []string // further paths to grant
 	Hide, Protect       []string // paths to make unreadable, or unwritable
 	Unhide, Unprotect   []string // defaults to lift
@@ -82,6 +90,7 @@ func (o *Options) params() wire.OpenParams {
 		Workspace: wire.Text(o.Workspace), ReadOnly: o.ReadOnly, ReadWrite: o.ReadWrite, Hide: o.Hide, Protect: o.Protect,
 		Unhide: o.Unhide, Unprotect: o.Unprotect, CopyHome: o.CopyHome, Exclude: o.Exclude, Env: o.Env, Install: o.Install,
 		Profile: o.Profile, Allow: o.Allow, Deny: o.Deny, Publish: o.Publish, HostPort: convert(o.HostPorts, strconv.Itoa), Secret: o.Secrets,
+		Driver: o.Driver, Image: o.Image, Workdir: o.Workdir, Runtime: o.Runtime, Namespace: o.Namespace, Accept: o.Accept,
 		Policy:    ifSet(o.Policy, wire.Text(o.Policy)),
 		ShareHome: ifSet(o.ShareHome, true),
 		GPU:       ifSet(o.GPU, true),
@@ -137,7 +146,15 @@ type Info struct {
 
 // Open starts a sandbox, which the caller must Close. The context bounds only the start.
 func Open(ctx context.Context, o Options) (*Sandbox, error) {
-	b, err := startBridge(o.Binary)
+	sb, err := open(ctx, o, o.Driver != "" && o.Driver != "local")
+	if errors.Is(err, Code(wire.NeedsContainers)) { // the policy file names the driver
+		return open(ctx, o, true)
+	}
+	return sb, err
+}
+
+func open(ctx context.Context, o Options, containers bool) (*Sandbox, error) {
+	b, err := startBridge(o.Binary, containers)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 func main() {
 	apps.RunIfBuiltin()
 	if filepath.Base(os.Args[0]) == "pb" {
-		os.Exit(cli.MainAs(primitivebox.Command, os.Args[1:]))
+		os.Exit(cli.MainAs(primitivebox.Command, daemon.Drivers, os.Args[1:]))
 	}
-	os.Exit(cli.Main(os.Args[1:], daemon.Commands(execserver.Flags)...))
+	os.Exit(cli.MainLarge(os.Args[1:], daemon.Drivers, daemon.Commands(execserver.Flags)...))
 }

@@ -80,7 +80,9 @@ var rulings = map[string][]string{
 	// These are not heeded under a ceiling, but for the values of variables.
 	"caller": nil, "caller_python": nil,
 	// These are refused with or without one, unless they ask for nothing.
-	"driver": nil, "image": nil, "mount_target": nil, "disk_limit": nil, "namespace": nil, "user": nil, "packages": nil,
+	"mount_target": nil, "disk_limit": nil, "user": nil, "packages": nil,
+	// These mean something only beside a container driver. Package policy tests its rulings on them.
+	"driver": {`"docker"`, `"kubernetes"`}, "image": nil, "workdir": nil, "runtime": nil, "namespace": nil, "accept": nil,
 }
 
 func TestTheCeilingHasRuledOnEveryOption(t *testing.T) {
@@ -97,7 +99,7 @@ func TestTheCeilingHasRuledOnEveryOption(t *testing.T) {
 			fields = append(fields, field.Name)
 		}
 	}
-	const ruled = `Workspace File Profile Optional ReadOnly ReadWrite Hide Protect Unhide Unprotect CopyHome ShareHome SearchDepth Env Bare Network Reach Install GPU
+	const ruled = `Workspace File Profile Optional ReadOnly ReadWrite Hide Protect Unhide Unprotect CopyHome ShareHome SearchDepth Env Bare Container Network Reach Install GPU
 		Limits Checkpoints Allow Deny DenyAddresses Publish HostPorts LocalBinding UnixSockets Secrets Timeout Memory CPUs Pids`
 	if !reflect.DeepEqual(fields, strings.Fields(ruled)) {
 		t.Errorf("a policy now has %v: have the ceiling rule on what is new, see that the fleet's recipe keeps it, and list it here", fields)
@@ -283,12 +285,13 @@ func TestConfigs(t *testing.T) {
 	w.env["WHOSE"] = "gateways-value"
 	w = w.open(fleet.Options{})
 	for config, want := range map[string]string{
-		`{"driver": "docker"}`: "unsupported", `{"image": "python:3"}`: "unsupported", `{"disk_limit": 100}`: "cannot be enforced", `{"user": "nobody"}`: "gateway's user",
-		`{"mount_source": "$DIR", "mount_target": "/app"}`: "its own path", `{"namespace": "prod"}`: "label", `{"packages": ["os"]}`: "python.install",
+		`{"disk_limit": 100}`: "cannot be enforced", `{"user": "nobody"}`: "gateway's user",
+		`{"mount_source": "$DIR", "mount_target": "/app"}`: "its own path", `{"packages": ["os"]}`: "python.install",
 	} {
 		w.refused(fault.Unsupported, want)(w.tryCreate(config))
 	}
 	for config, want := range map[string]string{
+		`{"driver": "dokcer"}`: "did you mean docker", `{"image": "python:3"}`: "choose the driver", `{"namespace": "prod"}`: "no namespaces",
 		`{"name": "-rf"}`: "name", `{"name": "a/b"}`: "name", `{"name": "sb-12345678"}`: "form of an id", `{"labels": {"a=b": ""}}`: "key",
 		`{"alow": []}`: "did you mean allow", `{"network_policy": {"allow_host": []}}`: "allow_host", `{} {}`: "one JSON object", `{"env": {"A": 1}}`: "not a string",
 		`{"workspace": "projects"}`: "relative", `{"lifecycle": {"ttl_seconds": -1}}`: "negative", `{"memory": "1G", "memory_limit": 5}`: "two spellings",

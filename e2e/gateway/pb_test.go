@@ -155,7 +155,7 @@ func TestPBSandboxesNeedNoServer(t *testing.T) {
 	id := record.want("status", "running", "config.mount_source", u.ws, "config.lifecycle.ttl_seconds", 3600, "config.memory_limit", 512).text("id")
 	u.prints(id+"\trunning\thealthy\t-\thttp://localhost:8080/sandboxes/"+id+"\n", "sandbox", "list")
 	u.json("sandbox", "inspect", id).want("id", id)
-	u.refuses("docker", "sandbox", "create", "--driver", "docker")
+	u.refuses("did you mean docker", "sandbox", "create", "--driver", "dokcer")
 
 	// A server that starts later serves it.
 	c := u.startServer("--workspace", t.TempDir())

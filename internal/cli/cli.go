@@ -17,9 +17,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/programs"
@@ -42,15 +44,18 @@ type app struct {
 	flags   policyFlags
 	json    bool
 	signals *signals
-	isLarge bool // this program is redoubtd
-	status  int  // to exit with, if there is no error
+	drivers Drivers // nil unless this program is redoubtd
+	status  int     // to exit with, if there is no error
 }
 
-// Main runs the command line and returns its exit status. Only redoubtd gives it more commands.
-func Main(args []string, more ...Large) int {
-	a := &app{env: policy.ParseEnviron(os.Environ()), isLarge: more != nil}
+// Main runs the command line and returns its exit status.
+func Main(args []string) int { return MainLarge(args, nil) }
+
+// MainLarge is Main for redoubtd, which has more commands and drivers.
+func MainLarge(args []string, drivers Drivers, more ...Large) int {
+	a := &app{env: policy.ParseEnviron(os.Environ()), drivers: drivers}
 	large := a.large(more)
-	if !a.isLarge && isForLarge(large, args) {
+	if a.drivers == nil && isForLarge(large, args) {
 		return BecomeLarge() // before any signal is caught
 	}
 	return a.execute(a.root(large), args, statusFor)
@@ -147,9 +152,18 @@ func (a *app) do(work action) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
+		// Before a policy file is read, which may be a pipe.
+		if a.needsLarge(cmd, options.Container(a.flags.Options)) {
+			return a.becomeLarge()
+		}
 		p, err := a.flags.policy(cmd.Flags(), a.configDir(), config.Host.Cwd)
 		if err != nil {
 			return err
+		}
+		if a.needsLarge(cmd, p.Container) {
+			if info, err := os.Stat(p.File); err == nil && info.Mode().IsRegular() {
+				return a.becomeLarge()
+			}
 		}
 		e := engine.New(config)
 		defer e.Close()
@@ -192,11 +206,13 @@ func (a *app) config() (engine.Config, error) {
 	host := view.Host{Env: a.env, Cwd: cwd, Root: os.Geteuid() == 0}
 	host.Executable, _ = os.Executable() // if it has no name, nothing can overwrite it
 	var sandboxes local.Driver
-	if a.isLarge {
+	var containers map[string]driver.Containers
+	if a.drivers != nil {
 		// Each guest would pay for its size, in time and in memory.
 		if sandboxes.Program, err = programs.Find(programs.Small); err != nil {
 			return engine.Config{}, err
 		}
+		containers = a.drivers(sandboxes.Program)
 	}
 	if dir := a.configDir(); dir != "" {
 		host.Own = append(host.Own, dir)
@@ -204,9 +220,10 @@ func (a *app) config() (engine.Config, error) {
 	if _, err := os.Lstat(usual); err == nil && usual != state {
 		host.Own = append(host.Own, usual)
 	}
+	tell := func(text string) { say("%s", text) }
 	return engine.Config{
-		StateDir: state, Driver: sandboxes, Host: host,
-		Notify: func(text string) { say("%s", text) }, Alarm: soundAlarm, Progress: showProgress(),
+		StateDir: state, Driver: sandboxes, Containers: containers, Host: host,
+		Notify: tell, Waiting: tell, Alarm: soundAlarm, Progress: showProgress(),
 	}, nil
 }
 

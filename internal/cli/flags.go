@@ -56,7 +56,21 @@ func (f *policyFlags) addAll(cmd *cobra.Command) {
 	set.String("cpus", "", "limit it to this `number` of CPUs, such as 1.5")
 	set.String("pids", "", "limit it to this `number` of processes and threads (default 4096)")
 	set.Bool("gpu", false, "pass the GPU's devices and driver libraries")
+	addContainerFlags(cmd, &f.Options)
+	set.StringVar(&f.Workdir, "workdir", "", "work in this `folder` of the image, with its variables and user")
 	for flag, choices := range map[string][]cobra.Completion{"net": {"none", "allow", "public", "host"}, "profile": policy.Profiles()} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+	}
+}
+
+func addContainerFlags(cmd *cobra.Command, o *wire.Options) {
+	set := cmd.Flags()
+	set.StringVar(&o.Driver, "driver", "", "`where` it runs: local (the default), docker or kubernetes")
+	set.StringVar(&o.Image, "image", "", "the container's `image` (default "+policy.DefaultImage+")")
+	set.StringVar(&o.Runtime, "runtime", "", "Docker's runtime, or the pod's RuntimeClass, by `name`")
+	set.StringVar(&o.Namespace, "namespace", "", "the pod's namespace, by `name`")
+	set.StringArrayVar(&o.Accept, "accept", nil, "accept this `downgrade`, where a container cannot do better")
+	for flag, choices := range map[string][]cobra.Completion{"driver": policy.Drivers(), "accept": policy.Downgrades()} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
 
-// MainAs is Main for the command line of another tool, which exits with 1 on any failure of its own.
-func MainAs(build Large, args []string) int {
-	a := &app{env: policy.ParseEnviron(os.Environ()), isLarge: true}
+// MainAs is Main for the command line of another tool, which exits with 1 on any failure of its own. Only redoubtd has drivers.
+func MainAs(build Large, drivers Drivers, args []string) int {
+	a := &app{env: policy.ParseEnviron(os.Environ()), drivers: drivers}
 	return a.execute(build(Invocation{a}), args, func(error) int { return exitProblems })
 }
 

@@ -7,14 +7,29 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/programs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Large makes a command that only redoubtd has the code for.
 type Large func(Invocation) *cobra.Command
+
+// Drivers makes the container drivers, by name, given the path of their guest's program.
+type Drivers func(program string) map[string]driver.Containers
+
+// needsLarge reports whether a command would start a container, which this program cannot.
+func (a *app) needsLarge(cmd *cobra.Command, c policy.Container) bool {
+	return a.drivers == nil && c.Used() && cmd.Flags().Lookup("driver") != nil
+}
+
+func (a *app) becomeLarge() error {
+	a.status = BecomeLarge()
+	return nil
+}
 
 // large returns redoubtd's commands: those that were given, and for the others one that runs it.
 func (a *app) large(given []Large) (commands []*cobra.Command) {
@@ -72,6 +87,9 @@ func (i Invocation) PolicyFlags(cmd *cobra.Command) func() wire.Options {
 	i.app.flags.addAll(cmd)
 	return func() wire.Options { return i.app.flags.options(cmd.Flags()) }
 }
+
+// ContainerFlags gives a command the flags that choose a driver and an image.
+func (Invocation) ContainerFlags(cmd *cobra.Command, o *wire.Options) { addContainerFlags(cmd, o) }
 
 // Exit sets the status to exit with, if the command returns no error.
 func (i Invocation) Exit(status int) { i.app.status = status }

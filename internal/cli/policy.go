@@ -30,6 +30,10 @@ say what the sandbox could do with each, by which rule, and what would allow mor
 		DisableFlagsInUseLine: true,
 		RunE: a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, paths []string) error {
 			v, err := e.View(p)
+			var enforced driver.Enforced
+			if p.Container.Used() { // only its driver knows what it sees
+				v, enforced, err = e.Examine(ctx, p)
+			}
 			if err != nil {
 				return err
 			}
@@ -49,8 +53,10 @@ say what the sandbox could do with each, by which rule, and what would allow mor
 				Workspace: v.Workspace, PrivateHome: v.PrivateHome, Policy: p, Rules: v.Rules(), Search: v.Searched,
 				Env: env.Names(),
 			}
-			if r.Enforced, err = e.Enforced(ctx, p); err != nil {
-				return err
+			if r.Enforced = enforced; !p.Container.Used() {
+				if r.Enforced, err = e.Enforced(ctx, p); err != nil {
+					return err
+				}
 			}
 			return a.report(r, func(w io.Writer) { r.write(w, v, e.Host.Env) })
 		}),
@@ -103,7 +109,10 @@ func (r inForce) write(w io.Writer, v *view.View, host policy.Environ) {
 		}
 		return strings.TrimSuffix(fmt.Sprintf("%v, by %s: %s", value, m.By, m.Weakness), ": ")
 	}
-	landlock := "no Landlock"
+	landlock, seccomp := "no Landlock", "seccomp"
+	if !r.Enforced.Seccomp {
+		seccomp = "no seccomp"
+	}
 	if r.Enforced.Landlock > 0 {
 		landlock = fmt.Sprintf("Landlock %d", r.Enforced.Landlock)
 	}
@@ -111,12 +120,16 @@ func (r inForce) write(w io.Writer, v *view.View, host policy.Environ) {
 	if r.Policy.Profile != "" {
 		rows = append(rows, []string{"profile", r.Policy.Profile})
 	}
+	if c := r.Policy.Container; c.Used() {
+		rows = append(rows, []string{"driver", c.Driver}, []string{"image", c.ImageName()}, []string{"runtime", cmp.Or(c.Runtime, "the default")},
+			[]string{"downgrades", cmp.Or(strings.Join(r.Enforced.Downgrades, ", "), "none")})
+	}
 	table(w, slices.Concat(rows, networkRows(r.Policy, host), [][]string{
 		{"time", limit(limits.Timeout > 0, limits.Timeout, driver.Mechanism{By: "the guest"})},
 		{"memory", limit(limits.Memory > 0, limits.Memory, r.Enforced.Memory)},
 		{"CPUs", limit(limits.CPUs > 0, limits.CPUs, r.Enforced.CPUs)},
 		{"processes", limit(limits.Pids > 0, limits.Pids, r.Enforced.Pids)},
-		{"confined by", fmt.Sprintf("namespaces (%s), seccomp, %s", strings.Join(r.Enforced.Namespaces, ", "), landlock)},
+		{"confined by", fmt.Sprintf("namespaces (%s), %s, %s", strings.Join(r.Enforced.Namespaces, ", "), seccomp, landlock)},
 		{"host's sockets", "guarded by " + r.Enforced.Sockets},
 		{"variables", strings.Join(r.Env, " ")},
 		{"private home", r.PrivateHome},

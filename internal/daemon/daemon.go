@@ -8,7 +8,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
 )
 
-// Commands returns them, for cli.Main.
+// Commands returns them, for cli.MainLarge.
 func Commands(more ServeFlags) []cli.Large {
 	return []cli.Large{func(i cli.Invocation) *cobra.Command { return serve(i, more) }, sandbox, serveMCP}
 }

@@ -75,7 +75,7 @@ default for its commands and cells.`,
 			return fault.New(fault.Invalid, "--scratch and --workspace exclude each other").WithHint("leave one out")
 		} else if config.Workspace == "" {
 			return fault.New(fault.Invalid, "--workspace is an empty path").WithHint("name a folder, or use --scratch")
-		} else if scratch {
+		} else if scratch || config.Workdir != "" && !cmd.Flags().Changed("workspace") {
 			config.Workspace = ""
 		}
 		here, err := caller()
@@ -146,6 +146,8 @@ func workspaceOf(r wire.SandboxRecord) string {
 	switch {
 	case r.Parent != "":
 		return "a fork of " + r.Parent
+	case r.Config.Workdir != "":
+		return r.Config.Workdir + " of " + r.Config.Image
 	case named == "":
 		return "scratch"
 	case r.Opened != nil:

@@ -76,7 +76,7 @@ func (s *mcpServer) run(cmd *cobra.Command) error {
 	open := func(config engine.Config) (mcp.Sandbox, error) { return s.open(ctx, config) }
 	if cmd.Flags().Changed("sandbox") {
 		open = func(engine.Config) (mcp.Sandbox, error) { return s.connect(ctx) }
-	} else if !cmd.Flags().Changed("workspace") && isNoProject(config.Host) {
+	} else if !cmd.Flags().Changed("workspace") && !cmd.Flags().Changed("workdir") && isNoProject(config.Host) {
 		refusal := fault.New(fault.Invalid, "redoubt mcp was started in %s, which is no project's folder", config.Host.Cwd).
 			WithHint("add --workspace and a folder's path to its arguments in the MCP client's settings, and start it again")
 		if s.listen != "" {
@@ -122,7 +122,7 @@ func (s *mcpServer) open(ctx context.Context, config engine.Config) (mcp.Sandbox
 		return nil, err
 	}
 	e := engine.New(config)
-	sandbox, err := e.Open(ctx, p, engine.OpenOptions{Timeout: wire.DefaultTimeout})
+	sandbox, err := e.Open(ctx, p, engine.OpenOptions{Scratch: p.Container.Workdir != "" && p.Workspace == ".", Timeout: wire.DefaultTimeout})
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/cli"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/gateway"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // nowhere, as an address, turns a listener off.
@@ -23,6 +25,7 @@ func serve(i cli.Invocation, more ServeFlags) *cobra.Command {
 	var apply func(*gateway.Options) error
 	var o gateway.Options
 	var format, level string
+	var usual wire.Options
 	cmd := &cobra.Command{
 		Use: "serve",
 		Long: `Serve runs the gateway: an HTTP API through which programs own many sandboxes.
@@ -54,6 +57,7 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 					return err
 				}
 			}
+			o.Container = options.Container(usual)
 			o.Offered = cmd.Flags().Changed("workspace")
 			if err := apply(&o); err != nil {
 				return err
@@ -67,6 +71,8 @@ within the ceiling. Named sandboxes outlive the gateway. See docs/api.md.`,
 	set.StringVar(&o.Socket, "socket", "", "the Unix socket's `path`, or none (default gateway/socket in the state folder)")
 	set.StringVar((*string)(&o.Host.Workspace), "workspace", ".", "the `folder` that POST /rpc works in, inside a sandbox")
 	set.StringVar(&o.Ceiling, "ceiling", "", "the `file` with the most that a request may ask for (default ~/.config/redoubt/ceiling.json)")
+	i.ContainerFlags(cmd, &usual)
+	set.IntVar(&o.Warm, "warm", 0, "keep this `number` of pods ready for sandboxes with a scratch workspace")
 	set.StringVar(&o.TokenFile, "token-file", "", "read the token from this `file` (default $REDOUBT_TOKEN, or else its own)")
 	set.StringVar(&o.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	set.StringVar(&o.TLSKey, "tls-key", "", "and the key in this `file`")
@@ -85,11 +91,11 @@ func NewLogger(format, level string) (*slog.Logger, error) {
 	if least.UnmarshalText([]byte(level)) != nil {
 		return nil, fault.New(fault.Invalid, "--log-level cannot be %q", level).WithHint("use debug, info, warn or error")
 	}
-	switch options := (&slog.HandlerOptions{Level: least}); {
+	switch settings := (&slog.HandlerOptions{Level: least}); {
 	case format == "text" || format == "" && term.IsTerminal(int(os.Stderr.Fd())):
-		return slog.New(slog.NewTextHandler(os.Stderr, options)), nil
+		return slog.New(slog.NewTextHandler(os.Stderr, settings)), nil
 	case format == "json" || format == "":
-		return slog.New(slog.NewJSONHandler(os.Stderr, options)), nil
+		return slog.New(slog.NewJSONHandler(os.Stderr, settings)), nil
 	}
 	return nil, fault.New(fault.Invalid, "--log-format cannot be %q", format).WithHint("use text or json")
 }

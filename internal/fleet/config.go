@@ -22,10 +22,10 @@ import (
 const (
 	idPrefix, idDigits = "sb-", 8
 
-	localDriver, onlyNamespace = "local", "default"
+	usualNamespace = "default"
 
 	// PrimitiveBox's defaults, which mean the same whether a client spells them out or not.
-	usualTarget, usualUser = "/workspace", "1000:1000"
+	usualTarget, usualUser, usualImage = "/workspace", "1000:1000", "primitivebox-sandbox:latest"
 
 	maxName                               = 63
 	maxLabels, maxLabelKey, maxLabelValue = 64, 128, 1024
@@ -78,20 +78,14 @@ func checkLabels(labels map[string]string) error {
 	return nil
 }
 
-// checkSupported refuses what only a container could honour.
+// checkSupported refuses those of PrimitiveBox's settings that no driver honours.
 func checkSupported(c wire.SandboxConfig) error {
 	unsupported := func(format string, args ...any) *fault.Error { return fault.New(fault.Unsupported, format, args...) }
 	switch {
-	case c.Driver != "" && c.Driver != localDriver:
-		return unsupported("the driver %.40q is unsupported", c.Driver).WithHint("leave driver out, to have %q, which needs no container", localDriver)
-	case c.Image != "":
-		return unsupported("an image is unsupported: the local driver runs this machine's own programs").WithHint("leave image out")
 	case c.DiskLimit != 0:
-		return unsupported("disk_limit cannot be enforced by the local driver").WithHint("leave it out, and put the workspace on a volume of that size")
+		return unsupported("disk_limit cannot be enforced").WithHint("leave it out, and put the workspace on a volume of that size")
 	case !slices.Contains([]string{"", strconv.Itoa(os.Geteuid()), ownUser(), usualUser}, c.User):
 		return unsupported("user %.40q: a sandbox runs as the gateway's user, %s, without any privilege", c.User, ownUser()).WithHint("leave user out")
-	case c.Namespace != "" && c.Namespace != onlyNamespace:
-		return unsupported("namespace %.40q: the local driver has only %q", c.Namespace, onlyNamespace).WithHint("group sandboxes by a label")
 	case len(c.Packages) > 0:
 		return unsupported("packages names PrimitiveBox's adapters, which are unsupported").WithHint("leave it out; python.install adds Python packages")
 	}
@@ -105,10 +99,16 @@ func unheeded(c wire.SandboxConfig, made *recipe) (warnings []string) {
 	if c.User == usualUser && c.User != ownUser() {
 		warnings = append(warnings, fmt.Sprintf("user %s has no effect: the sandbox runs as the gateway's user, %s, without any privilege", usualUser, ownUser()))
 	}
-	if filepath.Clean(string(c.MountTarget)) == usualTarget && (made.Scratch || made.Policy.Workspace != usualTarget) {
+	if filepath.Clean(string(c.MountTarget)) == usualTarget && (made.Scratch || made.Policy.Workspace != usualTarget) && !hasUsualTarget(made) {
 		warnings = append(warnings, fmt.Sprintf("mount_target %s has no effect: the workspace is at its own path, where commands and relative paths start", usualTarget))
 	}
 	return warnings
+}
+
+// hasUsualTarget reports whether a container has its workspace there, or a link to it.
+func hasUsualTarget(made *recipe) bool {
+	c := made.Policy.Container
+	return c.Workdir == "" && (c.Driver == policy.Docker || c.Driver == policy.Kubernetes && made.Scratch) || filepath.Clean(c.Workdir) == usualTarget
 }
 
 // translate lays PrimitiveBox's spellings over the options.
@@ -129,6 +129,9 @@ func translate(c wire.SandboxConfig) (wire.Options, error) {
 	}
 	if o.Workspace = cmp.Or(o.Workspace, c.MountSource); c.CPULimit != 0 {
 		o.CPUs = new(strconv.FormatFloat(c.CPULimit, 'f', -1, 64))
+	}
+	if o.Image == usualImage {
+		o.Image = policy.DefaultImage
 	}
 	if c.MemoryLimit != 0 {
 		o.Memory = new(fmt.Sprint(c.MemoryLimit, "M"))
@@ -183,7 +186,11 @@ func allBut(ports []int) (rules []string) {
 
 // shownConfig is what a record says was asked for.
 func shownConfig(c wire.SandboxConfig, made *recipe) wire.SandboxConfig {
-	if c.Env, c.Caller, c.Driver, c.Namespace = nil, nil, localDriver, onlyNamespace; !made.Scratch {
+	in := made.Policy.Container
+	if c.Driver, c.Namespace, c.Workdir, c.Runtime = in.DriverName(), cmp.Or(in.Namespace, usualNamespace), in.Workdir, in.Runtime; in.Used() {
+		c.Image = in.ImageName()
+	}
+	if c.Env, c.Caller = nil, nil; !made.Scratch {
 		c.Workspace = wire.Text(made.Policy.Workspace)
 		c.MountSource, c.MountTarget = c.Workspace, c.Workspace
 	}

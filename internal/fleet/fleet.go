@@ -39,6 +39,10 @@ type Options struct {
 	// and the strict ceiling lets it be written. A file's does only if it says so.
 	Workspace string
 	Offered   bool
+	// Container is laid over the policy file's, for a request that names no other driver.
+	Container policy.Container
+	// Warm is how many containers to keep ready for a request that asks for nothing.
+	Warm int
 	// Lazy picks up only the sandboxes that are asked for, as suits a single command.
 	Lazy   bool
 	Logger *slog.Logger
@@ -94,6 +98,9 @@ func Open(ctx context.Context, e *engine.Engine, o Options) (*Fleet, error) {
 		return f, nil
 	}
 	if err := f.sweep(ctx); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	if err := f.tendContainers(); err != nil { // after the sweep, which forgets the guests that have ended
 		return nil, errors.Join(err, f.Close())
 	}
 	f.chores.Go(func() {

@@ -121,7 +121,9 @@ func (f *Fleet) attach(ctx context.Context, r row) error {
 		if !deadline.IsZero() && deadline.Before(time.Now()) {
 			return f.settle(m, wire.StatusStopped, "was found to have "+reason+", while no gateway ran", EventReaped)
 		}
-		return f.settle(m, wire.StatusError, "was found dead: the machine had restarted, or its first process was killed", EventStopped)
+		if err = f.settle(m, wire.StatusError, "was found dead: the machine had restarted, or its first process was killed", EventStopped); err == nil {
+			f.comeBack(ctx, m)
+		}
 	}
 	return err
 }

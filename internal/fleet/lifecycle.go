@@ -57,7 +57,9 @@ func (f *Fleet) start(ctx context.Context, m *member) error {
 	if err := f.move(m, wire.StatusCreating, "", EventStarting, f.checkRoom); err != nil {
 		return err
 	}
-	box, warnings, err := e.Resume(ctx, made.Policy, f.withForks(made.options(m.ID)), made.Fork)
+	o := f.withForks(made.options(m.ID))
+	o.Died = m.Died
+	box, warnings, err := e.Resume(ctx, made.Policy, o, made.Fork)
 	if !engine.IsConfined(ctx) {
 		m.Started = now()
 	}

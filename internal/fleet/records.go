@@ -81,7 +81,8 @@ func (f *Fleet) describe(stored *row) wire.SandboxRecord {
 	if at, _ := f.deadline(&r); r.Status == wire.StatusRunning && !at.IsZero() {
 		r.ExpiresAt = at.Unix()
 	}
-	r.CreatedAt, r.LastAccessedAt, r.Driver, r.Namespace = r.Created.Unix(), r.Used.Unix(), localDriver, onlyNamespace
+	r.CreatedAt, r.LastAccessedAt, r.Driver, r.Namespace = r.Created.Unix(), r.Used.Unix(), r.Config.Driver, r.Config.Namespace
+	f.describeContainer(&r)
 	r.HealthStatus = cmp.Or(map[string]string{wire.StatusCreating: "starting", wire.StatusRunning: "healthy"}[r.Status], r.Status)
 	r.Capabilities = []wire.Capability{
 		{Name: "exec", Supported: true}, {Name: "stream_exec", Supported: true}, {Name: "ttl_reaper", Supported: true},

@@ -36,9 +36,12 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 	}
 	made := &recipe{Scratch: o.Workspace == "", Python: c.Python, CallerPython: c.CallerPython}
 	if err == nil {
-		made.Policy, err = options.Policy(o, f.options.ConfigDir, "/")
+		made.Policy, err = options.Policy(f.withUsual(o), f.options.ConfigDir, "/")
 	}
 	p := &made.Policy
+	if p.Container.Namespace == usualNamespace && p.Container.Driver != policy.Kubernetes {
+		p.Container.Namespace = "" // as PrimitiveBox's clients spell it out
+	}
 	if err = cmp.Or(err, p.Validate()); err != nil {
 		return nil, err
 	}
@@ -48,7 +51,7 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 		}
 	}
 	if target := string(c.MountTarget); target != "" && filepath.Clean(target) != usualTarget && (made.Scratch || filepath.Clean(target) != p.Workspace) {
-		return nil, fault.New(fault.Unsupported, "mount_target %.200q: the local driver shows the workspace at its own path", target).
+		return nil, fault.New(fault.Unsupported, "mount_target %.200q: the workspace is at its own path", target).
 			WithHint("leave it out; commands start in the workspace, and a relative path in any call starts there")
 	}
 	if f.ceiling == nil {

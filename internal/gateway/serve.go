@@ -18,6 +18,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/mcp"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -39,6 +40,9 @@ type Options struct {
 	Host wire.Options
 	// Offered says that the operator named that workspace, as in fleet.Options.
 	Offered bool
+	// Container and Warm are as in fleet.Options.
+	Container policy.Container
+	Warm      int
 
 	// Socket is the path of a Unix socket, and Listen a TCP address. Either may be empty, for none.
 	Socket, Listen string
@@ -88,7 +92,7 @@ func Serve(ctx context.Context, o Options) (err error) {
 	}
 	g.fleet, err = fleet.Open(ctx, g.engine, fleet.Options{
 		Ceiling: o.Ceiling, ConfigDir: o.ConfigDir, Policy: o.Policy, Exposed: doors.exposed,
-		Workspace: string(g.Host.Workspace), Offered: o.Offered, Logger: g.log,
+		Workspace: string(g.Host.Workspace), Offered: o.Offered, Container: o.Container, Warm: o.Warm, Logger: g.log,
 	})
 	if err != nil {
 		return err
@@ -123,7 +127,7 @@ func (g *gateway) engineConfig() engine.Config {
 	}
 	config.Notify = func(text string) { g.log.Info("notice", "message", text) }
 	config.Alarm = func(a engine.Alarm) { g.log.Warn("alarm", "message", a.Advice()) }
-	config.Progress = nil
+	config.Waiting, config.Progress = config.Notify, nil
 	return config
 }
 

@@ -52,6 +52,7 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 	for i, pattern := range p.Checkpoints.Exclude {
 		p.Checkpoints.Exclude[i] = path.Clean(pattern)
 	}
+	p.Container.Overlay(Container(o))
 	p.ShareHome, p.GPU = *cmp.Or(o.ShareHome, &p.ShareHome), *cmp.Or(o.GPU, &p.GPU)
 	p.Checkpoints.Auto = *cmp.Or(o.AutoCheckpoint, &p.Checkpoints.Auto)
 	return p, cmp.Or(
@@ -62,6 +63,11 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 		Parse("pids", o.Pids, &p.Limits.Pids, ParseCount),
 		p.SetInstall(o.Install),
 	)
+}
+
+// Container returns those of the options that say where a sandbox runs.
+func Container(o wire.Options) policy.Container {
+	return policy.Container{Driver: o.Driver, Image: o.Image, Workdir: o.Workdir, Runtime: o.Runtime, Namespace: o.Namespace, Accept: o.Accept}
 }
 
 func extendNetwork(p *policy.Policy, o wire.Options) error {

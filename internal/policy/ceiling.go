@@ -32,6 +32,8 @@ type Ceiling struct {
 	Install Install  `json:"install"`
 	GPU     bool     `json:"gpu,omitempty"`
 
+	Container Containers `json:"container,omitzero"`
+
 	Limits    Limits        `json:"limits"`
 	Lifetime  time.Duration `json:"lifetimeNs,omitempty"`
 	Sandboxes int           `json:"sandboxes,omitempty"`
@@ -130,7 +132,7 @@ func (c *Ceiling) Check(p Policy, host Environ) error {
 	return cmp.Or(
 		CheckLimit("timeout", p.Limits.Timeout, c.Limits.Timeout), CheckLimit("memory", p.Limits.Memory, c.Limits.Memory),
 		CheckLimit("cpus", p.Limits.CPUs, c.Limits.CPUs), CheckLimit("pids", p.Limits.Pids, c.Limits.Pids),
-		c.CheckHosts(p.Reach.Allow), c.checkPorts(p.Reach), c.checkSecrets(p), c.checkEnv(p.Env, host),
+		c.Container.check(p.Container), c.CheckHosts(p.Reach.Allow), c.checkPorts(p.Reach), c.checkSecrets(p), c.checkEnv(p.Env, host),
 	)
 }
 

@@ -71,6 +71,7 @@ func (c *Ceiling) keys() []key {
 			{name: "lifetime", read: quantity(&c.Lifetime, ParseDuration)},
 			{name: "sandboxes", read: integer(&c.Sandboxes, 0, maxCount)},
 		}},
+		{name: "container", keys: c.Container.keys()},
 		{name: "env", read: stringList((*[]string)(&c.Env), checkEnvName)},
 		{name: "install", read: quantity(&c.Install, ParseInstall)},
 		{name: "gpu", read: boolean(&c.GPU)},

@@ -1,7 +1,7 @@
 // Package primitivebox is the pb command. PrimitiveBox's HTTP API is Redoubt's own,
 // so all that is here is its command line, as a client of the gateway.
 //
-//	os.Exit(cli.MainAs(primitivebox.Command, os.Args[1:]))
+//	os.Exit(cli.MainAs(primitivebox.Command, daemon.Drivers, os.Args[1:]))
 package primitivebox
 
 import (

@@ -52,9 +52,11 @@ func (p *pb) create() *cobra.Command {
 	var config wire.SandboxConfig
 	var mount string
 	cmd := p.local("create", "Make a sandbox, and print its record", func(c client) (err error) {
+		flags := config.Options
 		if config.Options, err = p.optionsFor(mount); err != nil {
 			return err
 		}
+		config.Driver, config.Image, config.Namespace = flags.Driver, flags.Image, flags.Namespace
 		usual := p.file.Sandbox
 		config.Image, config.User = cmp.Or(config.Image, usual.Image), cmp.Or(config.User, usual.User)
 		config.CPULimit, config.MemoryLimit = cmp.Or(config.CPULimit, usual.CPULimit), cmp.Or(config.MemoryLimit, usual.MemoryLimit)
@@ -74,10 +76,10 @@ func (p *pb) create() *cobra.Command {
 	set.StringSliceVar(&network.AllowHosts, "network-host", nil, "allow this `host`")
 	set.StringSliceVar(&network.AllowCIDRs, "network-cidr", nil, "allow this `range` of addresses")
 	set.IntSliceVar(&network.AllowPorts, "network-port", nil, "allow those only on this `port`")
-	set.StringVar(&config.Driver, "driver", "", "the driver's `name` (default local)")
-	set.StringVar(&config.Image, "image", "", "a container `image`, which the local driver refuses")
-	set.StringVar(&config.User, "user", "", "its `uid:gid`, which for the local driver are your own")
-	set.StringVar(&config.Namespace, "namespace", "", "its `namespace`, which for the local driver is default")
+	set.StringVar(&config.Driver, "driver", "", "the driver's `name`: local (the default), docker or kubernetes")
+	set.StringVar(&config.Image, "image", "", "the container's `image`")
+	set.StringVar(&config.User, "user", "", "its `uid:gid`, which are your own")
+	set.StringVar(&config.Namespace, "namespace", "", "a pod's `namespace`")
 	return cmd
 }
 

@@ -37,7 +37,7 @@ type launch struct {
 }
 
 // Server is the command repl-box.
-func Server(args []string) int { return cli.MainAs(command, args) }
+func Server(args []string) int { return cli.MainAs(command, nil, args) }
 
 func command(inv cli.Invocation) *cobra.Command {
 	var l launch

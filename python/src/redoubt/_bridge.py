@@ -125,7 +125,7 @@ class Pool:
 class Bridge(Pool):
     """Owns the child, which ends when the control socket closes: also if this process is killed."""
 
-    def __init__(self) -> None:
+    def __init__(self, containers: bool = False) -> None:
         import subprocess
 
         if sys.platform != "linux":
@@ -135,7 +135,7 @@ class Bridge(Pool):
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [program, "bridge"],
+                    [program, "bridge", *(["--containers"] if containers else [])],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,

@@ -145,6 +145,12 @@ class CheckFailedError(RedoubtError):
     result: Verification
 
 
+class NeedsContainersError(RedoubtError):
+    """The bridge must be started with its container drivers. `Sandbox` does that by itself."""
+
+    code = "needs_containers"
+
+
 class SandboxWarning(UserWarning):
     """Something happened that the sandbox's owner should look into."""
 

@@ -109,3 +109,18 @@ class Forks:
         return Merge(
             await self._link.call("sandbox.merge", {**params, "force": force, "dry_run": dry_run})
         )
+
+    @operation
+    async def pull(
+        self, *, paths: Paths | None = None, force: bool = False, dry_run: bool = False
+    ) -> Merge:
+        """Brings a pod's changes back to the local folder that it was filled from, as `close` does.
+
+        If both changed a file, nothing is touched, unless `force` settles it for the sandbox.
+        Where the folder is mounted, the changes are there already.
+        """
+        chosen = _arguments.paths(paths)
+        if chosen == []:
+            raise InvalidError("there are no paths to bring back", "pass None for everything")
+        params = {"paths": chosen, "force": force, "dry_run": dry_run}
+        return Merge(await self._link.call("workspace.pull", params))

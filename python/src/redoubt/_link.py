@@ -20,6 +20,7 @@ from ._drivers import Driver
 from ._errors import (
     ClosedError,
     InvalidError,
+    NeedsContainersError,
     RedoubtError,
     SandboxWarning,
     UnreachableError,
@@ -92,7 +93,19 @@ class Link:
         return self._bridge
 
     async def open(self, options: Mapping[str, object]) -> None:
-        await self.join(Bridge(), "sandbox.open", {"protocol": PROTOCOL, **options})
+        params = {"protocol": PROTOCOL, **options}
+        self.hold(bridge := Bridge(options.get("driver") not in (None, "local")))
+        try:
+            try:
+                opened = await self.call("sandbox.open", params)
+            except NeedsContainersError:  # the policy file names the driver
+                bridge.stop()
+                self.hold(Bridge(containers=True))
+                opened = await self.call("sandbox.open", params)
+            self.know(opened)
+        except BaseException:
+            await self.close()
+            raise
 
     async def join(self, bridge: Pool, method: str, params: Mapping[str, object]) -> None:
         """Becomes the link of the sandbox that a call makes or finds."""

@@ -1,0 +1,14 @@
+package daemon
+
+import (
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/driver/kubernetes"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
+)
+
+// Drivers returns the container drivers, by name. The program is the small one, which is their guest.
+func Drivers(program string) map[string]driver.Containers {
+	return map[string]driver.Containers{
+		policy.Kubernetes: kubernetes.New(program),
+	}
+}
