@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/driver/docker"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/kubernetes"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
@@ -9,6 +10,7 @@ import (
 // Drivers returns the container drivers, by name. The program is the small one, which is their guest.
 func Drivers(program string) map[string]driver.Containers {
 	return map[string]driver.Containers{
+		policy.Docker:     docker.New(program),
 		policy.Kubernetes: kubernetes.New(program),
 	}
 }

@@ -105,10 +105,10 @@ func unheeded(c wire.SandboxConfig, made *recipe) (warnings []string) {
 	return warnings
 }
 
-// hasUsualTarget reports whether a container has its workspace there, or a link to it.
+// hasUsualTarget reports whether a container has its workspace there.
 func hasUsualTarget(made *recipe) bool {
 	c := made.Policy.Container
-	return c.Workdir == "" && (c.Driver == policy.Docker || c.Driver == policy.Kubernetes && made.Scratch) || filepath.Clean(c.Workdir) == usualTarget
+	return c.Workdir == "" && c.Driver == policy.Kubernetes && made.Scratch || filepath.Clean(c.Workdir) == usualTarget
 }
 
 // translate lays PrimitiveBox's spellings over the options.

@@ -23,7 +23,7 @@ type SandboxConfig struct {
 
 	// The rest are PrimitiveBox's spellings.
 	MountSource    Text          `json:"mount_source,omitempty" jsonschema:"The same as workspace."`
-	MountTarget    Text          `json:"mount_target,omitempty" jsonschema:"Where the workspace is inside: its own path or, on Docker, also /workspace."`
+	MountTarget    Text          `json:"mount_target,omitempty" jsonschema:"Where the workspace is inside, which is always its own path."`
 	CPULimit       float64       `json:"cpu_limit,omitempty" jsonschema:"The same as cpus."`
 	MemoryLimit    int64         `json:"memory_limit,omitempty" jsonschema:"The same as memory, in MiB."`
 	DiskLimit      int64         `json:"disk_limit,omitempty" jsonschema:"Refused: no driver enforces one."`
