@@ -16,16 +16,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULE = "github.com/redoubt-sandbox/redoubt"
 # With the Go client at the module's root, all that the programs import or embed.
-SOURCES = (
-    "go.mod",
-    "go.sum",
-    "LICENSE",
-    "app",
-    "cmd",
-    "internal",
-    "python/app.go",
-    "python/src/redoubt/app.py",
-)
+SOURCES = ("go.mod", "go.sum", "LICENSE", "app", "cmd", "internal", "python/app.go")
+EMBEDDED = "python/src/redoubt/app.py"
 PROGRAMS = ("redoubt", "redoubtd")
 
 # The programs are static, so they suit every C library and every Python.
@@ -45,13 +37,15 @@ class GoProgram(BuildHookInterface[Any]):
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         module = self._module()
+        self._scratch = tempfile.TemporaryDirectory()
+        built = Path(self._scratch.name)
         if self.target_name == "sdist":
             client = [p.name for p in module.glob("*.go") if not p.name.endswith("_test.go")]
             included = {str(module / name): f"go/{name}" for name in (*SOURCES, *client)}
+            # A copy, since hatchling would take the file itself out of the package.
+            included[str(shutil.copy(module / EMBEDDED, built))] = f"go/{EMBEDDED}"
             build_data["force_include"].update(included)
             return
-        self._scratch = tempfile.TemporaryDirectory()
-        built = Path(self._scratch.name)
         build_data["tag"] = f"py3-none-{self._compile(module, built)}"
         build_data["pure_python"] = False
         build_data["shared_scripts"].update({str(built / name): name for name in PROGRAMS})
