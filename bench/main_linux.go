@@ -38,6 +38,7 @@ var benchmarks = []benchmark{
 	{"http", nil, (*lab).http},
 	{"gateway_memory", nil, (*lab).gatewayMemory},
 	{"events", nil, (*lab).events},
+	{"kubernetes", []string{"kubectl"}, (*lab).kubernetes},
 }
 
 type options struct {
