@@ -100,7 +100,7 @@ func selectBenchmarks(only string) ([]benchmark, error) {
 	names := strings.Split(only, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
-			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory and events", name)
+			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory, events and, under .ci/box, kubernetes", name)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return !slices.Contains(names, b.name) }), nil
