@@ -60,6 +60,13 @@ func (c *cluster) launch(ctx context.Context, wanted pod, notify func(string), f
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if fault.Is(err, fault.Internal) { // a stream broke, perhaps because the pod ended
+		if now, lookErr := c.get(ctx, made.ref()); gone(lookErr) {
+			return didNotStart(wasDeleted)
+		} else if why := ending(now); why != "" {
+			return didNotStart(why)
+		}
+	}
 	return c.explain("start the pod "+made.ref().String(), err)
 }
 
@@ -164,7 +171,8 @@ func obstacle(p pod, events []event) *fault.Error {
 // failure says why a pod will never start, or is nil.
 func failure(p pod) error {
 	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		if c.State.Waiting == nil {
+		// The kubelet spaces pulls out by failing them, and tries again.
+		if c.State.Waiting == nil || strings.Contains(c.State.Waiting.Message, "pull QPS exceeded") {
 			continue
 		}
 		switch why := *c.State.Waiting; why.Reason {
