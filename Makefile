@@ -46,7 +46,7 @@ test-python: build
 
 # Against a real Docker engine and a real cluster, which .ci/box starts and stops.
 test-drivers:
-	.ci/box env REDOUBT_TEST_DRIVERS=docker,kubernetes go test -count=1 -timeout 15m -tags box $(wildcard ./e2e/drivers ./e2e/docker ./e2e/kubernetes)
+	.ci/box .ci/test-drivers
 
 # Debian's 6.1 kernel with cgroup v2 and systemd, under QEMU.
 test-vm:
