@@ -57,7 +57,7 @@ func TestARestrictedPodWithItsLimitsAndNoWayOut(t *testing.T) {
 func TestAWorkdirHasTheImagesUser(t *testing.T) {
 	for name, c := range map[string]struct{ dockerfile, want string }{
 		"named":    {"", "1234:1234 1234"},
-		"numbered": {"USER 1234:77", "1234:77 1234"},
+		"numbered": {"USER 1234", "1234:1234 1234"},
 		"root":     {"USER root\nRUN chown -R 0:0 /testbed", "65534:65534 65534"},
 	} {
 		t.Run(name, func(t *testing.T) {

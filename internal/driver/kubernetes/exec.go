@@ -176,7 +176,8 @@ func (s *stream) Close() error {
 	return nil
 }
 
-// run gives a command its input, and waits for it to succeed.
+// run gives a command its input, and waits for it to succeed. Whatever it prints is why it has
+// failed: a runtime may never report the status of a command that left input unread.
 func (c *cluster) run(ctx context.Context, r ref, container string, input io.Reader, command ...string) error {
 	s, err := c.exec(ctx, r, container, command...)
 	if err != nil {
@@ -195,7 +196,10 @@ func (c *cluster) run(ctx context.Context, r ref, container string, input io.Rea
 			time.AfterFunc(time.Second, func() { s.Close() })
 		}
 	}()
-	if _, err := io.Copy(io.Discard, s); err != nil {
+	said := make([]byte, maxComplaint)
+	if n, err := s.Read(said); n > 0 {
+		return &commandError{strings.TrimSpace(string(said[:n]))}
+	} else if !errors.Is(err, io.EOF) {
 		return cmp.Or(ctx.Err(), err)
 	}
 	return <-fed
