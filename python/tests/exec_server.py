@@ -55,7 +55,7 @@ class App:
 
     def stop(self):
         if self.process and self.process.poll() is None:
-            self.process.send_signal(2)
+            self.process.terminate()
             assert self.process.wait(120) == 0, self.log.read_text()
 
     def get(self, path):

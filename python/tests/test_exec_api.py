@@ -1,5 +1,6 @@
 """The endpoints of `redoubt serve --exec-api`, as the Excel Analysis Agent calls them."""
 
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -141,6 +142,13 @@ def test_what_a_session_reads_and_writes(app):
     for name in (app.data / "new", app.sandbox / "venv/new"):
         assert "Read-only" in app.error(f"open({str(name)!r}, 'w')")
     assert "FileNotFoundError" in app.error(f"open({str(app.root / '.env')!r})")
+
+
+def test_a_folder_that_the_user_deletes_comes_back(app):
+    app.output("x = 1", "tidy")
+    shutil.rmtree(app.folder("tidy"))
+    assert app.output("open('new', 'w').close(); print(x)", "tidy") == "1"
+    assert (app.folder("tidy") / "new").exists()
 
 
 @pytest.mark.parametrize("crash", ["os.kill(os.getpid(), 11)", "os._exit(0)"])

@@ -1,8 +1,10 @@
 """The environment of `redoubt serve --exec-api`, its warm sandboxes, its timeout and its expiry."""
 
 import ensurepip
+import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,3 +105,23 @@ def test_expiry_keeps_files_and_is_told(new_app):
     assert "variables are gone" in app.post("/reset", session_id="other")["message"]
     assert "variables are gone" in app.error("open('ran', 'w')")
     assert [(app.folder() / name).exists() for name in ("kept", "ran")] == [True, False]
+
+
+@pytest.mark.once
+def test_a_preload_stays_under_the_ceiling(new_app):
+    app, ceiling = new_app, new_app.home / "ceiling.json"
+    app.borrow_packages()
+    folders = {"allowWrite": [str(app.root)], "allowRead": [sys.base_prefix]}
+    ceiling.write_text(json.dumps({"filesystem": folders}))
+    for folder in (app.root, app.home):
+        (folder / "a.csv").write_text("a\n1\n")
+    (app.data / "private").write_text("dummy")
+    hidden = {"filesystem": {"denyRead": [str(app.data / "private").replace("[", "\\[")]}}
+    (app.home / "policy.json").write_text(json.dumps(hidden))
+    app.env["REDOUBT_POLICY"] = str(app.home / "policy.json")
+    app.start("--pool", "1", "--ceiling", ceiling)
+    assert app.output("print(len(open('data/private').read()))") == "0"
+    app.preload(app.root / "a.csv")
+    assert app.output("print(__preloaded_df.a[0])") == "1"
+    app.preload(app.home / "a.csv")
+    assert "ceiling" in app.output("import os; assert not os.path.exists(__file_path)")

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
 
@@ -31,6 +32,8 @@ type box struct {
 	// rebuilt and packages are the environment's, as it started.
 	rebuilt  int64
 	packages time.Time
+	// folder is its session's, as it was granted.
+	folder os.FileInfo
 	// sent is the last version of its session's preloads that it has had.
 	sent int
 }
@@ -89,8 +92,8 @@ func (s *server) newBox(ctx context.Context, warm bool) (*box, error) {
 	if !s.isSetUp() {
 		return nil, fault.New(fault.NotFound, "%s is not set up", s.path("venv")).WithHint("the next call sets it up")
 	}
-	config := s.config("session")
-	config.Python, config.Hide = wire.Text(s.path("venv", "bin", "python")), wire.Texts{literally(s.path("sessions"))}
+	config := s.configInVenv("session")
+	config.Hide = wire.Texts{literally(s.path("sessions"))}
 	for _, name := range append([]string{s.root}, s.readable...) {
 		config.Hide = append(config.Hide, literally(name)+"/.env", literally(name)+"/.env.*")
 	}

@@ -118,9 +118,7 @@ func (s *server) makeVenv(ctx context.Context) error {
 
 // addPackages logs the installer's lines as they come. The caller holds installing.
 func (s *server) addPackages(ctx context.Context, requirements []string, timeout time.Duration) (wire.InstallResult, error) {
-	config := s.config("install")
-	config.Python = wire.Text(s.path("venv", "bin", "python"))
-	record, err := s.fleet.CreateOwned(ctx, config)
+	record, err := s.fleet.CreateOwned(ctx, s.configInVenv("install"))
 	if err != nil {
 		return wire.InstallResult{}, err
 	}
@@ -138,7 +136,14 @@ func (s *server) addPackages(ctx context.Context, requirements []string, timeout
 
 // config is what all of this server's sandboxes have in common.
 func (s *server) config(label string) wire.SandboxConfig {
-	return wire.SandboxConfig{Labels: map[string]string{"exec-api": label}, Options: wire.Options{Policy: s.policy, AutoCheckpoint: new(false)}}
+	return wire.SandboxConfig{Labels: map[string]string{"exec-api": label}, Options: wire.Options{AutoCheckpoint: new(false)}}
+}
+
+// configInVenv names the environment as a grant too: under a ceiling, a link is no reason to show it.
+func (s *server) configInVenv(label string) wire.SandboxConfig {
+	config := s.config(label)
+	config.Python, config.ReadOnly = wire.Text(s.path("venv", "bin", "python")), wire.Texts{literally(s.path("venv"))}
+	return config
 }
 
 // literally keeps a path from being read as a glob.

@@ -19,7 +19,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/gateway"
 	"github.com/redoubt-sandbox/redoubt/internal/pool"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 const (
@@ -34,7 +33,6 @@ type server struct {
 	root         string // the app's folder, by its real path
 	readable     []string
 	python       string
-	policy       *wire.Text
 	ttl, timeout time.Duration
 	poolSize     int
 
@@ -81,6 +79,9 @@ func Flags(cmd *cobra.Command) func(*gateway.Options) error {
 		if !cmd.Flags().Changed("socket") {
 			o.Socket = "" // so that it runs beside the user's own gateway
 		}
+		if file := os.Getenv("REDOUBT_POLICY"); file != "" && o.Policy == "" {
+			o.Policy = within(o.Engine.Host.Cwd, file)
+		}
 		o.Face, o.TrustPeers, o.Offered, s.log = s, true, true, o.Logger
 		return s.configure(o.Engine.Host.Cwd, string(o.Host.Workspace))
 	}
@@ -104,9 +105,6 @@ func (s *server) configure(cwd, workspace string) (err error) {
 	}
 	if filepath.Base(s.python) != s.python && s.python != "" {
 		s.python = within(cwd, s.python)
-	}
-	if file := os.Getenv("REDOUBT_POLICY"); file != "" {
-		s.policy = new(wire.Text(within(cwd, file)))
 	}
 	return nil
 }

@@ -94,10 +94,9 @@ func (s *server) ready(ctx context.Context, one *session) error {
 			}
 		}
 		one.box = b
-		if err := s.moveIn(one); err != nil {
-			s.drop(one)
-			return err
-		}
+	}
+	if err := s.checkEnded(one, s.moveIn(one)); err != nil {
+		return err
 	}
 	return s.checkEnded(one, s.sendPreloads(one))
 }
@@ -111,9 +110,14 @@ func (s *server) checkEnded(one *session, err error) error {
 	return err
 }
 
+// moveIn grants the session's folder, unless the sandbox has it. The user may have deleted the one that it had.
 func (s *server) moveIn(one *session) error {
 	folder, links := s.path("sessions", one.id), map[string]string{}
 	if err := os.MkdirAll(folder, 0o755); err != nil {
+		return err
+	}
+	now, err := os.Stat(folder)
+	if err != nil || os.SameFile(now, one.box.folder) {
 		return err
 	} else if err := s.fleet.Grant(one.life, one.box.id, view.Grant{Path: folder, Writable: true, Reveal: true}); err != nil {
 		return err
@@ -123,7 +127,9 @@ func (s *server) moveIn(one *session) error {
 			links[base] = name
 		}
 	}
-	_, err := s.manage(one.life, one.box, invocation("enter", folder, links))
+	if _, err = s.manage(one.life, one.box, invocation("enter", folder, links)); err == nil {
+		one.box.folder = now
+	}
 	return err
 }
 
