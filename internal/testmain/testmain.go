@@ -36,6 +36,9 @@ func Run(suite func(bin string) (status int), programs ...Program) {
 	os.Exit(status)
 }
 
+// Again reports whether this is the second run, as an ordinary user.
+func Again() bool { return os.Geteuid() == ordinaryID }
+
 // Missing fails a test in CI for want of something, and elsewhere skips it.
 func Missing(t testing.TB, what string) {
 	t.Helper()
