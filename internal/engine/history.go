@@ -56,7 +56,7 @@ type detail struct {
 	Reported wire.Texts `json:"reported,omitempty"`
 	// Pinned are the checkpoints that its open transactions would go back to. Only repin writes them.
 	Pinned []string `json:"pinned,omitempty"`
-	// Spared are paths that a merge or a restore of a container's files leaves alone.
+	// Spared are paths that a merge or a restore leaves alone, as its target was made where nothing protected them.
 	Spared wire.Texts `json:"spared,omitempty"`
 	// Doubt says why some of the change may be someone else's work.
 	Doubt string `json:"doubt,omitempty"`

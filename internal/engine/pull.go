@@ -191,5 +191,5 @@ func (e *Engine) keepStranded(last *checkpoint.Checkpoint, home string) error {
 }
 
 func sparedWarning(names []string) string {
-	return fmt.Sprintf("these are protected or hidden here, so what the container did to them was left out: %s", strings.Join(first(names, 10), ", "))
+	return fmt.Sprintf("these are protected or hidden here, so the changes to them were left out: %s", strings.Join(first(names, 10), ", "))
 }

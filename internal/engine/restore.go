@@ -30,7 +30,8 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 	if err := c.aim(target); err != nil {
 		return nil, err
 	}
-	if target.Beside != nil && target.Beside.Apart && !s.box.forked() && s.scratch == nil {
+	// Where it was made, nothing protected this folder's hooks and settings.
+	if b := target.Beside; b != nil && b.Durable && (b.Apart || b.Path != s.family.workspace) && s.scratch == nil && !s.box.forked() {
 		var err error
 		if c.Spared, err = s.engine.unwritable(s.box.policy); err != nil {
 			return nil, err

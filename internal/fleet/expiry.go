@@ -55,7 +55,7 @@ func (f *Fleet) schedule(m *member) {
 	at, _ := f.deadline(&m.row)
 	switch {
 	case m.Owned:
-		m.box.ExpireAt(time.Unix(1, 0))
+		m.box.ExpireAt(wire.WithItsHost())
 	case at.IsZero():
 		m.box.ExpireAt(at)
 	default:

@@ -135,7 +135,7 @@ func enterContainer(data []byte) (g *guest, python view.Interpreter, err error) 
 // awaitReturn returns the next connection, or nil if the sandbox is to end. One that is
 // not kept may have lost its owner, and so does nothing more until it knows better.
 func (g *guest) awaitReturn(next hosts) (conn io.ReadWriteCloser) {
-	if g.kept() == nil {
+	if k := g.kept(); k == nil || k.Until.Equal(wire.WithItsHost()) {
 		_ = g.jobs.WhilePaused(func() error {
 			if conn = next.await(g.setup.Contained.Grace); conn == nil {
 				g.jobs.KillAll()

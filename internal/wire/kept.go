@@ -25,3 +25,6 @@ type Keeping struct {
 	// Until is when the guest ends itself, if it has no host then. The zero time is never.
 	Until time.Time `json:"until,omitzero"`
 }
+
+// WithItsHost is the Until of a guest that is to end with its host, as one that is not kept does.
+func WithItsHost() time.Time { return time.Unix(1, 0) }
