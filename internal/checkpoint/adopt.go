@@ -22,7 +22,7 @@ func (*Store) Adopt(tx *eventlog.Tx, from *Checkpoint, workspace, label string, 
 		return nil, err
 	}
 	c := &Checkpoint{
-		ID: newID(), Workspace: workspace, Time: time.Now().Round(0), Label: label, Auto: auto,
+		ID: newID(), Workspace: workspace, Time: time.Now().Round(0), Label: label, Auto: auto, adopted: old.ID,
 		Root: old.Root, Files: old.Files, Folders: old.Folders, Bytes: old.Bytes, Damaged: old.Damaged,
 		Hidden: old.Hidden, Exclude: old.Exclude, Only: old.Only, Skipped: old.Skipped, SkippedTotal: old.SkippedTotal,
 	}

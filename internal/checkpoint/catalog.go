@@ -63,6 +63,8 @@ type Checkpoint struct {
 
 	// WhyFull says why every file was looked at, if it was. It is set only by Save, and is not stored.
 	WhyFull string `json:"-"`
+	// adopted is the id of the one whose files it has, for its event.
+	adopted string
 }
 
 // detail is the stored form of the fields that no query needs. It points into a
@@ -100,10 +102,14 @@ func (c *Checkpoint) insert(tx *eventlog.Tx, generation int64) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Append(c.Workspace, EventSaved, map[string]any{
+	event := map[string]any{
 		"id": c.ID, "label": c.Label, "auto": c.Auto, "root": c.Root,
 		"files": c.Files, "bytes": c.Bytes, "added": c.Added, "skipped": c.SkippedTotal, "full_scan": c.WhyFull,
-	})
+	}
+	if c.adopted != "" {
+		event["from"] = c.adopted
+	}
+	_, err = tx.Append(c.Workspace, EventSaved, event)
 	return err
 }
 

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -57,12 +56,7 @@ func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) 
 	if p.Stream {
 		return out, streamPatch(d, streams)
 	}
-	var text bytes.Buffer
-	if err = d.WritePatch(&boundedWriter{&text, maxPatch}, patch.Options{}); errors.Is(err, io.ErrShortWrite) {
-		text.Truncate(bytes.LastIndexByte(text.Bytes(), '\n') + 1)
-		out.Truncated, err = true, nil
-	}
-	out.Diff = wire.Text(text.String())
+	err = inlinePatch(d, &out)
 	return out, err
 }
 

@@ -42,6 +42,8 @@ type RunStarted struct {
 	Writable wire.Texts      `json:"writable,omitempty"` // beside the workspace
 	Enforced driver.Enforced `json:"enforced"`
 	Before   string          `json:"before,omitempty"`
+	// GuestPID is the process id of a local sandbox's guest, as its host saw it.
+	GuestPID int `json:"guest_pid,omitempty"`
 }
 
 // RunResult says how a command ended.

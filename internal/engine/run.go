@@ -188,7 +188,7 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 	}
 	r.event, err = tx.Append(workspace, event, RunStarted{
 		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network, Reach: r.policy.Reach,
-		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before,
+		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before, GuestPID: r.guestPID(),
 	})
 	return err
 }

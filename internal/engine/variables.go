@@ -80,6 +80,11 @@ func (s *Sandbox) diffVariables(ctx context.Context, from, to *checkpoint.Checkp
 	if err = cmp.Or(<-described, err); err != nil {
 		return err
 	}
+	compareNamespaces(before, after, out)
+	return nil
+}
+
+func compareNamespaces(before, after namespaces, out *wire.Diff) {
 	for _, session := range keysOf(before.sessions, after.sessions) {
 		was, missedThen := before.variables(session)
 		is, missedNow := after.variables(session)
@@ -94,7 +99,6 @@ func (s *Sandbox) diffVariables(ctx context.Context, from, to *checkpoint.Checkp
 			}
 		}
 	}
-	return nil
 }
 
 const statusUnknown = "unknown"

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
 // PIDs returns every process of this PID namespace but process 1.
@@ -54,12 +55,18 @@ func names(dir string) []string {
 
 func file(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
+// tick is the unit of times in /proc, whatever the kernel's own.
+const tick = 10 * time.Millisecond
+
 // Stat is the state of a process.
 type Stat struct {
 	PID, Parent int
 	State       byte // 'Z' for a zombie, 'T' if stopped, and so on
 	Threads     int
 	Resident    int64 // bytes
+	// CPU is its own time, and Reaped that of the children that it has waited for.
+	CPU, Reaped time.Duration
+	Started     int64 // in ticks since the boot
 }
 
 // Dead reports whether the process only waits to be reaped.
@@ -73,7 +80,11 @@ func Stats(pids []int) []Stat {
 		// The program's name comes first, in parentheses, and may hold anything.
 		fields := strings.Fields(string(data[strings.LastIndexByte(string(data), ')')+1:]))
 		if len(fields) > 21 {
-			all = append(all, Stat{pid, int(number(fields[1])), fields[0][0], int(number(fields[17])), number(fields[21]) * int64(os.Getpagesize())})
+			spent := func(i int) time.Duration { return time.Duration(number(fields[i])+number(fields[i+1])) * tick }
+			all = append(all, Stat{
+				pid, int(number(fields[1])), fields[0][0], int(number(fields[17])), number(fields[21]) * int64(os.Getpagesize()),
+				spent(11), spent(13), number(fields[19]),
+			})
 		}
 	}
 	return all

@@ -229,6 +229,11 @@ func (g *guest) Conn() *wire.Conn          { return g.conn }
 func (g *guest) View() *view.View          { return g.view }
 func (g *guest) Enforced() driver.Enforced { return g.enforced }
 
+const guestName = confine.GuestName
+
+// PID is for a Census.
+func (g *guest) PID() int { return g.pid }
+
 func (g *guest) Usage() driver.Usage {
 	return driver.Usage(g.cgroup.Usage())
 }

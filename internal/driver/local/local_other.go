@@ -10,6 +10,9 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
+// guestName is no process's here.
+const guestName = ""
+
 func unsupported() *fault.Error {
 	return fault.New(fault.Unsupported, "the local driver needs Linux, and this is %s", runtime.GOOS).
 		WithHint("run Redoubt in a Linux virtual machine")
