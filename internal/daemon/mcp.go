@@ -36,7 +36,8 @@ func serveMCP(i cli.Invocation) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "mcp",
 		Long: `Serve a sandbox to a model, as MCP tools: run, python, read, write, edit, search,
-jobs, checkpoint, diff and restore. A checkpoint is taken before each change.
+jobs, checkpoint, diff, history and restore. A checkpoint is taken before each
+change.
 
 The flags are the policy, which the model cannot change. An MCP client starts
 this command and talks to it on stdin and stdout; the sandbox ends with it. With

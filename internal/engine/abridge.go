@@ -54,11 +54,15 @@ func (s *secrets) with(env map[string]wire.Text, p policy.Policy, host policy.En
 	return s.redactor
 }
 
+func redactText(text string, redactor *strings.Replacer) string {
+	return packages.Redact(redactor.Replace(text))
+}
+
 // shorten redacts a text, and keeps about limit bytes of its two ends.
 func shorten(text string, limit int, redactor *strings.Replacer) string {
 	// Redacting comes first, or a cut could leave half a secret. The margins spare a long text's middle that work.
 	const margin = 16 << 10
-	redact := func(text string) string { return packages.Redact(redactor.Replace(text)) }
+	redact := func(text string) string { return redactText(text, redactor) }
 	if len(text) <= limit+2*margin {
 		return capture.Clip(redact(text), limit)
 	}
@@ -68,31 +72,41 @@ func shorten(text string, limit int, redactor *strings.Replacer) string {
 }
 
 // abridge returns JSON of the same shape, without secrets, and with each text cut to limit.
-func abridge(encoded json.RawMessage, limit int, redactor *strings.Replacer) json.RawMessage {
+func abridge(encoded json.RawMessage, limit int, redactor *strings.Replacer) (_ json.RawMessage, altered bool) {
+	return abridger{redactor: redactor, limit: limit, left: maxLoggedTexts, items: maxLoggedItems}.all(encoded)
+}
+
+// redact is abridge without the cuts.
+func redact(encoded json.RawMessage, redactor *strings.Replacer) (_ json.RawMessage, altered bool) {
+	const none = 1 << 30
+	return abridger{redactor: redactor, limit: none, left: none, items: none}.all(encoded)
+}
+
+func (a abridger) all(encoded json.RawMessage) (_ json.RawMessage, altered bool) {
 	// Most are small, and without escapes a secret would stand in them as it is.
-	if text := string(encoded); len(text) <= maxLoggedOutput && !strings.ContainsAny(text, `\@`) && !strings.Contains(text, `"base64"`) && redactor.Replace(text) == text {
-		return encoded
+	if text := string(encoded); len(text) <= maxLoggedOutput && !strings.ContainsAny(text, `\@`) && !strings.Contains(text, `"base64"`) && a.redactor.Replace(text) == text {
+		return encoded, false
 	}
 	decoder := json.NewDecoder(bytes.NewReader(encoded))
 	decoder.UseNumber()
 	var value any
 	if decoder.Decode(&value) != nil {
-		return nil
+		return nil, true
 	}
-	a := abridger{redactor, limit, maxLoggedTexts}
 	encoded, _ = json.Marshal(a.value(value)) // it came from JSON
-	return encoded
+	return encoded, a.altered
 }
 
 type abridger struct {
-	redactor    *strings.Replacer
-	limit, left int
+	redactor           *strings.Replacer
+	limit, left, items int
+	altered            bool
 }
 
 func (a *abridger) text(text string) string {
-	text = shorten(text, min(a.limit, max(a.left, 200)), a.redactor)
-	a.left -= len(text)
-	return text
+	short := shorten(text, min(a.limit, max(a.left, 200)), a.redactor)
+	a.left, a.altered = a.left-len(short), a.altered || short != text
+	return short
 }
 
 func (a *abridger) value(value any) any {
@@ -102,7 +116,8 @@ func (a *abridger) value(value any) any {
 		return a.text(v)
 	case []any:
 		for i := range v {
-			if i == maxLoggedItems || a.left < 0 {
+			if i == a.items || a.left < 0 {
+				a.altered = true
 				return v[:i]
 			}
 			v[i] = a.value(v[i])
@@ -116,8 +131,10 @@ func (a *abridger) value(value any) any {
 		}
 		kept := map[string]any{}
 		for i, key := range slices.Sorted(maps.Keys(v)) {
-			if i < maxLoggedItems {
+			if i < a.items {
 				kept[a.text(key)] = a.value(v[key])
+			} else {
+				a.altered = true
 			}
 		}
 		return kept

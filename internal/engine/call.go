@@ -10,6 +10,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/timeline"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -59,6 +60,7 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	byClient := callOf(ctx) == nil
 	ctx, leave, err := s.enterAttempt(ctx, cancel)
 	if err != nil {
 		return nil, err
@@ -72,15 +74,23 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	defer s.running.Done()
 
 	started, finished := time.Now(), CallFinished{Sandbox: s.record.id, Call: n, Method: method}
-	if outer := callOf(ctx); outer != nil {
-		finished.Trace = outer.trace
+	begun := CallStarted{Sandbox: s.record.id, Call: n, Method: method, Effect: p.Effect}
+	if outer := callOf(ctx); outer != nil && byClient {
+		finished.Trace, begun.Attempt = outer.trace, outer.number
+	} else if outer != nil {
+		finished.Trace, begun.Parent = outer.trace, outer.number
 	}
 	if builtIn(method) == nil {
 		finished.Intent = &p.Intent
 	}
 	call.number, call.trace = n, cmp.Or(finished.Trace, traceID(s.record.id, n))
 	redactor := s.secrets.with(r.env, s.box.policy, s.engine.Host.Env)
-	if err := s.log(EventCallStarted, CallStarted{s.record.id, n, method, abridge(r.logged, maxLoggedArg, redactor)}); err != nil {
+	record := scribe{s.engine.db, redactor, byClient && s.box.policy.Checkpoints.Auto}
+	if begun.Params, begun.Whole = record.params(r.logged); r.withheld {
+		begun.Whole.Missing = timeline.Secret
+	}
+	streams, input := record.input(streams)
+	if err := s.log(EventCallStarted, begun); err != nil {
 		s.dismiss(n)
 		return nil, err
 	}
@@ -91,8 +101,10 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	}
 	finished.Duration, finished.Checkpoint, finished.Unsaved, finished.Stepped = time.Since(started), began.checkpoint, began.failed, call.stepped
 	if err == nil {
-		finished.Result = abridge(encoded, maxLoggedOutput, redactor)
+		finished.Result, finished.Whole = record.result(method, encoded)
+		finished.Input = input(true)
 	} else {
+		finished.Input = input(false) // it may be what a rule kept out of the sandbox
 		if command, _ := r.params.(wire.Command); len(command.Argv) > 0 {
 			err = s.box.explainLaunch(err, command.Argv[0])
 		}

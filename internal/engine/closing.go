@@ -65,6 +65,7 @@ func (s *Sandbox) close() error {
 	return errors.Join(
 		s.lastLook(lost),
 		e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+			closed.After = s.atEnd
 			_, err := tx.Append(s.box.workspace, EventSandboxClosed, closed)
 			return cmp.Or(err, s.record.remove(tx))
 		}),
@@ -94,7 +95,11 @@ func (s *Sandbox) lastLook(lost bool) error {
 		return s.depart(ctx, lost)
 	} else if box.isApart() {
 		return s.leaveApart(ctx, lost)
-	} else if s.scratch != nil {
+	}
+	if !lost && !s.fleeting() {
+		s.saveAtEnd(ctx)
+	}
+	if s.scratch != nil {
 		return nil // nothing on the host will ever act on its files
 	}
 	if lost {

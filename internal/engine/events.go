@@ -8,6 +8,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
+	"github.com/redoubt-sandbox/redoubt/internal/timeline"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -44,6 +45,25 @@ type RunStarted struct {
 	Before   string          `json:"before,omitempty"`
 	// GuestPID is the process id of a local sandbox's guest, as its host saw it.
 	GuestPID int `json:"guest_pid,omitempty"`
+	Setup
+}
+
+// Setup is what it takes to start a run or a sandbox again. Older events lack it.
+type Setup struct {
+	Policy *policy.Policy `json:"policy,omitempty"`
+	// Path is where it sees its workspace, if its history is kept under another. Scratch says that it made that itself.
+	Path    wire.Text `json:"path,omitempty"`
+	Scratch bool      `json:"scratch,omitempty"`
+
+	// Of a run. Joined says that stderr went to stdout. Whole is about its arguments.
+	Terminal *wire.Window  `json:"terminal,omitempty"`
+	Joined   bool          `json:"joined,omitempty"`
+	Check    wire.Text     `json:"check,omitempty"`
+	Whole    timeline.Kept `json:"whole,omitzero"`
+
+	// Of a lasting sandbox. Timeout is for the calls that name none.
+	Python  wire.Text     `json:"python,omitempty"`
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
 }
 
 // RunResult says how a command ended.
@@ -53,6 +73,9 @@ type RunResult struct {
 	Duration time.Duration `json:"duration_ns"`
 	// Error is set if the command never started, or the sandbox was lost.
 	Error string `json:"error,omitempty"`
+	// Result and Whole have its output, as for a call of shell.exec.
+	Result json.RawMessage `json:"result,omitempty"`
+	Whole  timeline.Kept   `json:"whole,omitzero"`
 
 	// These have events of their own. Changes is nil without checkpoints.
 	Changes *tree.Summary `json:"-"`
@@ -113,6 +136,9 @@ type Rewinding struct {
 	Subject int64  `json:"subject,omitempty"`
 	Target  string `json:"target"`
 	Saved   string `json:"saved"`
+	// After is the checkpoint of its result. Run is the lasting sandbox that did it, if one did.
+	After string `json:"after,omitempty"`
+	Run   int64  `json:"run,omitempty"`
 	// Error is set if it stopped part of the way.
 	Error string `json:"error,omitempty"`
 }
@@ -127,6 +153,8 @@ type Pruned struct {
 type SandboxClosed struct {
 	Sandbox int64 `json:"sandbox"`
 	Calls   int64 `json:"calls"`
+	// After is the checkpoint of what it left, if it has one.
+	After string `json:"after,omitempty"`
 	// Error is set if it was lost, not closed.
 	Error string `json:"error,omitempty"`
 }
@@ -138,6 +166,11 @@ type CallStarted struct {
 	Call    int64           `json:"call"`
 	Method  string          `json:"method"`
 	Params  json.RawMessage `json:"params,omitempty"`
+	Whole   timeline.Kept   `json:"whole,omitzero"`
+	Effect  wire.Effect     `json:"effect,omitempty"`
+	// Parent is the call on whose behalf Redoubt made it, and Attempt the one that a client made it within.
+	Parent  int64 `json:"parent,omitempty"`
+	Attempt int64 `json:"attempt,omitempty"`
 }
 
 // CallFinished records its result, shortened likewise, or its error.
@@ -148,6 +181,8 @@ type CallFinished struct {
 	Duration time.Duration   `json:"duration_ns"`
 	Result   json.RawMessage `json:"result,omitempty"`
 	Error    *fault.Error    `json:"error,omitempty"`
+	Whole    timeline.Kept   `json:"whole,omitzero"`
+	Input    timeline.Kept   `json:"input,omitzero"`
 	// Checkpoint has the workspace as it was when the call began, if that can write.
 	Checkpoint string `json:"checkpoint,omitempty"`
 	// Unsaved says that it was owed one, which failed.

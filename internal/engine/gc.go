@@ -82,7 +82,7 @@ func (e *Engine) collect(ctx context.Context, r retention, drops map[string][]st
 	defer waiting.Stop()
 	collected, err := e.store.Collect(ctx)
 	if err == nil {
-		err = e.noteCollected()
+		err = cmp.Or(e.noteCollected(), e.db.TrimAttachments())
 		e.db.Erase()
 	}
 	collected.BytesFreed += result.BytesFreed

@@ -33,6 +33,8 @@ type Command struct {
 	// Attach, if set, is called before the command starts, so that no signal for
 	// it can come too early. What it returns is called when the command has ended.
 	Attach func(*Job) (detach func())
+
+	check string // what RunChecked runs after it
 }
 
 // Job is a running command.
@@ -46,6 +48,7 @@ type Job struct {
 	fed      atomic.Int64  // bytes of input sent
 	lost     error         // why some output could not be written
 	messages tail
+	output   transcript // or nil
 }
 
 // Control signals, suspends, resumes or resizes the command.
@@ -98,6 +101,9 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 		case kind == wire.Stdout || kind == wire.Stderr:
 			if kind == wire.Stderr || cmd.Stderr == nil {
 				j.messages.add(data)
+			}
+			if kept := j.output[kind]; kept != nil {
+				_, _ = kept.Write(data) // never fails
 			}
 			if w := outputs[kind]; w != nil {
 				if _, err := w.Write(data); err != nil {

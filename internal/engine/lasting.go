@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
@@ -51,7 +52,8 @@ type OpenOptions struct {
 	// Died is for Resume, and says that it was not stopped.
 	Died bool
 
-	apart bool // it was a fork, and is started again
+	apart  bool                   // it was a fork, and is started again
+	copyOf *checkpoint.Checkpoint // what it is a fork of, if it has no parent
 }
 
 // Sandbox is a sandbox that lasts until it is closed or, unless it is kept, its process dies. Its
@@ -225,6 +227,7 @@ func (s *Sandbox) furnish(ctx context.Context) error {
 	// To the rest of Redoubt it is one long run without checkpoints, and so counts as live.
 	s.record = &run{
 		sandbox: box, env: env, redactor: p.Redactor(e.Host.Env), lasting: true,
+		setup: Setup{Python: wire.Text(box.View().Python.Executable), Timeout: s.options.Timeout},
 		change: &change{workspace: box.workspace, kind: KindRun, detail: detail{
 			Argv: []string{"sandbox"}, Writable: box.View().WritableElsewhere(), Guest: wire.Text(s.kept.guestFolder()),
 		}},

@@ -27,6 +27,7 @@ type history struct {
 	reviewed *checkpoint.Checkpoint
 	reported []string
 	untidy   backlog
+	atEnd    string // the checkpoint that it closed with
 }
 
 // forked reports whether the workspace is a fork's own copy, which nothing else can reach or outlive.

@@ -59,6 +59,7 @@ func declare() []Primitive {
 
 		hosted(wire.SaveState, (*Sandbox).checkpoint).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Take a checkpoint of the files and the Python sessions."),
 		hosted(wire.ListStates, (*Sandbox).checkpoints).idle().about("List the checkpoints, newest first."),
+		hosted(wire.ReadHistory, (*Sandbox).account).idle().about("List the last steps, with their changes, denials and checks, and the checkpoints to go back to."),
 		hosted(wire.RestoreState, (*Sandbox).restore).idle().intends(wire.IntentRollback, true, wire.RiskHigh).about("Go back to a checkpoint."),
 		hosted(wire.ForkSandbox, (*Sandbox).fork).idle().intends(wire.IntentMutation, true, wire.RiskLow).about("Make copies of the sandbox, with its files and variables."),
 		hosted(wire.MergeFork, (*Sandbox).merge).idle().about("Bring a fork's changes into this sandbox."),

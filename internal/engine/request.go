@@ -18,6 +18,8 @@ type request struct {
 	// env are the variables of its command. As for a run, logged has their names and never their values.
 	env    map[string]wire.Text
 	logged json.RawMessage
+	// withheld says that logged lacks something else.
+	withheld bool
 }
 
 func (s *Sandbox) readRequest(p *Primitive, params json.RawMessage) (r request, err error) {
@@ -53,6 +55,9 @@ func (s *Sandbox) readRequest(p *Primitive, params json.RawMessage) (r request, 
 	}
 	if in, ok := r.params.(interface{ Concealed() any }); ok {
 		concealed = in.Concealed()
+		shown, _ := json.Marshal(concealed) // both have just been decoded
+		given, _ := json.Marshal(in)
+		r.withheld = !bytes.Equal(shown, given)
 	} else if len(r.env) == 0 {
 		return r, nil
 	}

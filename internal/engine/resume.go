@@ -167,7 +167,13 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 		workspace = files
 	}
 	s.family.workspace, s.ancestors = workspace, []string{workspace}
-	saved, err := e.forkHistory(s.options.Kept)
+	var saved []checkpoint.Checkpoint
+	copyOf := s.options.copyOf
+	if copyOf == nil {
+		saved, err = e.forkHistory(s.options.Kept)
+	} else if copyOf, err = e.adopt(copyOf, files); err == nil {
+		saved, err = []checkpoint.Checkpoint{*copyOf}, os.MkdirAll(files, 0o700)
+	}
 	if err != nil {
 		return "", err
 	}
@@ -177,7 +183,7 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 	} else if len(saved) > 0 {
 		last := &saved[len(saved)-1]
 		if len(entries) == 0 { // it had an overlay
-			if err = s.unfold(ctx, p, last, files); !e.WasStopped(s.options.ID) {
+			if err = s.unfold(ctx, p, last, files); copyOf == nil && !e.WasStopped(s.options.ID) {
 				e.notify("the fork's files are those of its last checkpoint, %s of %s", last.ID, last.Time.UTC().Format(time.DateTime+" UTC"))
 			}
 		}

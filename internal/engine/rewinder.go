@@ -130,7 +130,10 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 
 func (r *rewinder) event(failure error) Rewinding {
 	c := r.change
-	event := Rewinding{Change: c.id, Kind: c.kind, Subject: c.Subject, Target: c.Target, Saved: c.before}
+	event := Rewinding{Change: c.id, Kind: c.kind, Subject: c.Subject, Target: c.Target, Saved: c.before, After: c.after}
+	if r.own != nil {
+		event.Run = r.own.id
+	}
 	if failure != nil {
 		event.Error = failure.Error()
 	}

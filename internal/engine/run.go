@@ -33,6 +33,7 @@ type run struct {
 	event    int64 // its RunStarted
 	lost     error // why some output could not be written
 	lasting  bool  // it is a Sandbox's whole life
+	setup    Setup
 
 	from     *checkpoint.Checkpoint // nil without checkpoints
 	errand   *errand                // or nil
@@ -138,6 +139,7 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 		}
 		r.Argv = append(r.Argv, arg)
 	}
+	r.setUp(cmd)
 	r.Writable, r.Guarded, r.Bare = r.View().WritableElsewhere(), r.View().Guarded(), r.policy.Bare != nil
 	if r.isApart() {
 		r.Guarded, r.Audited = nil, true // its command writes to no folder of the host's workspace
@@ -189,6 +191,7 @@ func (r *run) open(tx *eventlog.Tx) (err error) {
 	r.event, err = tx.Append(workspace, event, RunStarted{
 		Run: r.id, Argv: argv, Dir: wire.Text(r.View().Dir), Env: r.env.Names(), Network: r.policy.Network, Reach: r.policy.Reach,
 		Limits: r.policy.Limits, Writable: r.Writable, Enforced: r.Enforced(), Before: r.before, GuestPID: r.guestPID(),
+		Setup: r.describeSetup(),
 	})
 	return err
 }
@@ -214,6 +217,9 @@ type execution struct {
 
 func (r *run) execute(ctx context.Context, cmd Command) execution {
 	ran := execution{job: &Job{sandbox: r.sandbox, id: r.id}, started: time.Now()}
+	if r.before != "" {
+		ran.job.output = newTranscript()
+	}
 	cmd.Argv = r.net.keys.concealAll(cmd.Argv)
 	ran.ExecResult, ran.err = ran.job.run(ctx, cmd, r.env)
 	ran.ended = time.Now()
@@ -231,6 +237,7 @@ func (r *run) account(ctx context.Context, cmd Command, ran execution) (*RunResu
 		result.Error = r.redactor.Replace(err.Error())
 		return result, err
 	}
+	r.transcribe(result, cmd, job.output)
 	usage := r.Usage()
 	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OOMKills > 0, result.OutOfPids || usage.ForksRefused > 0
 	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil

@@ -29,6 +29,7 @@ func (e *Engine) RunChecked(ctx context.Context, p policy.Policy, cmd Command, c
 	if err != nil {
 		return nil, wire.Checked{}, err
 	}
+	cmd.check = string(check.Command)
 	wanted, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	t := &runTry{engine: e, life: ctx, policy: p, command: cmd, check: string(check.Command), confirm: confirm, giveUp: giveUp}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 )
@@ -50,7 +51,7 @@ func (tx *Tx) For(sandbox string) { tx.sandbox = sandbox }
 // EventPurged is all that Forget leaves of a sandbox. It has no data.
 const EventPurged = "sandbox.purged"
 
-// Forget erases a sandbox's events so far. Once the transaction has committed, their
+// Forget erases a sandbox's events and attachments so far. Once the transaction has committed, their
 // bytes are in none of the database's files; or, if another process keeps a
 // transaction open for long, once this connection writes after that.
 func (tx *Tx) Forget(sandbox string) error {
@@ -66,6 +67,7 @@ func (tx *Tx) Forget(sandbox string) error {
 	// would move rows between pages, which leaves copies that secure_delete misses.
 	const blank = `UPDATE events SET time = 0, workspace = '', type = '', data = 'null', sandbox = '' WHERE `
 	if err := cmp.Or(
+		os.RemoveAll(tx.db.attachmentsOf(sandbox)),
 		tx.Exec(blank+`id IN (SELECT value FROM event_index, json_each(ids) WHERE event_index.sandbox = ?)`, sandbox),
 		tx.Exec(blank+`id >= ? AND sandbox = ?`, indexed*batchSize, sandbox),
 		tx.Exec(`DELETE FROM event_index WHERE sandbox = ?`, sandbox),

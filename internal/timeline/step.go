@@ -67,11 +67,11 @@ type Step struct {
 	Status   string `json:"status"`
 	ExitCode *int   `json:"exit_code,omitempty"`
 	// Failure says in a line how it failed, and Error is set if the call itself did.
-	Failure string        `json:"failure,omitempty"`
-	Error   *fault.Error  `json:"error,omitempty"`
-	Denials []wire.Denial `json:"denials,omitempty"`
-	Alarms  []string      `json:"alarms,omitempty"`
-	Check   *wire.Verdict `json:"check,omitempty"`
+	Failure string          `json:"failure,omitempty"`
+	Error   *fault.Error    `json:"error,omitempty"`
+	Denials []wire.Denial   `json:"denials,omitempty"`
+	Alarms  []string        `json:"alarms,omitempty"`
+	Check   *wire.StepCheck `json:"check,omitempty"`
 
 	// Before and After are checkpoints of its files, which may have been dropped since. A call's
 	// After is the next that is made, so it is empty at first, and has what others changed meanwhile.
@@ -107,7 +107,7 @@ const (
 func (s *Step) Writes() bool { return s.Kind != Look && s.Kind != Checkpoint }
 
 // Whole returns the whole of a step's parameters, result or input, given what the event has of that.
-// If it cannot, it returns what it was given, and one of the reasons above.
+// If it cannot, it returns as much as there is, and one of the reasons above.
 func (s *Step) Whole(db *eventlog.DB, k Kept, abridged []byte) (data []byte, missing string) {
 	if k.Attachment == "" {
 		return abridged, k.Missing
@@ -116,7 +116,7 @@ func (s *Step) Whole(db *eventlog.DB, k Kept, abridged []byte) (data []byte, mis
 	if err != nil {
 		return abridged, Expired
 	}
-	return data, ""
+	return data, k.Missing
 }
 
 // Output is what a command, a cell or a tool showed.

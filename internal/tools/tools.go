@@ -55,6 +55,9 @@ var table = sync.OnceValue(func() []tool {
 				"taken before each change, it is not removed in time."),
 		define("diff", "Show changes", reads, (*Box).diff,
 			"Show how the workspace's files differ from a checkpoint, as a unified diff."),
+		define("history", "List recent steps", reads, (*Box).history,
+			"List your last steps, oldest first: what each ran, how it ended, which files it changed, what it was denied, and the checkpoint "+
+				"from just before it. Use it to find where things went wrong, and then restore that checkpoint."),
 		define("restore", "Go back to a checkpoint", writes, (*Box).restore,
 			"Undo: make the workspace's files and Python's variables what they were at a checkpoint. That takes back every change since, the user's own too, "+
 				"unless you name paths. The present is saved first, so a restore can itself be undone."),

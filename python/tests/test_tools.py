@@ -10,7 +10,7 @@ import pytest
 
 import redoubt
 
-NAMES = "run python read write edit search jobs checkpoint diff restore".split()  # noqa: SIM905
+NAMES = "run python read write edit search jobs checkpoint diff history restore".split()  # noqa: SIM905
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )

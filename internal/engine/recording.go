@@ -1,0 +1,183 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/capture"
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/timeline"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
+)
+
+// An event has a step's parameters and result abridged. Where that cuts something, the whole is attached,
+// still without secrets, and so is a call's input. Nothing is attached for work that has no checkpoints.
+
+// scribe writes down one call or run.
+type scribe struct {
+	db       *eventlog.DB
+	redactor *strings.Replacer
+	attaches bool
+}
+
+// params returns what an event holds of some.
+func (s scribe) params(encoded json.RawMessage) (json.RawMessage, timeline.Kept) {
+	abridged, kept, secret := s.take(encoded, maxLoggedArg)
+	if secret && kept.Missing == "" {
+		kept.Missing = timeline.Secret
+	}
+	return abridged, kept
+}
+
+// result is params for a result. Only output is worth attaching.
+func (s scribe) result(method string, encoded json.RawMessage) (json.RawMessage, timeline.Kept) {
+	s.attaches = s.attaches && slices.Contains([]string{
+		wire.RunCommand.Name, wire.WaitJob.Name, wire.RunCell.Name, wire.CallTool.Name,
+		wire.VerifyCommand.Name, wire.VerifyTests.Name, wire.RunTests.Name, wire.RunRepoTests.Name,
+	}, method)
+	abridged, kept, _ := s.take(encoded, maxLoggedOutput)
+	return abridged, kept
+}
+
+func (s scribe) take(encoded json.RawMessage, limit int) (_ json.RawMessage, _ timeline.Kept, secret bool) {
+	abridged, altered := abridge(encoded, limit, s.redactor)
+	switch {
+	case !altered:
+		return abridged, timeline.Kept{}, false
+	case len(encoded) > eventlog.MaxAttachment:
+		return abridged, timeline.Kept{Missing: timeline.TooLarge}, false
+	case !s.attaches && len(encoded) > maxLoggedOutput:
+		return abridged, timeline.Kept{Missing: timeline.NotKept}, false
+	}
+	whole, secret := redact(encoded, s.redactor)
+	if bytes.Equal(whole, abridged) {
+		return abridged, timeline.Kept{}, secret
+	}
+	return abridged, s.attach(whole), secret
+}
+
+func (s scribe) attach(data []byte) timeline.Kept {
+	if len(data) > eventlog.MaxAttachment {
+		return timeline.Kept{Missing: timeline.TooLarge}
+	} else if s.attaches {
+		if name, err := s.db.Attach(data); err == nil { // a full disk is no reason to fail the call
+			return timeline.Kept{Attachment: name}
+		}
+	}
+	return timeline.Kept{Missing: timeline.NotKept}
+}
+
+// input returns streams that copy their input, and what attaches that once the call is over.
+// An input may be in any format, so one that has a secret cannot be kept without it.
+func (s scribe) input(streams Streams) (Streams, func(keep bool) timeline.Kept) {
+	var data []byte
+	var size int
+	if next := streams.Input; next != nil {
+		streams.Input = func(ctx context.Context) ([]byte, error) {
+			piece, err := next(ctx)
+			if size += len(piece); size > eventlog.MaxAttachment || !s.attaches {
+				data = nil
+			} else {
+				data = append(data, piece...)
+			}
+			return piece, err
+		}
+	}
+	return streams, func(keep bool) timeline.Kept {
+		switch text := string(data); {
+		case size == 0:
+			return timeline.Kept{}
+		case size > eventlog.MaxAttachment:
+			return timeline.Kept{Missing: timeline.TooLarge}
+		case !keep:
+			return timeline.Kept{Missing: timeline.NotKept}
+		case redactText(text, s.redactor) != text:
+			return timeline.Kept{Missing: timeline.Secret}
+		}
+		return s.attach(data)
+	}
+}
+
+// AsLogged returns a result as the log would have it: without secrets and, unless whole is set, abridged.
+func (s *Sandbox) AsLogged(result json.RawMessage, whole bool) json.RawMessage {
+	if whole {
+		result, _ = redact(result, s.redactor())
+	} else {
+		result, _ = abridge(result, maxLoggedOutput, s.redactor())
+	}
+	return result
+}
+
+// transcript is a run's output, cut as a call's is.
+type transcript map[wire.Kind]*capture.Buffer
+
+func newTranscript() transcript {
+	return transcript{wire.Stdout: capture.New(wire.DefaultOutput), wire.Stderr: capture.New(wire.DefaultOutput)}
+}
+
+// transcribe gives a run's result its output, unless that may echo what was typed.
+func (r *run) transcribe(result *RunResult, cmd Command, t transcript) {
+	if t == nil || cmd.Terminal != nil && result.StdinRead > 0 {
+		result.Whole.Missing = timeline.NotKept
+		return
+	}
+	out, errs := t[wire.Stdout], t[wire.Stderr]
+	encoded, _ := json.Marshal(wire.Outcome{ExitCode: result.ExitCode, Signal: result.Signal, Report: wire.Report{ // it holds only strings and numbers
+		Stdout: wire.Text(out.String()), Stderr: wire.Text(errs.String()), StdoutSize: out.Size(), StderrSize: errs.Size(),
+		Truncated: out.Truncated() || errs.Truncated(), TimedOut: result.TimedOut,
+	}})
+	result.Result, result.Whole = scribe{r.engine.db, r.redactor, true}.result(wire.RunCommand.Name, encoded)
+}
+
+// setUp notes what a replay needs of a run's command.
+func (r *run) setUp(cmd Command) {
+	r.setup.Terminal, r.setup.Joined, r.setup.Check = cmd.Terminal, cmd.Stderr == nil, wire.Text(shorten(cmd.check, maxLoggedArg, r.redactor))
+	if string(r.setup.Check) != cmd.check {
+		r.setup.Whole.Missing = timeline.Secret
+	} else if !slices.Equal(r.Argv, cmd.Argv) {
+		encoded, _ := json.Marshal(wire.Command{Argv: cmd.Argv, Cwd: wire.Text(r.View().Dir), Terminal: cmd.Terminal}) // it holds only strings and numbers
+		_, r.setup.Whole = scribe{r.engine.db, r.redactor, !cmd.NoCheckpoint}.params(encoded)
+	}
+}
+
+// describeSetup adds to that what runs and lasting sandboxes share.
+func (r *run) describeSetup() Setup {
+	setup := r.setup
+	setup.Policy, setup.Scratch = &r.policy, r.engine.Host.Scratch && !r.forked()
+	if r.forked() {
+		setup.Path = wire.Text(r.View().Workspace)
+	}
+	return setup
+}
+
+// endPatience is how long a closing sandbox may take to save what its last call did.
+const endPatience = 5 * time.Second
+
+// saveAtEnd tells what the last call did from what others do later. All is paused for good.
+func (s *Sandbox) saveAtEnd(ctx context.Context) {
+	if s.saved.Load() == nil || !s.box.policy.Checkpoints.Auto {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, endPatience)
+	defer cancel()
+	// If any of this fails, only the account of that call is the poorer.
+	cp, err := s.unchanged(ctx)
+	if cp == nil && err == nil {
+		held, _, err := s.engine.lockWorkspace(ctx, s.box.workspace, syscall.LOCK_SH)
+		if err != nil {
+			return
+		}
+		defer held.release()
+		how := automatic("after its last call")
+		how.unsynced = true
+		cp, _ = s.save(ctx, how)
+	}
+	if cp != nil {
+		s.atEnd = cp.ID
+	}
+}
