@@ -11,7 +11,7 @@ PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
 
-.PHONY: build install wheel image sandbox-image demo test test-go test-python test-drivers test-vm lint lint-go lint-python bench
+.PHONY: build install wheel dist image sandbox-image demo test test-go test-python test-drivers test-vm lint lint-go lint-python bench
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
@@ -23,6 +23,10 @@ install: build
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir dist ./python
+
+# Archives, wheels and checksums, in dist/. PLATFORMS=linux/amd64 builds only that one.
+dist:
+	packaging/dist $(PLATFORMS)
 
 # The gateway's image, for deploy/. BUILD_FLAGS go to docker build, as in --build-arg BASE=NAME.
 image: build

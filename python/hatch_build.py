@@ -79,7 +79,8 @@ class GoProgram(BuildHookInterface[Any]):
             raise refuse(
                 f"Redoubt cannot run sandboxes on {'/'.join(target)}", "use Linux on amd64 or arm64"
             )
-        flags = f"-s -w -X {MODULE}/internal/cli.buildVersion={self.metadata.version}"
+        stamp = env.get("REDOUBT_VERSION", self.metadata.version)  # a release adds its commit
+        flags = f"-s -w -X {MODULE}/internal/cli.buildVersion={stamp}"
         build = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags", flags, "-o", f"{built}/"]
         packages = [f"./cmd/{name}" for name in PROGRAMS]
         if subprocess.run([*build, *packages], cwd=module, env=env).returncode:

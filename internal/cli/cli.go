@@ -209,7 +209,7 @@ func (a *app) config() (engine.Config, error) {
 	var containers map[string]driver.Containers
 	if a.drivers != nil {
 		// Each guest would pay for its size, in time and in memory.
-		if sandboxes.Program, err = programs.Find(programs.Small); err != nil {
+		if sandboxes.Program, err = programs.FindGuest(); err != nil {
 			return engine.Config{}, err
 		}
 		containers = a.drivers(sandboxes.Program)

@@ -6,6 +6,7 @@ package programs
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
@@ -16,6 +17,18 @@ const (
 	// Large has all that would slow the start of a sandbox: the gateway, MCP and the built-in apps.
 	Large = "redoubtd"
 )
+
+// FindGuest returns the small program for Linux. On another system it is in a folder of that name, with the large one.
+func FindGuest() (string, error) {
+	if runtime.GOOS == "linux" {
+		return Find(Small)
+	}
+	path, err := Find(filepath.Join("linux", Small))
+	if err != nil {
+		return "", fault.From(err).WithHint("make dist writes an archive that has it; keep its bin folder whole")
+	}
+	return path, nil
+}
 
 // Find returns the program of that name beside the running one. It never looks
 // on PATH, where the two could be of different releases.

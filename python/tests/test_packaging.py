@@ -114,3 +114,26 @@ def test_building_without_go_says_so(home, without_go):
     assert failed.returncode != 0
     assert "needs Go 1.26" in failed.stderr
     assert "Traceback" not in failed.stderr
+
+
+def test_a_release_has_its_version_and_works_unpacked(home, workspace, without_go):
+    arch = run("go", "env", "GOHOSTARCH").strip()
+    env = {**BUILDING, "DIST": str(home / "dist"), "PYTHON": sys.executable}
+    run(REPOSITORY / "packaging/dist", f"linux/{arch}", env=env)
+    checked = run("sha256sum", "--check", "SHA256SUMS", cwd=home / "dist")
+    assert checked.count(": OK") == 3 == len(list((home / "dist").iterdir())) - 1
+
+    (archive,) = home.glob("dist/*.tar.gz")
+    run("tar", "-xf", archive, cwd=home)
+    root = home / archive.name.removesuffix(".tar.gz")
+    for name in ("redoubt.apparmor", "redoubt.service", "completions/_redoubt", "docs/api.md"):
+        assert "redoubt" in (root / name).read_text()
+    program = root / "bin/redoubt"
+    assert run(program, "run", "--", "echo", "hi", env=dict(os.environ), cwd=workspace) == "hi\n"
+    commit = run("git", "rev-parse", "--short", "HEAD", cwd=REPOSITORY).strip()
+    version = run(program, "--version")
+    assert f"{root.name.split('-')[1]}+{commit}" in version
+
+    run(*pip_install(home, *home.glob("dist/*.whl")), env=without_go)
+    check_installation(home, workspace)
+    assert run(home / "venv/bin/redoubt", "--version") == version

@@ -35,7 +35,7 @@ type guest struct {
 }
 
 func currentBuild() string {
-	program, _ := programs.Find(programs.Small) // without it no container starts
+	program, _ := programs.FindGuest() // without it no container starts
 	return programs.Build(program)
 }
 

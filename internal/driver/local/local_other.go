@@ -15,7 +15,7 @@ const guestName = ""
 
 func unsupported() *fault.Error {
 	return fault.New(fault.Unsupported, "the local driver needs Linux, and this is %s", runtime.GOOS).
-		WithHint("run Redoubt in a Linux virtual machine")
+		WithHint("use --driver docker, or run Redoubt in a Linux virtual machine")
 }
 
 // Start implements driver.Driver.
