@@ -122,6 +122,7 @@ func (a *account) own(path string) error {
 type shell struct {
 	*account
 	workspace, state string
+	env              []string // beside the usual
 	// watch, if set, runs beside each command until that ends.
 	watch func(pid int, ended <-chan struct{})
 }
@@ -139,6 +140,7 @@ func (s *shell) command(argv ...string) *exec.Cmd {
 		"PATH=" + systemPath + ":" + bin, "HOME=" + s.home, "LANG=C.UTF-8",
 		"REDOUBT_HOME=" + s.state, "GIT_CONFIG_NOSYSTEM=1",
 	}
+	cmd.Env = append(cmd.Env, s.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.as}
 	return cmd
 }

@@ -32,13 +32,13 @@ func Shield() error {
 	if os.Getpid() != 1 {
 		return fmt.Errorf("the guest must be process 1, not %d", os.Getpid())
 	}
+	procfs.TagByLimit()
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), containedProcs))
 	return shieldSelf()
 }
 
 // EnterContainer is Enter for a contained guest. The mounts are there already, so it only checks them.
 func EnterContainer(setup Setup) (*Sandbox, error) {
-	procfs.TagByLimit()
 	reserveThreads()
 	box := &Sandbox{Unenforced: setup.Unenforced, contained: true, detached: func() error { return nil }}
 	if memory := setup.Contained.Memory; memory > 0 {

@@ -28,6 +28,9 @@ func (s *Sandbox) Dial(name string) (_ *os.File, err error) {
 		if file, err = openBelow("/", name, unix.RESOLVE_IN_ROOT|unix.RESOLVE_NO_MAGICLINKS); err != nil {
 			return err
 		}
+		if s.contained { // the thread that connects has no more rights than this one
+			return nil
+		}
 		return unix.Faccessat2(file, "", unix.W_OK, unix.AT_EMPTY_PATH|unix.AT_EACCESS)
 	}); err != nil {
 		return nil, err

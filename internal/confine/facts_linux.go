@@ -5,6 +5,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"path"
 	"slices"
 	"unsafe"
 
@@ -29,19 +30,19 @@ func Survey() (Facts, error) {
 		return facts, fault.New(fault.Unsupported, "the container has capabilities").WithHint("have whatever adds them to containers leave Redoubt's alone")
 	}
 	// The door is this program, and runs without the commands' restrictions.
-	var programs unix.Statfs_t
-	if err := unix.Statfs(os.Args[0], &programs); err != nil || programs.Flags&unix.ST_RDONLY == 0 {
+	if !isReadOnly(os.Args[0]) || !isReadOnly(path.Dir(os.Args[0])) {
 		return facts, fault.New(fault.Unsupported, "commands could replace %s", os.Args[0]).WithHint("mount its folder read-only")
 	}
-	root, err := openPath(unix.AT_FDCWD, "/")
-	if closeFD(root); err == nil {
-		err = unix.CloseRange(math.MaxInt32, math.MaxInt32, 0)
-	}
-	if err != nil {
-		return facts, fault.New(fault.Unsupported, "the container lacks the system call openat2 or close_range: %w", err).
-			WithHint("use a newer runtime, or another one")
+	if err := unix.CloseRange(math.MaxInt32, math.MaxInt32, 0); err != nil {
+		return facts, fault.New(fault.Unsupported, "the container lacks the system call close_range: %w", err).WithHint("use a newer runtime, or another one")
 	}
 	return facts, nil
+}
+
+// isReadOnly tries a change that would do nothing: gVisor does not say so in statfs.
+func isReadOnly(name string) bool {
+	var st unix.Stat_t
+	return unix.Stat(name, &st) == nil && errors.Is(unix.Chmod(name, st.Mode&0o7777), unix.EROFS)
 }
 
 func canTrap() bool {

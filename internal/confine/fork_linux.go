@@ -77,7 +77,7 @@ func (sc *script) forkAgain() { sc.second = len(sc.steps) }
 // closeFrom closes the descriptors from first on, but for the one that reports a failure.
 func (sc *script) closeFrom(first int) {
 	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, uintptr(first))
-	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, math.MaxUint32)
+	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, math.MaxInt32)
 }
 
 // spare completes the steps of closeFrom.
@@ -222,7 +222,7 @@ func (sc *script) fork() (uintptr, unix.Errno) {
 //go:norace
 func (sc *script) handOver(child uintptr, reap bool) {
 	if reap {
-		_, _ = raw(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32, 0, 0)
+		_, _ = raw(unix.SYS_CLOSE_RANGE, 0, math.MaxInt32, 0, 0)
 		_, _ = raw(unix.SYS_WAIT4, child, 0, 0, 0)
 	}
 	for {
@@ -238,7 +238,7 @@ func (sc *script) handOver(child uintptr, reap bool) {
 func (sc *script) lead(pid uintptr) {
 	out := uintptr(sc.statuses)
 	_, _ = raw(unix.SYS_CLOSE_RANGE, 0, out-1, 0, 0)
-	_, _ = raw(unix.SYS_CLOSE_RANGE, out+1, math.MaxUint32, 0, 0)
+	_, _ = raw(unix.SYS_CLOSE_RANGE, out+1, math.MaxInt32, 0, 0)
 	word := uint32(pid)
 	for running := true; ; running = word&0xff == 0x7f {
 		_, _ = raw(unix.SYS_WRITE, out, uintptr(unsafe.Pointer(&word)), 4, 0)

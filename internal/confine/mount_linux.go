@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 )
 
 // These wrap the kernel's descriptor-based mount calls. No path is ever resolved
@@ -19,7 +21,7 @@ const (
 
 // openPath opens name, taken from dir. A final link is opened, not followed.
 func openPath(dir int, name string) (int, error) {
-	return unix.Openat2(dir, name, &unix.OpenHow{
+	return procfs.Open(dir, name, &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})

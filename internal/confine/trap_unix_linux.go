@@ -78,7 +78,7 @@ func openBelow(start, name string, resolve uint64) (int, error) {
 	}
 	defer closeFD(dir)
 	for tries := 0; ; tries++ { // a rename anywhere makes the kernel unsure of a ".."
-		fd, err := unix.Openat2(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve})
+		fd, err := procfs.Open(dir, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve})
 		if !errors.Is(err, unix.EAGAIN) || tries == 100 {
 			return fd, err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/procfs"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func openAt(dir int, name string, flags int, mode uint32, resolve uint64) (int, 
 	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Mode: uint64(mode), Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
 	for {
 		// FUSE and SMB report interruptions, and a rename elsewhere can upset RESOLVE_BENEATH.
-		if fd, err := unix.Openat2(dir, name, &how); !errors.Is(err, unix.EINTR) && (resolve == 0 || !errors.Is(err, unix.EAGAIN)) {
+		if fd, err := procfs.Open(dir, name, &how); !errors.Is(err, unix.EINTR) && (resolve == 0 || !errors.Is(err, unix.EAGAIN)) {
 			return fd, err
 		}
 	}

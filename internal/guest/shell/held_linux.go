@@ -2,12 +2,14 @@ package shell
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +33,7 @@ type Held struct {
 	shell *Shell
 	line  *Line
 	pid   int
-	pidfd *os.File
+	pidfd *os.File // nil under gVisor, which has none
 	gone  chan struct{}
 	rank  atomic.Int64
 
@@ -53,11 +55,13 @@ func (s *Shell) Hold(line *Line, fork func() (pid int, err error)) (*Held, error
 
 func (s *Shell) hold(line *Line, pid int) (*Held, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
+	h := &Held{shell: s, line: line, pid: pid, gone: make(chan struct{})}
+	if err == nil {
+		_ = unix.SetNonblock(fd, true) // so that to wait for it takes no thread
+		h.pidfd = os.NewFile(uintptr(fd), "pidfd")
+	} else if !errors.Is(err, unix.ENOSYS) || !s.box.Contained() {
 		return nil, fmt.Errorf("find process %d: %w", pid, err)
 	}
-	_ = unix.SetNonblock(fd, true) // so that to wait for it takes no thread
-	h := &Held{shell: s, line: line, pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), gone: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if pid <= 1 || s.held[pid] != nil {
@@ -69,8 +73,18 @@ func (s *Shell) hold(line *Line, pid int) (*Held, error) {
 	return h, nil
 }
 
+// heldCheck is how often a process without a pidfd is looked for, beside whenever an orphan ends.
+const heldCheck = 500 * time.Millisecond
+
 func (h *Held) await() {
-	if conn, err := h.pidfd.SyscallConn(); err == nil {
+	if h.pidfd == nil {
+		for orphan := h.shell.nextOrphan(); h.lives(); orphan = h.shell.nextOrphan() {
+			select {
+			case <-orphan:
+			case <-time.After(heldCheck):
+			}
+		}
+	} else if conn, err := h.pidfd.SyscallConn(); err == nil {
 		_ = conn.Read(func(fd uintptr) (ended bool) {
 			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 			return n > 0
@@ -86,6 +100,11 @@ func (h *Held) await() {
 	h.shell.expectChild() // it may have come from another sandbox, and be our only one
 }
 
+func (h *Held) lives() bool {
+	stats := procfs.Stats([]int{h.pid})
+	return len(stats) > 0 && !stats[0].Dead()
+}
+
 // PID returns its id.
 func (h *Held) PID() int { return h.pid }
 
@@ -93,6 +112,14 @@ func (h *Held) PID() int { return h.pid }
 func (h *Held) Gone() <-chan struct{} { return h.gone }
 
 func (h *Held) signal(sig unix.Signal) (sent bool) {
+	if h.pidfd == nil {
+		select {
+		case <-h.gone: // its id may be another's
+			return false
+		default:
+			return unix.Kill(h.pid, sig) == nil
+		}
+	}
 	if conn, err := h.pidfd.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { sent = unix.PidfdSendSignal(int(fd), sig, nil, 0) == nil })
 	}

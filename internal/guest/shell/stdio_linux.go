@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -101,16 +102,31 @@ func (s *stdio) openTerminal(size wire.Window) error {
 	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
 		return err
 	}
-	slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-	if errno != 0 {
-		return errno
+	slave, err := openPeer(master)
+	if err != nil {
+		return err
 	}
-	s.child[0], s.child[1], s.unread = int(slave), int(slave), int(slave)
-	if modes, err := unix.IoctlGetTermios(int(slave), unix.TCGETS); err == nil {
+	s.child[0], s.child[1], s.unread = slave, slave, slave
+	if modes, err := unix.IoctlGetTermios(slave, unix.TCGETS); err == nil {
 		modes.Iflag |= unix.IUTF8 // so that backspace erases a whole character
-		_ = unix.IoctlSetTermios(int(slave), unix.TCSETS, modes)
+		_ = unix.IoctlSetTermios(slave, unix.TCSETS, modes)
 	}
 	return s.resize(size)
+}
+
+func openPeer(master int) (int, error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno == 0 {
+		return int(peer), nil
+	} else if errno != unix.ENOTTY { // as under gVisor
+		return -1, errno
+	}
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err != nil {
+		return -1, err
+	}
+	return unix.Open("/dev/pts/"+strconv.Itoa(int(number)), flags, 0)
 }
 
 func (s *stdio) resize(size wire.Window) error {
