@@ -71,5 +71,5 @@ lint-python:
 bench: build
 	go build -o bin/redoubt-bench ./bench
 	bin/redoubt-bench -redoubt bin/redoubt
-	if [ "$$(id -u)" = 0 ]; then .ci/box bin/redoubt-bench -only kubernetes; else echo "Only root can start the cluster that is measured."; fi
+	if [ "$$(id -u)" = 0 ]; then .ci/box bin/redoubt-bench -only docker,kubernetes; else echo "Only root can start the engine and the cluster that are measured."; fi
 	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py; "$$tools/python" bench/search.py; "$$tools/python" bench/compat.py; "$$tools/python" bench/exec_api.py

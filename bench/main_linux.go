@@ -39,6 +39,7 @@ var benchmarks = []benchmark{
 	{"gateway_memory", nil, (*lab).gatewayMemory},
 	{"events", nil, (*lab).events},
 	{"kubernetes", []string{"kubectl"}, (*lab).kubernetes},
+	{"docker", []string{"docker"}, (*lab).docker},
 }
 
 type options struct {
@@ -100,7 +101,7 @@ func selectBenchmarks(only string) ([]benchmark, error) {
 	names := strings.Split(only, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
-			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory, events and, under .ci/box, kubernetes", name)
+			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory, events and, under .ci/box, docker and kubernetes", name)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return !slices.Contains(names, b.name) }), nil

@@ -3,10 +3,14 @@
 package docker
 
 import (
+	"fmt"
+	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -39,5 +43,37 @@ func TestUnderGVisor(t *testing.T) {
 	w.must(s.redial())
 	if got := s.cell("print(x)"); got != "1" {
 		t.Errorf("x is %s", got)
+	}
+}
+
+func TestRewindAndTheProxyUnderGVisor(t *testing.T) {
+	w, ctx := newWorld(t, python), t.Context()
+	listener, err := net.Listen("tcp", boxAddress+":0")
+	w.must(err)
+	defer listener.Close()
+	go http.Serve(listener, http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "served") }))
+	sb, err := redoubt.Open(ctx, redoubt.Options{
+		Binary: bin + "/redoubt", Workspace: w.dir, Driver: policy.Docker, Image: python, Runtime: "runsc",
+		Allow: []string{listener.Addr().String()}, Accept: []string{policy.ProxyOnly},
+	})
+	w.must(err)
+	defer sb.Close()
+	evaluate := func(code, want string) {
+		t.Helper()
+		cell, err := sb.Python("").Run(ctx, code, nil)
+		if w.must(err); cell.Value != want || cell.Exception != nil {
+			t.Errorf("%s: %+v, %+v; want %s", code, cell, cell.Exception, want)
+		}
+	}
+	evaluate(fmt.Sprintf("import urllib.request; x = urllib.request.urlopen('http://%s').read(); x", listener.Addr()), "b'served'")
+	w.must(sb.Files().Write(ctx, "src/a", []byte("first")))
+	before, err := sb.Checkpoint(ctx, "before")
+	w.must(err)
+	evaluate("import os; x = open('src/a', 'w').write('later'); os.remove('README'); x", "5")
+	_, err = sb.Restore(ctx, before.ID, nil)
+	w.must(err)
+	evaluate("x", "b'served'")
+	if data, err := sb.Files().Read(ctx, "src/a"); string(data) != "first" || w.read("README") != "hello\n" {
+		t.Errorf("restored: %q, %q, %v", data, w.read("README"), err)
 	}
 }

@@ -1,6 +1,6 @@
 //go:build box
 
-// Package docker tests that driver and its contained guest, below the engine, on the Docker of .ci/box.
+// Package docker tests that driver and its contained guest, mostly below the engine, on the Docker of .ci/box.
 package docker
 
 import (
@@ -28,6 +28,8 @@ const (
 	busybox = "localhost/busybox:1"
 	python  = "localhost/python:1"
 	testbed = "localhost/testbed:1"
+	// boxAddress is one that only the box has, and that is not the loopback.
+	boxAddress = "10.77.0.1"
 )
 
 var bin string
@@ -42,6 +44,11 @@ func TestMain(m *testing.M) {
 			_ = flag.Set("test.run", "Caller|Covers") // to the rest, it makes no difference who calls
 		}
 		_ = flag.Set("test.parallel", "4") // they mostly wait
+		home, err := os.MkdirTemp("", "docker-home-")
+		if err != nil || os.Setenv("HOME", home) != nil || os.Setenv("REDOUBT_HOME", home+"/state") != nil {
+			return 1
+		}
+		defer os.RemoveAll(home)
 		bin = dir
 		return m.Run()
 	}, testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: "../../cmd/redoubtd"})
@@ -57,7 +64,11 @@ type world struct {
 
 func newWorld(t *testing.T, image string) *world {
 	t.Parallel()
-	root := t.TempDir()
+	root, err := os.MkdirTemp("", "docker-") // a socket's path must be short
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	w := &world{T: t, root: root, dir: root + "/home/project", driver: docker.New(bin + "/redoubt")}
 	w.write("README", "hello\n")
 	p := policy.Default()

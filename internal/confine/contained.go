@@ -13,6 +13,8 @@ import (
 // The arguments with which the program is started in a container.
 const (
 	ContainedFlag = "--contained"
+	// AttachedFlag is ContainedFlag with stdin and stdout as the first connection, which spares starting a door.
+	AttachedFlag = "--contained-attached"
 	// DoorFlag hands stdin and stdout to the guest, as a connection.
 	DoorFlag = "--contained-door"
 	// InstallFlag copies the programs to the folder that follows it, and makes any further ones.

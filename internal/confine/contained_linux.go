@@ -162,6 +162,7 @@ func (s *Sandbox) spawnTagged(spawn func() (*Process, error)) (*Process, error) 
 	if err != nil {
 		return nil, fmt.Errorf("tag the command: %w", err)
 	}
+	defer procfs.DropTag()
 	p, err := spawn()
 	if err == nil {
 		p.Tag = tag

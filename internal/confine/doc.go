@@ -53,6 +53,14 @@ const (
 	abiResolveUnix = 9
 )
 
+// UsableABI returns the version of Landlock to use where the kernel has abi, but no more than limit.
+func UsableABI(abi, limit int) int {
+	if min(abi, limit) < abiRefer {
+		return 0
+	}
+	return min(abi, limit)
+}
+
 // GuardsSockets reports whether the guest must guard the host's Unix sockets itself.
 func (s Setup) GuardsSockets() bool {
 	c := s.Contained

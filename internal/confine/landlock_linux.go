@@ -15,10 +15,10 @@ import (
 // more than limit. It is 0 if there is none.
 func LandlockABI(limit int) int {
 	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 || min(int(abi), limit) < abiRefer {
+	if errno != 0 {
 		return 0
 	}
-	return min(int(abi), limit)
+	return UsableABI(int(abi), limit)
 }
 
 // restrictLandlock puts the calling thread into a Landlock domain. A domain that

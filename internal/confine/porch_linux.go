@@ -41,13 +41,21 @@ func HandOver() error {
 	return nil
 }
 
-// OpenPorch returns the connections that doors bring.
-func OpenPorch() (<-chan io.ReadWriteCloser, error) {
+// OpenPorch returns the connections that doors bring, and before those, if it is attached, the guest's own stdio.
+func OpenPorch(attached bool) (<-chan io.ReadWriteCloser, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: porchName})
 	if err != nil {
 		return nil, err
 	}
-	arrivals := make(chan io.ReadWriteCloser)
+	arrivals := make(chan io.ReadWriteCloser, 1)
+	if attached {
+		in, inErr := unix.FcntlInt(uintptr(unix.Stdin), unix.F_DUPFD_CLOEXEC, 3)
+		out, outErr := unix.FcntlInt(uintptr(unix.Stdout), unix.F_DUPFD_CLOEXEC, 3)
+		if err := cmp.Or(inErr, outErr); err != nil {
+			return nil, err
+		}
+		arrivals <- &handed{in: polled(in, "host"), out: polled(out, "host")}
+	}
 	go func() {
 		for {
 			door, err := listener.AcceptUnix()
@@ -96,14 +104,17 @@ func admitDoor(door *net.UnixConn) *handed {
 // handed is a connection that a door has brought.
 type handed struct {
 	in, out *os.File
-	door    *net.UnixConn
+	door    *net.UnixConn // or nil
 }
 
 func (h *handed) Read(b []byte) (int, error)  { return h.in.Read(b) }
 func (h *handed) Write(b []byte) (int, error) { return h.out.Write(b) }
 
 func (h *handed) Close() error {
-	if err := cmp.Or(h.in.Close(), h.out.Close(), h.door.Close()); !errors.Is(err, os.ErrClosed) {
+	if h.door != nil {
+		defer h.door.Close()
+	}
+	if err := cmp.Or(h.in.Close(), h.out.Close()); !errors.Is(err, os.ErrClosed) {
 		return err
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"os"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine"
@@ -49,7 +50,7 @@ func serveContained() error {
 	if err := confine.Shield(); err != nil {
 		return err
 	}
-	arrivals, err := confine.OpenPorch()
+	arrivals, err := confine.OpenPorch(os.Args[1] == confine.AttachedFlag)
 	if err != nil {
 		return err
 	}

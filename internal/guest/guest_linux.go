@@ -21,7 +21,7 @@ func role() func() error {
 	switch {
 	case len(os.Args) > 0 && os.Args[0] == confine.GuestName:
 		return serve
-	case len(os.Args) == 2 && os.Args[1] == confine.ContainedFlag:
+	case len(os.Args) == 2 && (os.Args[1] == confine.ContainedFlag || os.Args[1] == confine.AttachedFlag):
 		return serveContained
 	case len(os.Args) == 2 && os.Args[1] == confine.DoorFlag:
 		return confine.HandOver

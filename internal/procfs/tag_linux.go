@@ -18,6 +18,11 @@ func NextTag() (Tag, error) {
 	return Tag{limit: limit}, unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: limit, Max: unix.RLIM_INFINITY})
 }
 
+// DropTag undoes NextTag. Some releases of gVisor give an outsider the first process's limits.
+func DropTag() {
+	_ = unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}) // as NextTag could
+}
+
 func readLimit(pid int) (tag uint64, err error) {
 	var limit unix.Rlimit
 	if err = unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit); err == nil && limit.Cur > firstTag && limit.Cur < lastTag {

@@ -33,6 +33,11 @@ func GuestCommand() []string {
 	return []string{ProgramDir + "/" + programs.Small, confine.ContainedFlag}
 }
 
+// AttachedCommand is a first process whose own stdin and stdout are the first connection. They must not be logged.
+func AttachedCommand() []string {
+	return []string{ProgramDir + "/" + programs.Small, confine.AttachedFlag}
+}
+
 // DoorCommand, run in the container with no terminal, makes its stdin and stdout a connection to the guest.
 func DoorCommand() []string { return []string{ProgramDir + "/" + programs.Small, confine.DoorFlag} }
 
@@ -40,7 +45,7 @@ func DoorCommand() []string { return []string{ProgramDir + "/" + programs.Small,
 type Backend interface {
 	// Create returns once the container runs. If it fails it leaves nothing behind.
 	Create(ctx context.Context, order Order) (Made, error)
-	// Dial runs DoorCommand. The connection outlasts ctx, and to close it ends any read.
+	// Dial runs DoorCommand, unless the first connection is at hand. The connection outlasts ctx, and to close it ends any read.
 	Dial(ctx context.Context, id string) (io.ReadWriteCloser, error)
 	// Inspect returns "" for a container that runs, and otherwise why it does not, as a clause: "it was removed".
 	Inspect(ctx context.Context, id string) (ended string, err error)

@@ -80,6 +80,8 @@ func (t *terms) note(name, source string) {
 // agree returns the guest's setup and what will then be in force, or a refusal.
 func (t *terms) agree(d *Driver, v *view.View, facts confine.Facts) (confine.Setup, driver.Enforced, error) {
 	p, plan := t.spec.Policy, v.Plan()
+	limit, invalid := t.spec.LandlockLimit()
+	facts.Landlock = confine.UsableABI(facts.Landlock, limit)
 	// The others would be in the image's folders.
 	plan.Links = slices.DeleteFunc(plan.Links, func(l view.Link) bool { return !policy.Within(OwnDir, l.Path) })
 	c := &confine.Contained{
@@ -101,7 +103,7 @@ func (t *terms) agree(d *Driver, v *view.View, facts confine.Facts) (confine.Set
 		c.KeepUncovered, t.downgrades = true, append(t.downgrades, policy.LostCovers)
 	}
 	t.limit(&setup, &e)
-	err := cmp.Or(t.isolate(setup, facts, &e), t.guardSockets(setup, &e))
+	err := cmp.Or(invalid, t.isolate(setup, facts, &e), t.guardSockets(setup, &e))
 	e.Downgrades = t.downgrades
 	return setup, e, err
 }

@@ -102,7 +102,7 @@ func create(ctx context.Context, engine *client.Client, options client.Container
 func (b *backend) start(ctx context.Context, engine *client.Client, id string) (container.Made, error) {
 	made := container.Made{ID: id}
 	found, err := engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
-	if err = cmp.Or(err, b.listen(ctx, engine, id)); err != nil {
+	if err = cmp.Or(err, b.attach(ctx, engine, id)); err != nil {
 		return made, err
 	}
 	const cgroup = "the container's cgroup"
@@ -130,7 +130,7 @@ func (b *backend) describe(ctx context.Context, engine *client.Client, order con
 		return o, fmt.Errorf("fill the container's folder: %w", err)
 	}
 	o.Config = &api.Config{
-		Image: p.Container.ImageName(), Entrypoint: container.GuestCommand(), WorkingDir: "/", Hostname: hostname,
+		Image: p.Container.ImageName(), Entrypoint: container.AttachedCommand(), OpenStdin: true, StdinOnce: true, WorkingDir: "/", Hostname: hostname,
 		Healthcheck: &api.HealthConfig{Test: []string{"NONE"}}, // it would run outside the commands' restrictions
 		StopSignal:  "SIGKILL",                                 // the guest ignores all others
 		Labels:      map[string]string{container.OwnerLabel: mark.Owner, container.NameLabel: mark.Name, folderLabel: filepath.Base(folder)},

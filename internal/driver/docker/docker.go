@@ -18,25 +18,20 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"github.com/redoubt-sandbox/redoubt/internal/capture"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/container"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
-const (
-	// grace is short, as a connection to an engine on this machine seldom breaks while its owner lives.
-	grace        = 5 * time.Second
-	maxLastWords = 2000
-)
+// grace is short, as a connection to an engine on this machine seldom breaks while its owner lives.
+const grace = 5 * time.Second
 
 // New returns the driver, which connects when it is first used. program is the path of redoubt.
 func New(program string) driver.Containers {
-	b := &backend{program: program}
+	b := &backend{program: program, first: map[string]*stream{}}
 	b.connect = sync.OnceValues(func() (*client.Client, error) {
 		engine, err := client.New(client.FromEnv)
 		if err != nil {
@@ -53,10 +48,10 @@ func New(program string) driver.Containers {
 type backend struct {
 	program string
 	connect func() (*client.Client, error)
-	// lastWords has, by id, what each guest that this process started has written. Its container goes too soon to ask.
-	lastWords sync.Map
 
-	mu       sync.Mutex // guards the rest
+	mu sync.Mutex // guards the rest
+	// first has the first connection of each container that this process started, by its id.
+	first    map[string]*stream
 	swept    time.Time
 	rootless *bool
 }
@@ -76,6 +71,9 @@ func explain(engine *client.Client, err error) error {
 
 // Dial implements container.Backend.
 func (b *backend) Dial(ctx context.Context, id string) (io.ReadWriteCloser, error) {
+	if s := b.firstOf(id); s != nil && !s.taken.Swap(true) {
+		return s, nil
+	}
 	engine, err := b.connect()
 	if err != nil {
 		return nil, err
@@ -88,28 +86,34 @@ func (b *backend) Dial(ctx context.Context, id string) (io.ReadWriteCloser, erro
 	if err != nil {
 		return nil, explain(engine, err)
 	}
-	return &stream{Conn: attached.Conn, frames: attached.Reader}, nil
+	return newStream(attached.HijackedResponse), nil
 }
 
-// words is the end of what a guest has written to its stderr.
-type words struct {
-	said  *capture.Buffer
-	ended chan struct{} // closed when its container has
-}
-
-func (b *backend) listen(ctx context.Context, engine *client.Client, id string) error {
-	attached, err := engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stderr: true})
-	if err != nil {
-		return err
+// attach comes before the container starts.
+func (b *backend) attach(ctx context.Context, engine *client.Client, id string) error {
+	attached, err := engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+	if err == nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.first[id] = newStream(attached.HijackedResponse)
 	}
-	w := &words{capture.New(maxLastWords), make(chan struct{})}
-	b.lastWords.Store(id, w)
-	go func() {
-		defer close(w.ended)
-		defer attached.Close()
-		_, _ = stdcopy.StdCopy(io.Discard, w.said, attached.Reader)
-	}()
-	return nil
+	return err
+}
+
+// firstOf returns nil for a container that another process started.
+func (b *backend) firstOf(id string) *stream {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.first[id]
+}
+
+func (b *backend) forget(id string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.first[id]; s != nil {
+		_ = s.Close()
+		delete(b.first, id)
+	}
 }
 
 // Inspect implements container.Backend.
@@ -131,13 +135,8 @@ func (b *backend) Inspect(ctx context.Context, id string) (ended string, err err
 	default:
 		ended = fmt.Sprintf("it was stopped, with status %d", state.ExitCode)
 	}
-	if stored, ok := b.lastWords.Load(id); ok {
-		w, _ := stored.(*words)
-		select {
-		case <-w.ended:
-			ended = cmp.Or(strings.TrimSpace(w.said.String()), ended)
-		case <-time.After(time.Second):
-		}
+	if s := b.firstOf(id); s != nil {
+		ended = cmp.Or(s.lastWords(), ended)
 	}
 	return ended, nil
 }
@@ -148,7 +147,7 @@ func (b *backend) Remove(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	defer b.lastWords.Delete(id)
+	defer b.forget(id)
 	for {
 		_, err = engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 		if err == nil || errdefs.IsNotFound(err) {

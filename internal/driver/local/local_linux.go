@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -23,10 +21,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-// landlockLimit names the variable that makes a sandbox use an older Landlock,
-// and so the protections of an older kernel.
-const landlockLimit = "REDOUBT_LANDLOCK_ABI"
 
 type guest struct {
 	spec     driver.Spec
@@ -169,9 +163,9 @@ func (g *guest) limit(spec driver.Spec) {
 
 // enter sends the guest its setup, and waits until that is in force.
 func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
-	limit, err := strconv.Atoi(cmp.Or(spec.Host.Env[landlockLimit], strconv.Itoa(math.MaxInt)))
+	limit, err := spec.LandlockLimit()
 	if err != nil {
-		return fault.New(fault.Invalid, "%s is not a number", landlockLimit).WithHint("unset it")
+		return err
 	}
 	setup := confine.Setup{
 		Plan: g.view.Plan(), Network: spec.Policy.Network, FilesOnly: spec.Host.FilesOnly, Lasting: g.lasting(), Nested: g.parent != nil,

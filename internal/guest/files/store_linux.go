@@ -68,6 +68,9 @@ func (f *Files) newDraft(p place, perm uint32, replacing bool) (*os.File, error)
 		if fd, err = openAt(unix.AT_FDCWD, f.home, flags, perm, 0); err != nil {
 			fd, err = openAt(unix.AT_FDCWD, "/tmp", flags, perm, 0)
 		}
+		if errors.Is(err, unix.EOPNOTSUPP) { // gVisor has them nowhere
+			fd, err = unix.MemfdCreate("draft", unix.MFD_CLOEXEC)
+		}
 	}
 	if err != nil {
 		return nil, err
