@@ -10,11 +10,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
 	podImage = "localhost/python:1"
-	idlePods = 30
+	idlePods = 20
 	// The targets are ratios to kubectl exec, and to a plain pod's becoming ready.
 	podCallTarget, warmTarget = 1.0 / 20, 1.0 / 10
 	// settle lets the pool refill and deleted pods go, so that no sample shares the machine with that.
@@ -152,7 +154,7 @@ func (p *podLab) command() error {
 }
 
 // cost is what each further idle sandbox takes of the gateway, and of a node.
-func (p *podLab) cost() (err error) {
+func (p *podLab) cost() error {
 	measure := func() (gateway, descriptors, pods int64) {
 		time.Sleep(idleFor)
 		open, _ := os.ReadDir("/proc/" + p.pid + "/fd")
@@ -165,12 +167,16 @@ func (p *podLab) cost() (err error) {
 		return proportional(p.pid), int64(len(open)), pods
 	}
 	gateway, descriptors, pods := measure()
+	var group errgroup.Group
+	group.SetLimit(5)
 	for range idlePods {
-		id, _, failed := p.create(`{"lifecycle": {"ttl_seconds": 900}}`)
-		if failed != nil {
-			return failed
-		}
-		defer func() { err = cmp.Or(err, p.destroy(id)) }()
+		group.Go(func() error {
+			_, _, err := p.create(`{"lifecycle": {"ttl_seconds": 900}}`) // they go with the namespace
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
 	}
 	gatewayAfter, descriptorsAfter, podsAfter := measure()
 	if podsAfter <= pods {
