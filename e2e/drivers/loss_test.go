@@ -47,7 +47,7 @@ func TestAContainerIsDeletedInTheMiddleOfACall(t *testing.T) {
 		w.py(sb, "kept = 2")
 		w.sh(sb, "echo saved >saved.txt; rm calc.py")
 		err := w.during(sb, "echo unsaved >unsaved.txt", func() { w.remove(w.enforced(sb).Container) })
-		w.refused(err, "container was lost", "runs again from checkpoint", "variables are those of checkpoint "+durable)
+		w.refused(err, "was lost, as its container has ended", "runs again from checkpoint", "variables are those of checkpoint "+durable)
 		w.equal(errors.Is(err, redoubt.ErrUnreachable), true)
 		w.equal(w.sh(sb, "cat saved.txt; test ! -e unsaved.txt -a ! -e calc.py"), "saved")
 		w.equal(w.py(sb, fetch+fmt.Sprintf("kept, direct('127.0.0.1', %d)", service)), "(1, 'service')")

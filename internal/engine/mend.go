@@ -141,9 +141,9 @@ func (s *Sandbox) mend() (told string, err error) {
 			s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
 		}
 	} else if told, err = s.replace(s.life); err != nil {
-		return "", fmt.Errorf("the sandbox's container was lost (%v), and could not be replaced: %w", ended, err) //nolint:errorlint // the code is err's
+		return "", fmt.Errorf("the sandbox was lost, as %v; and it could not be started again: %w", ended, err) //nolint:errorlint // the code is err's
 	} else {
-		level, told = wire.NoteAlarm, fmt.Sprintf("the sandbox's container was lost (%s). %s", remark(s.record.redactor.Replace(ended.Error())), told)
+		level, told = wire.NoteAlarm, fmt.Sprintf("the sandbox was lost, as %s. %s", remark(s.record.redactor.Replace(ended.Error())), told)
 	}
 	for _, moved := range s.publishAgain(s.box.net.relink()) {
 		s.engine.notify("%s", moved)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -29,7 +30,10 @@ func (f *Fleet) withUsual(o wire.Options) wire.Options {
 
 // tendContainers starts the chores: the warm pool, and the removal of orphans.
 func (f *Fleet) tendContainers() error {
-	if f.options.Warm > 0 || f.options.Container.Driver != "" {
+	if f.options.Warm < 0 {
+		return fault.New(fault.Invalid, "--warm %d is negative", f.options.Warm).WithHint("give the number of pods to keep ready")
+	}
+	if c := f.options.Container; f.options.Warm > 0 || c.Driver+c.Image+c.Runtime+c.Namespace != "" || len(c.Accept) > 0 {
 		made, err := f.resolve(wire.SandboxConfig{})
 		if err != nil {
 			return err

@@ -12,7 +12,7 @@ var (
 	// MergeFork brings the changes that a fork made to files into this sandbox.
 	MergeFork = Primitive[MergeParams, Merged]{"sandbox.merge", Writes}
 	// Pull brings a pod's changes back to the local folder that it was filled from.
-	Pull = Primitive[PullParams, Merged]{"workspace.pull", Writes}
+	Pull = Primitive[PullParams, Merged]{"sandbox.pull", Writes}
 )
 
 // The guest's.

@@ -123,4 +123,4 @@ class Forks:
         if chosen == []:
             raise InvalidError("there are no paths to bring back", "pass None for everything")
         params = {"paths": chosen, "force": force, "dry_run": dry_run}
-        return Merge(await self._link.call("workspace.pull", params))
+        return Merge(await self._link.call("sandbox.pull", params))
