@@ -130,7 +130,8 @@ func (w *world) serve(args ...string) gateway {
 	log, err := os.CreateTemp(w.root, "log")
 	w.check(err)
 	defer log.Close()
-	cmd := exec.Command(w.bin, append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)
+	w.check(os.WriteFile(w.root+"/token", []byte(token), 0o600))
+	cmd := exec.Command(w.bin, append([]string{"serve", "--listen", "127.0.0.1:0", "--token-file", w.root + "/token"}, args...)...)
 	cmd.Dir, cmd.Stderr = w.dir, log
 	w.check(cmd.Start())
 	g := gateway{kill: sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })}

@@ -79,7 +79,7 @@ func newWorld(t *testing.T, driver string) *world {
 
 // export gives the world's processes these variables too. The Go client passes on only its own.
 func (w *world) export(pairs ...string) {
-	pairs = append(pairs, "HOME="+w.root+"/home", "REDOUBT_HOME="+w.root+"/state", "XDG_CONFIG_HOME=", "PATH=/usr/bin:/bin", "REDOUBT_TOKEN="+token)
+	pairs = append(pairs, "HOME="+w.root+"/home", "REDOUBT_HOME="+w.root+"/state", "XDG_CONFIG_HOME=", "PATH=/usr/bin:/bin", "REDOUBT_TOKEN=")
 	script := "#!/bin/sh\nexport " + strings.Join(pairs, " ") + "\nexec " + program + ` "$@"` + "\n"
 	// By another process: a fork of this one could still have it open for writing as it is run.
 	w.tool("sh", "-c", `printf %s "$1" >"$0" && chmod +x "$0"`, w.bin, script)

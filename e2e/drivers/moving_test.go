@@ -73,6 +73,18 @@ func TestTwentyForksOfAPreparedImage(t *testing.T) {
 	})
 }
 
+// Another sandbox's start clears up what nobody holds.
+func TestAScratchSandboxsForkSurvivesASweep(t *testing.T) {
+	on(t, func(w *world) {
+		fork, err := w.open(redoubt.Options{}).Fork(w.Context(), nil)
+		w.check(err)
+		defer fork.Close()
+		w.sh(fork, "echo mine >file")
+		w.check(w.open(redoubt.Options{Driver: "local"}).Close())
+		w.equal(w.sh(fork, "cat file"), "mine")
+	}, "docker")
+}
+
 func TestAConflictLosesNeitherSide(t *testing.T) {
 	on(t, func(w *world) {
 		w.write("both.txt", "old")
@@ -132,14 +144,15 @@ func TestPrimitiveBoxsQuickStart(t *testing.T) {
 		pb := func(args ...string) string {
 			return w.tool("bash", append([]string{"-c", `export REDOUBT_HOME=$HOME/../state; exec -a pb "$0" "$@"`, filepath.Dir(program) + "/redoubtd"}, args...)...)
 		}
-		g := w.serve()
+		w.Cleanup(func() { _, _ = w.try("sh", "-c", "kill "+w.read("../state/gateway/lock")) })
 		record := pb("sandbox", "create", "--driver", "docker", "--image", os.Getenv("REDOUBT_TEST_IMAGE"), "--mount", "./my-project", "--ttl", "3600", "--network-mode", "none")
 		id := regexp.MustCompile(`sb-[0-9a-f]{8}`).FindString(record)
 		defer pb("sandbox", "destroy", id)
 		w.has(record, `"driver": "docker"`, `"status": "running"`)
-		sb, err := g.Get(w.Context(), id)
-		w.check(err)
-		w.has(record, w.enforced(sb).Container)
-		w.equal(w.sh(sb, "cat README.md"), "hello")
+		w.equal(w.state(regexp.MustCompile(`"container_id": "(\w+)"`).FindStringSubmatch(record)[1]), "running")
+		w.equal(w.tool(w.bin, "sandbox", "exec", id, "--", "cat", "README.md"), "hello")
+
+		out, _ := w.try("env", "DOCKER_HOST=unix://"+w.root+"/other", w.bin, "sandbox", "create", "--driver", "docker")
+		w.has(out, "your DOCKER_HOST is not the gateway's")
 	}, "docker")
 }

@@ -110,7 +110,7 @@ func spawn(stateDir, logFile string) (<-chan error, error) {
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
-		return !slices.Contains(inherited, name)
+		return !slices.Contains(inherited, name) && !slices.Contains(driverSettings, name)
 	}), "PATH=/usr/local/bin:/usr/bin:/bin", "REDOUBT_HOME="+stateDir)
 
 	// It must not hold a pipe of the caller's open, nor pass on what nohup ignores.

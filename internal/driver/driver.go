@@ -49,6 +49,8 @@ type Spec struct {
 
 	// The rest is for Containers.
 	Mark Mark
+	// StateDir is where a driver may keep folders of its own.
+	StateDir string
 	// Apart, if set, is the workspace's path in a container that has none of the host's folders there. It is the
 	// image's own folder if that is the policy's Workdir, and else an empty one. Policy.Workspace means nothing then.
 	Apart string

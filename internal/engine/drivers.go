@@ -97,9 +97,10 @@ func createOnce(name, text string) error {
 	return err
 }
 
-// mark gives a spec its Mark. Unless it is kept, that is known until the caller removes the lease.
+// mark gives a spec its Mark and StateDir. Unless it is kept, that is known until the caller removes the lease.
 func (e *Engine) mark(spec *driver.Spec) (held *lease.Folder, err error) {
 	c := spec.Policy.Container
+	spec.StateDir = e.StateDir
 	if spec.Mark.Owner, err = e.owner(); err == nil {
 		err = os.MkdirAll(e.marks("places", c.Driver+"@"+c.Namespace), 0o700)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -26,6 +27,16 @@ func (f *Fleet) withUsual(o wire.Options) wire.Options {
 	o.Driver, o.Image, o.Accept = cmp.Or(o.Driver, usual.Driver), cmp.Or(o.Image, usual.Image), slices.Concat(usual.Accept, o.Accept)
 	o.Runtime, o.Namespace = cmp.Or(o.Runtime, usual.Runtime), cmp.Or(o.Namespace, usual.Namespace)
 	return o
+}
+
+// checkPlace refuses a client that means another engine or cluster than the gateway has, which may have been started long ago.
+func (f *Fleet) checkPlace(c policy.Container, callers []string) error {
+	name := map[string]string{policy.Docker: "DOCKER_HOST", policy.Kubernetes: "KUBECONFIG"}[c.Driver]
+	if own := f.engine.Host.Env[name]; name != "" && len(callers) > 0 && policy.ParseEnviron(callers)[name] != own {
+		return fault.New(fault.Conflict, "your %s is not the gateway's, which is %q", name, own).
+			WithHint("set it to that; or end the gateway, whose process id is in %s, and try again", filepath.Join(f.engine.StateDir, "gateway", "lock"))
+	}
+	return nil
 }
 
 // tendContainers starts the chores: the warm pool, and the removal of orphans.

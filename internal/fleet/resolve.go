@@ -56,6 +56,9 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 	}
 	if f.ceiling == nil {
 		made.Env = caller.Env
+		if err := f.checkPlace(p.Container, caller.Env); err != nil {
+			return nil, err
+		}
 	} else {
 		// The caller's PATH and HOME would decide what is readable, so only its values are taken.
 		p.Env, made.CallerPython = withValues(*p, policy.ParseEnviron(caller.Env)), ""

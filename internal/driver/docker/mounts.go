@@ -34,7 +34,7 @@ const (
 // foldersOf returns where an engine's are. Another engine could not tell whether they are in use.
 func foldersOf(spec driver.Spec, engine string) string {
 	sum := sha256.Sum256([]byte(engine))
-	return filepath.Join(filepath.Dir(spec.Host.Homes), "containers", hex.EncodeToString(sum[:8]))
+	return filepath.Join(spec.StateDir, "containers", hex.EncodeToString(sum[:8]))
 }
 
 // sweepFolders removes those whose containers have gone without their owners.
