@@ -73,7 +73,7 @@ func newWorld(t *testing.T, image string) *world {
 	w.write("README", "hello\n")
 	p := policy.Default()
 	p.Workspace, p.Container = w.dir, policy.Container{Driver: policy.Docker, Image: image}
-	w.spec = driver.Spec{Policy: p, Mark: driver.Mark{Owner: rand.Text()}, Host: view.Host{
+	w.spec = driver.Spec{Policy: p, StateDir: root + "/state", Mark: driver.Mark{Owner: rand.Text()}, Host: view.Host{
 		Env: policy.Environ{"HOME": root + "/home", "PATH": "/the/callers/own", "TOKEN": "dummy", "TERM": "dumb"},
 		Cwd: w.dir, Own: []string{root + "/state"}, Homes: root + "/state/homes", Lasting: true, Python: &view.PythonRequest{},
 	}}
