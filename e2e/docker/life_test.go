@@ -5,11 +5,14 @@ package docker
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -75,4 +78,20 @@ func TestASweepTakesOnlyItsOwnersUnknownContainers(t *testing.T) {
 		t.Errorf("it removed %v, and left %v", removed, w.containers())
 	}
 	w.docker("inspect", foreign)
+}
+
+func TestARestoreLeavesWhatTheHostChangedUnderAProtection(t *testing.T) {
+	w, ctx := newWorld(t, busybox), t.Context()
+	w.write(".vscode/settings.json", "old")
+	sb, err := redoubt.Open(ctx, redoubt.Options{Binary: bin + "/redoubt", Workspace: w.dir, Driver: policy.Docker, Image: busybox})
+	w.must(err)
+	defer sb.Close()
+	before, err := sb.Checkpoint(ctx, "before")
+	w.must(err)
+	w.write(".vscode/settings.json", "the user's")
+	w.must(sb.Files().Write(ctx, "README", []byte("changed")))
+	restored, err := sb.Restore(ctx, before.ID, nil)
+	if w.must(err); w.read("README") != "hello\n" || w.read(".vscode/settings.json") != "the user's" || !strings.Contains(strings.Join(restored.Warnings, " "), ".vscode") {
+		t.Errorf("restored: %+v", restored)
+	}
 }

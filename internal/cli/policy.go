@@ -44,6 +44,9 @@ say what the sandbox could do with each, by which rule, and what would allow mor
 				return a.explain(v, paths)
 			}
 			env := p.Environment(e.Host.Env, v.Env)
+			if p.Container.Used() {
+				env = v.Environment()
+			}
 			for _, secret := range p.Secrets() {
 				if p.Network.Proxied() && p.SecretValue(secret.Name, e.Host.Env) != "" {
 					env[secret.Name] = "" // it has a stand-in

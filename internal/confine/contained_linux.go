@@ -150,7 +150,7 @@ func (c *covers) verify(cv *cover, id identity) error {
 	if id.root || c.lenient || !id.known {
 		return nil
 	}
-	return fault.New(fault.Conflict, "the host has replaced %s, which a container cannot cover again; start the sandbox anew, or accept the downgrade %s",
+	return fault.New(fault.Conflict, "the host has replaced %s, which a container cannot cover again; to go on without, accept the downgrade %s",
 		cv.Path, policy.LostCovers)
 }
 

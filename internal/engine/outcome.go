@@ -93,7 +93,7 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 		warn("this moves git's %s", strings.Join(first(moved, 5), ", "))
 	}
 	if len(plan.Left) > 0 {
-		warn("left alone, being hidden, excluded or unreadable then or now: %s", strings.Join(first(plan.Left, 5), ", "))
+		warn("left alone, being hidden, excluded or unreadable then or now, or read-only in a container: %s", strings.Join(first(plan.Left, 5), ", "))
 	}
 	if len(r.spared) > 0 {
 		warn("%s", sparedWarning(r.spared))

@@ -98,6 +98,20 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 			return hidden, nil
 		}
 	}
+	if skip, v := o.Skip, r.box.View(); r.own != nil && r.box.policy.Container.Used() {
+		// A container's guest cannot get past a read-only mount. Only the host can have changed what is there.
+		o.Skip = func(name string, base, target *tree.Entry) (bool, error) {
+			if access := v.Decide(path.Join(v.Workspace, name)).Access; access == view.Protected || access == view.ReadOnly {
+				if !tree.Alike(base, target) || base.Is(tree.Dir) && base.Listing != target.Listing {
+					withheld = append(withheld, name)
+				}
+				return true, nil
+			} else if skip == nil {
+				return false, nil
+			}
+			return skip(name, base, target)
+		}
+	}
 	if skip := o.Skip; len(r.change.Spared) > 0 {
 		r.spared, o.Skip = nil, func(name string, base, target *tree.Entry) (bool, error) {
 			if slices.Contains(r.change.Spared, name) {

@@ -18,7 +18,6 @@ import (
 	api "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
-	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/container"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
@@ -114,7 +113,7 @@ func (b *backend) start(ctx context.Context, engine *client.Client, id string) (
 		made.CPUs.By = cgroup
 	}
 	if host.PidsLimit != nil && *host.PidsLimit > 0 {
-		made.Pids = driver.Mechanism{By: cgroup + " and the guest", Weakness: "a command can briefly have a few dozen more, and is then killed"}
+		made.Pids.By = "the guest, and just above that by " + cgroup
 	}
 	made.Runtime, made.OwnKernel = host.Runtime, !slices.Contains([]string{"", "runc", "crun", "io.containerd.runc.v2", "nvidia"}, host.Runtime)
 	if _, err = engine.ContainerStart(ctx, id, client.ContainerStartOptions{}); err != nil && !client.IsErrConnectionFailed(err) {
