@@ -91,7 +91,9 @@ func (p *podLab) exec(id, command string) (string, error) {
 	return strings.TrimSpace(reply.Result.Data.Stdout), err
 }
 
-func (p *podLab) destroy(id string) error { return p.send(http.MethodDelete, "/sandboxes/"+id, "", nil) }
+func (p *podLab) destroy(id string) error {
+	return p.send(http.MethodDelete, "/sandboxes/"+id, "", nil)
+}
 
 func (p *podLab) creation() error {
 	sandbox := func(config string) contender {
