@@ -1,7 +1,7 @@
 // Package container is all that the Docker and Kubernetes drivers share: the
 // view, the handshake with a contained guest, downgrades, and finding a guest again.
 //
-//	d := &container.Driver{Name: policy.Docker, Backend: backend, HostFolders: true, Grace: 5 * time.Second}
+//	d := &container.Driver{Name: policy.Docker, Backend: backend, HostFolders: true, Grace: grace}
 //	guest, err := d.Start(ctx, spec)
 //
 // A Backend only creates, dials, inspects, lists and removes.

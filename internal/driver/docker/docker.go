@@ -26,8 +26,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
-// grace is short, as a connection to an engine on this machine seldom breaks while its owner lives.
-const grace = 5 * time.Second
+// grace leaves a busy engine time to start a door.
+const grace = 20 * time.Second
 
 // New returns the driver, which connects when it is first used. program is the path of redoubt.
 func New(program string) driver.Containers {
