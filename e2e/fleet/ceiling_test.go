@@ -99,7 +99,7 @@ func TestTheCeilingHasRuledOnEveryOption(t *testing.T) {
 			fields = append(fields, field.Name)
 		}
 	}
-	const ruled = `Workspace File Profile Optional ReadOnly ReadWrite Hide Protect Unhide Unprotect CopyHome ShareHome SearchDepth Env Bare Container Network Reach Install GPU
+	const ruled = `Workspace File Profile Optional ReadOnly ReadWrite Hide Protect Unhide Unprotect CopyHome ShareHome SearchDepth Env Bare NoLinks Container Network Reach Install GPU
 		Limits Checkpoints Allow Deny DenyAddresses Publish HostPorts LocalBinding UnixSockets Secrets Timeout Memory CPUs Pids`
 	if !reflect.DeepEqual(fields, strings.Fields(ruled)) {
 		t.Errorf("a policy now has %v: have the ceiling rule on what is new, see that the fleet's recipe keeps it, and list it here", fields)

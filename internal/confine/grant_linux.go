@@ -39,7 +39,7 @@ func (k *Kin) Grant(a view.Addition) error {
 		if err = sendTree(a.Mount.Source, theirs); err == nil {
 			var tree []int
 			_, tree, err = ours.Receive()
-			fds = append(fds, tree...)
+			fds, err = append(fds, tree...), cmp.Or(err, checkKind(tree, a.Folder))
 		}
 	}
 	if err == nil {
@@ -51,6 +51,18 @@ func (k *Kin) Grant(a view.Addition) error {
 	answer, stray, err := ours.Receive()
 	if CloseAll(stray); err == nil && string(answer) != granted {
 		return fmt.Errorf("%.500s", answer)
+	}
+	return err
+}
+
+// checkKind refuses a tree that is not the folder, or the plain file, that was judged.
+func checkKind(tree []int, folder bool) error {
+	if len(tree) != 1 {
+		return errors.New("no mount was made")
+	}
+	id, err := identify(tree[0])
+	if err == nil && (folder && id.mode != unix.S_IFDIR || !folder && id.mode != unix.S_IFREG) {
+		return errors.New("it has just been replaced")
 	}
 	return err
 }

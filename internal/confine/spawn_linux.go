@@ -113,7 +113,7 @@ func (s *spawner) restrict() error {
 	}
 	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{
 		TrapConnect: s.trapsConnect(), TrapListen: s.LocalBinding && s.relaysTCP() || s.nurses(),
-		NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0,
+		NoUnixDatagrams: s.GuardsSockets(), FixCPUs: s.Unenforced.CPUs > 0, NoLinks: s.Plan.NoLinks,
 		KeepDumpable: s.Lasting || s.Contained != nil, KeepTag: s.Contained != nil,
 		TrapTCP: s.tethers() || s.nurses(), OnlyTCP: s.tethers(), TrapBind: s.nurses(),
 	})

@@ -20,15 +20,20 @@ func now() time.Time { return time.Now().Round(0) }
 
 // Create starts a sandbox that outlives the gateway. A name that is taken is a fault.Conflict.
 func (f *Fleet) Create(ctx context.Context, c wire.SandboxConfig) (wire.SandboxRecord, error) {
-	return f.create(ctx, c, false)
+	return f.create(ctx, c, false, nil)
 }
 
 // CreateOwned is Create for one that its caller destroys, and that dies with the gateway.
 func (f *Fleet) CreateOwned(ctx context.Context, c wire.SandboxConfig) (wire.SandboxRecord, error) {
-	return f.create(ctx, c, true)
+	return f.create(ctx, c, true, nil)
 }
 
-func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool) (none wire.SandboxRecord, err error) {
+// CreateNarrowed is CreateOwned for a face, which may take from the policy what no option can.
+func (f *Fleet) CreateNarrowed(ctx context.Context, c wire.SandboxConfig, narrow func(*policy.Policy)) (wire.SandboxRecord, error) {
+	return f.create(ctx, c, true, narrow)
+}
+
+func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool, narrow func(*policy.Policy)) (none wire.SandboxRecord, err error) {
 	if err := engine.MayWiden(ctx, "create another"); err != nil {
 		return none, err
 	} else if err := f.checkIdentity(c); err != nil {
@@ -37,6 +42,8 @@ func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool) (n
 	made, err := f.resolve(c)
 	if err != nil {
 		return none, err
+	} else if narrow != nil {
+		narrow(&made.Policy)
 	}
 	e, err := f.engineFor(made)
 	if err != nil {

@@ -57,7 +57,7 @@ func WorkspaceStartup() []string {
 		".gitconfig", ".gitmodules", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile",
 		".envrc", ".ripgreprc", ".mcp.json", ".vscode", ".idea", ".cursor/mcp.json",
 		".claude/commands", ".claude/agents", ".claude/hooks",
-		".claude/settings.json", ".claude/settings.local.json",
+		".claude/settings.json", ".claude/settings.local.json", ".freeact/agent.json", ".freeact/permissions.json",
 	}
 }
 

@@ -35,6 +35,8 @@ type Policy struct {
 
 	// Bare, if set, takes the place of the defaults.
 	Bare *Bare `json:"bare,omitempty"`
+	// NoLinks forbids making symbolic links anywhere. It is for a sandbox whose files a program on the host serves.
+	NoLinks bool `json:"noLinks,omitempty"`
 
 	Container   Container   `json:"container,omitzero"`
 	Network     Network     `json:"network"`

@@ -1,6 +1,7 @@
 """Programs that were written for the real srt. This runs in ipybox's own environment."""
 
 import asyncio
+import functools
 import os
 import sys
 from pathlib import Path
@@ -35,6 +36,10 @@ async def mcp_client(settings):
 
 async def ipybox(settings, site):
     from ipybox import ApprovalRequest, CodeExecutionError, CodeExecutor, generate_mcp_sources
+    from ipybox.kernel_mgr.client import KernelClient
+
+    # It gives Jupyter ten seconds to start, which a busy machine exceeds.
+    KernelClient.connect = functools.partialmethod(KernelClient.connect, retries=120)
 
     def executor(**options):
         env = {"HOME": str(HOME)}

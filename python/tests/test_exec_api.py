@@ -68,13 +68,15 @@ def test_plots(app):
     assert app.execute(write)["plots"] == [str(plots / "small.txt")]
     assert app.execute(write)["plots"] == []
     app.error("plt.plot([1]); 1 / 0")
-    assert app.execute(f"import os; os.symlink({str(app.root / '.env')!r}, 'plots/a.png')") == {
-        "success": True,
-        "output": "",
-        "error": None,
-        "plots": [],
-        "tables": [],
-    }
+
+
+def test_code_makes_no_link_for_the_app_to_follow(app):
+    secret = str(app.root / ".env")
+    assert "PermissionError" in app.error(f"import os; os.symlink({secret!r}, 'plots/a')", "links")
+    child = f"import subprocess; print(subprocess.call(['ln', '-s', {secret!r}, 'plots/a']))"
+    assert app.output(child, "links") == "1"
+    assert list((app.folder("links") / "plots").iterdir()) == []
+    assert app.execute("os.rename('data', 'plots/a.png')", "links")["plots"] == []
 
 
 def test_tables(app):

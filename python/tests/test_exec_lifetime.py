@@ -95,6 +95,18 @@ print([open(name).read() for name in ('old.txt', '../../../notes.txt', '../../..
     assert (app.folder("warm") / "old.txt").exists()
 
 
+@pytest.mark.once
+def test_a_data_folder_that_is_newer_than_the_warm_sandbox(new_app):
+    app = new_app
+    app.borrow_packages()
+    app.data.rmdir()
+    app.start("--pool", "1")
+    until(lambda: app.get("/health")["warm_sandboxes"] == 1)
+    app.data.mkdir()
+    (app.data / "upload.txt").write_text("first")
+    assert app.output("print(open('data/upload.txt').read())") == "first"
+
+
 def test_expiry_keeps_files_and_is_told(new_app):
     app = new_app
     app.borrow_packages()

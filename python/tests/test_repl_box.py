@@ -172,6 +172,7 @@ def test_the_callers_interpreter_and_imports_are_there(home, workspace, monkeypa
         (home / name).write_text("def name(): return __name__")
     for folder in (home, home / "lib", workspace, workspace / "src", home / "missing", "/var/tmp"):
         monkeypatch.syspath_prepend(folder)
+    (home / "lib/.env").write_text("KEY=dummy")
     finder = types.SimpleNamespace(MAPPING={"mapped": str(home / "edited/mapped")})
     monkeypatch.setitem(sys.modules, "__editable___mapped_finder", finder)
     with repl_box.start(name=__import__("far").name, **PATIENT) as repl:
@@ -187,6 +188,7 @@ def test_the_callers_interpreter_and_imports_are_there(home, workspace, monkeypa
         assert repl.send("import tempfile; tempfile.TemporaryFile(dir='/var/tmp')") == printed("")
         assert opens(home / "edited/mapped/__init__.py", "r")
         assert not opens(home / "lib/new", "w")
+        assert repl.send(f"print(open({str(home / 'lib/.env')!r}).read())") == printed("\n")
         assert not opens(home / "own.txt", "r")
 
 

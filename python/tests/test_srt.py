@@ -84,6 +84,8 @@ def test_what_it_says_itself(srt, monkeypatch):
     assert "No command specified" in srt().stderr
     assert srt("-V").stdout.startswith("0.0.78") and "--settings" in srt("-h").stdout
     assert (srt("true").stdout, srt("true").stderr) == ("", "")
+    assert "put -- before" in srt("grep", "-c", "true", "file").stderr
+    assert srt("bash", "-c", "true").stderr == ""
     assert "[SandboxDebug] Command string mode" in srt("-d", "-c", "true").stderr
     monkeypatch.setenv("SRT_DEBUG", "1")
     done = srt("true")
@@ -149,6 +151,13 @@ def test_git_is_protected_unless_the_settings_say_otherwise(srt, workspace):
     flag = settings(workspace, allowWrite=["."], allowGitConfig=True)
     assert srt(flag, change).returncode == 0
     assert srt(flag, "touch .git/hooks/pre-commit").returncode != 0
+
+
+def test_freeacts_servers_cannot_be_changed_but_its_plans_can(srt, workspace):
+    (workspace / ".freeact").mkdir()
+    (workspace / ".freeact/agent.json").write_text("{}")
+    done = srt(settings(workspace, allowWrite=["."]), "touch .freeact/plan .freeact/agent.json")
+    assert "Read-only" in done.stderr and (workspace / ".freeact/plan").exists()
 
 
 def test_the_settings_file(srt, home, workspace):

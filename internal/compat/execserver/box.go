@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -32,6 +34,8 @@ type box struct {
 	// rebuilt and packages are the environment's, as it started.
 	rebuilt  int64
 	packages time.Time
+	// readable are the server's folders, as it started.
+	readable []os.FileInfo
 	// folder is its session's, as it was granted.
 	folder os.FileInfo
 	// sent is the last version of its session's preloads that it has had.
@@ -100,8 +104,9 @@ func (s *server) newBox(ctx context.Context, warm bool) (*box, error) {
 	for _, name := range s.readable {
 		config.ReadOnly = append(config.ReadOnly, literally(name))
 	}
-	b := &box{rebuilt: s.rebuilt.Load(), packages: s.packagesChanged()}
-	record, err := s.fleet.CreateOwned(ctx, config)
+	b := &box{rebuilt: s.rebuilt.Load(), packages: s.packagesChanged(), readable: s.statReadable()}
+	// The app serves the plots folder with the user's rights, so a link there could lead to any of the user's files.
+	record, err := s.fleet.CreateNarrowed(ctx, config, func(p *policy.Policy) { p.NoLinks = true })
 	if err != nil {
 		return nil, fmt.Errorf("start a sandbox with %s: %w", s.path("venv"), err)
 	}
@@ -125,10 +130,20 @@ func (s *server) newBox(ctx context.Context, warm bool) (*box, error) {
 	return b, nil
 }
 
-// sound reports whether a warm one still runs, with the packages that the environment has now.
+// statReadable has nil for a folder that is missing.
+func (s *server) statReadable() []os.FileInfo {
+	folders := make([]os.FileInfo, len(s.readable))
+	for i, name := range s.readable {
+		folders[i], _ = os.Stat(name)
+	}
+	return folders
+}
+
+// sound reports whether a warm one still runs, with the packages and the folders that there are now.
 func (s *server) sound(b *box) bool {
 	record, err := s.fleet.Get(b.id)
-	return err == nil && record.Status == wire.StatusRunning && b.rebuilt == s.rebuilt.Load() && b.packages.Equal(s.packagesChanged())
+	return err == nil && record.Status == wire.StatusRunning && b.rebuilt == s.rebuilt.Load() && b.packages.Equal(s.packagesChanged()) &&
+		slices.EqualFunc(b.readable, s.statReadable(), func(then, now os.FileInfo) bool { return now == nil || os.SameFile(then, now) })
 }
 
 func (s *server) discard(b *box) { s.destroy(b.id) }

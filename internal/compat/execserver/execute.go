@@ -112,8 +112,7 @@ func (s *server) describeFailure(one *session, cell wire.Cell, r reply) (text st
 	return text
 }
 
-// vouchPlots keeps the names that are entries of the session's plots folder. The app serves those
-// with the user's rights, so a link, which could lead to any of the user's files, is left out.
+// vouchPlots keeps the names that are files or folders in the session's plots folder. Its code may have forged them.
 func (s *server) vouchPlots(id string, names []string) []string {
 	folder, paths := s.path("sessions", id, "plots"), []string{}
 	if info, err := os.Lstat(folder); err != nil || !info.IsDir() {

@@ -3,6 +3,7 @@ package execserver
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -112,7 +113,7 @@ func (s *server) checkEnded(one *session, err error) error {
 
 // moveIn grants the session's folder, unless the sandbox has it. The user may have deleted the one that it had.
 func (s *server) moveIn(one *session) error {
-	folder, links := s.path("sessions", one.id), map[string]string{}
+	folder := s.path("sessions", one.id)
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		return err
 	}
@@ -122,12 +123,15 @@ func (s *server) moveIn(one *session) error {
 	} else if err := s.fleet.Grant(one.life, one.box.id, view.Grant{Path: folder, Writable: true, Reveal: true}); err != nil {
 		return err
 	}
+	// Links stand for the app's relative paths. The session can make none, and keeps what it has put there.
 	for _, name := range s.readable {
 		if base := filepath.Base(name); filepath.Dir(name) == s.root && base != "plots" && base != "tables" && exists(name) {
-			links[base] = name
+			if err := os.Symlink(name, filepath.Join(folder, base)); err != nil && !errors.Is(err, fs.ErrExist) {
+				s.log.Warn("cannot link a folder for a session", "session", one.id, "error", err.Error())
+			}
 		}
 	}
-	if _, err = s.manage(one.life, one.box, invocation("enter", folder, links)); err == nil {
+	if _, err = s.manage(one.life, one.box, invocation("enter", folder)); err == nil {
 		one.box.folder = now
 	}
 	return err

@@ -85,6 +85,9 @@ func prepare(f flags) (face cli.Face, err error) {
 	case f.script != "":
 		debug("Command string mode (-c): " + f.script)
 		face.Argv = inShell(f.script)
+		if len(f.words) > 1 || len(f.words) == 1 && !strings.HasSuffix(f.words[0], "sh") {
+			warn(fault.New(fault.Invalid, "-c is srt's own option, so %.200q is not run", strings.Join(f.words, " ")).WithHint("put -- before the command"))
+		}
 	case len(f.words) == 0:
 		return face, fault.New(fault.Invalid, "No command specified. Use -c <command> or provide command arguments.")
 	default:

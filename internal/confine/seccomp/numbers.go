@@ -78,6 +78,8 @@ func numbers() map[string][4]int {
 		"socketpair":        {53, 360, 199, 288},
 		"swapoff":           {168, 115, 225, 115},
 		"swapon":            {167, 87, 224, 87},
+		"symlink":           {88, 83, none, 83},
+		"symlinkat":         {266, 304, 36, 331},
 		"syslog":            {103, 103, 116, 103},
 		"umount":            {none, 22, none, none},
 		"umount2":           {166, 52, 39, 52},

@@ -24,6 +24,8 @@ type Options struct {
 	NoUnixDatagrams bool
 	// FixCPUs forbids changing which CPUs a process runs on.
 	FixCPUs bool
+	// NoLinks forbids making symbolic links.
+	NoLinks bool
 	// KeepDumpable ignores a process's wish not to be traced. One that had moved to a fork would
 	// vanish from that guest's /proc, as its memory still belongs to the parent's user namespace.
 	KeepDumpable bool
@@ -155,6 +157,9 @@ func rules(o Options) []rule {
 	if o.KeepDumpable {
 		// Without an error, on which ssh-agent and others would exit.
 		list = append(list, rule{"prctl", slices.Concat(arg(0), oneOf(ignored, setDumpable), ret(allow))})
+	}
+	if o.NoLinks {
+		list = append(list, rule{"symlink symlinkat", ret(notPermitted)})
 	}
 	if o.FixCPUs {
 		list = append(list, rule{"sched_setaffinity", ret(notPermitted)})

@@ -20,7 +20,8 @@ type builder struct {
 	resolver
 	seen    map[string]bool // the folders that have been looked into for more to protect
 	indexes map[string]gitIndex
-	lifted  []Rule // the defaults that the policy took off
+	imports []string // the folders that a client imports from
+	lifted  []Rule   // the defaults that the policy took off
 }
 
 func newBuilder(v *View) *builder {

@@ -22,9 +22,12 @@ type Grant struct {
 type Addition struct {
 	Mount Mount
 	Links []Link
+	// Folder says what was judged, since the path may have been replaced by the time that it is mounted.
+	Folder bool
 }
 
-// Admit plans a grant, or refuses it. No cover is added with it, so it may not need one.
+// Admit plans a grant, or refuses it. No cover is added with it, so none of the view's may lie in it.
+// A folder is not searched for what a default would cover.
 func (v *View) Admit(g Grant) (a Addition, err error) {
 	wider := *v
 	wider.grants = maps.Clone(v.grants)
@@ -41,6 +44,8 @@ func (v *View) Admit(g Grant) (a Addition, err error) {
 		return a, err
 	} else if err := b.grantForUser(p, access, g.Path); err != nil {
 		return a, err
+	} else if _, judged := b.grants[p.path]; !judged { // a policy's path is passed over, if a link in /proc leads to it
+		return a, fault.New(fault.Denied, "%s leads through /proc", g.Path).WithHint("name the file itself")
 	} else if err := b.checkCeiling(); err != nil {
 		return a, err
 	}
@@ -53,6 +58,7 @@ func (v *View) Admit(g Grant) (a Addition, err error) {
 		}
 	}
 	if had := v.decide(p.path).Access; had != ReadWrite && (g.Writable || !had.Readable()) {
+		a.Folder = p.isDir()
 		a.Mount = Mount{Kind: Bind, Path: p.path, Source: p.path, Writable: g.Writable, Make: !had.Readable()}
 	}
 	return a, nil

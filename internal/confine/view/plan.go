@@ -70,6 +70,7 @@ type Plan struct {
 	// Hostname and ProxyPorts are those of a policy.Bare.
 	Hostname   string
 	ProxyPorts []int
+	NoLinks    bool // as in the policy
 }
 
 // File is a file in OwnDir that is written for the sandbox.
@@ -86,7 +87,7 @@ type Socket struct{ Path, Target string }
 func (v *View) Plan() Plan {
 	plan := Plan{
 		Workspace: v.Workspace, Source: v.source(v.Workspace), Home: v.Env["HOME"],
-		Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), Files: v.files,
+		Mounts: slices.Clone(v.extra), Links: slices.Clone(v.links), Files: v.files, NoLinks: v.policy.NoLinks,
 	}
 	if v.forked != nil {
 		plan.Overlay = v.forked.Overlay

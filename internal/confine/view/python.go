@@ -34,6 +34,7 @@ type PythonRequest struct {
 	Caller string
 	// Imports are the places that the client imports from. They become readable, as a
 	// toolchain does: no rule is overridden, and the home folder is never granted whole.
+	// But they are often projects, and so are searched for secrets.
 	Imports []string
 	// Packages is the host's folder of this sandbox's packages.
 	Packages string
@@ -106,6 +107,7 @@ func (b *builder) addPython() error {
 	for _, name := range request.Imports {
 		if p := b.resolve(from(b.Workspace, name)); b.decide(p.path).Access != Hidden {
 			b.offer(p, forPython)
+			b.imports = append(b.imports, p.path)
 		}
 	}
 	if b.Python.Executable != "" && request.Packages != "" {

@@ -32,7 +32,7 @@ type Search struct {
 	Cut bool `json:"cut"`
 }
 
-// search looks through the top of the workspace, and of the folders that the user granted.
+// search looks through the top of the workspace, and of the folders that the user granted or imports from.
 func (b *builder) search() {
 	startup := policy.WorkspaceStartup()
 	var locked bool
@@ -50,7 +50,7 @@ func (b *builder) search() {
 		if bare && rule.Access != ReadWrite {
 			continue // it hides nothing by default, so there is only something to protect
 		}
-		if rule.Origin == ByUser && name != b.Workspace && (!whole || !policy.Within(b.Workspace, name) || b.decide(path.Dir(name)).Access == Hidden) {
+		if (rule.Origin == ByUser || slices.Contains(b.imports, name)) && name != b.Workspace && (!whole || !policy.Within(b.Workspace, name) || b.decide(path.Dir(name)).Access == Hidden) {
 			granted = append(granted, name)
 		}
 	}

@@ -86,14 +86,10 @@ class Session:
                 made[os.path.basename(path)] = file.read()
         Reply(fonts=made).send()
 
-    def enter(self, folder: str, links: dict[str, str]) -> None:
-        """Moves to the session's folder, where links stand for the app's relative paths."""
+    def enter(self, folder: str) -> None:
         self.folder, self.plots = folder, os.path.join(folder, "plots")
         os.chdir(folder)
         os.environ["PWD"] = folder
-        for name, target in links.items():
-            with contextlib.suppress(FileExistsError):
-                os.symlink(target, name)
         self.make_folders()
 
     def make_folders(self) -> None:
