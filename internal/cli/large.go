@@ -39,6 +39,7 @@ func (a *app) large(given []Large) (commands []*cobra.Command) {
 	for _, known := range []struct{ name, short string }{
 		{"serve", "Run the gateway, through which programs own many sandboxes"},
 		{"sandbox", "Make and use named sandboxes, which outlast a command"},
+		{"replay", "Run recorded steps again in a fork, and find the first that differs"},
 		{"mcp", "Give an MCP client a sandbox"},
 	} {
 		i := slices.IndexFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == known.name })

@@ -20,7 +20,7 @@ EXPORTS = """
     CellError CellResult CommandResult Denial Image Table
     Checkpoint Diff FileChange FileInfo Installation JobInfo JobOutput Package Restore SessionInfo
     CapturedSession Loss Merge Origin RestoredSession Skipped Transfer Variable VariableChange
-    Match Search Symbol SymbolPatch ToolResult
+    Match Search Symbol SymbolPatch ToolResult History Step StepCheck
     CancelledError CellFailedError ClosedError CommandFailedError ConflictError DamagedError
     DeniedError InternalError InvalidError NoCommandError NoSpaceError NotFoundError
     NotRunnableError RedoubtError SandboxWarning TimedOutError TooLargeError UnreachableError

@@ -68,6 +68,7 @@ from ._reports import (
 from ._results import CellError, CellResult, CommandResult, Denial, Image, Table
 from ._sandbox import AsyncSandbox, Sandbox
 from ._session import AsyncSession, Session
+from ._steps import History, Step, StepCheck
 from ._tools import ToolResult
 
 if _typing.TYPE_CHECKING:
@@ -118,6 +119,7 @@ __all__ = [
     "FileInfo",
     "Files",
     "GatewaySandbox",
+    "History",
     "Image",
     "Installation",
     "InternalError",
@@ -146,6 +148,8 @@ __all__ = [
     "Session",
     "SessionInfo",
     "Skipped",
+    "Step",
+    "StepCheck",
     "Symbol",
     "SymbolPatch",
     "Table",

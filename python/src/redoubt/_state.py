@@ -12,6 +12,7 @@ from ._history import Checkpoint, Diff, Restore
 from ._link import Link
 from ._operation import operation
 from ._record import each
+from ._steps import History
 
 
 def checkpoint_id(checkpoint: Checkpoint | str | None) -> str | None:
@@ -48,6 +49,17 @@ class State:
         """Lists the checkpoints that were asked for, newest first; with `auto`, all of them."""
         listed = await self._link.call("state.list", {"auto": auto})
         return each(Checkpoint)(listed.get("checkpoints"))
+
+    @operation
+    async def history(
+        self, limit: int = 20, *, before: int | None = None, reads: bool = False
+    ) -> History:
+        """Returns the last steps: how each ended, what it changed, and the checkpoint before it.
+
+        `before` is a step's id, to go further back. `reads` adds the calls that only read.
+        """
+        params = {"limit": limit, "before": before, "all": reads}
+        return History(await self._link.call("state.history", params))
 
     @operation
     async def diff(
