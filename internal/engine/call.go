@@ -85,7 +85,7 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	}
 	call.number, call.trace = n, cmp.Or(finished.Trace, traceID(s.record.id, n))
 	redactor := s.secrets.with(r.env, s.box.policy, s.engine.Host.Env)
-	record := scribe{s.engine.db, redactor, byClient && s.box.policy.Checkpoints.Auto}
+	record := scribe{s.engine.db, redactor, byClient && s.attaches()}
 	if begun.Params, begun.Whole = record.params(r.logged); r.withheld {
 		begun.Whole.Missing = timeline.Secret
 	}

@@ -25,6 +25,11 @@ type scribe struct {
 	attaches bool
 }
 
+// attaches is false for a replay's copy too, unless that is kept: it would only push out the record that it replays.
+func (s *Sandbox) attaches() bool {
+	return s.box.policy.Checkpoints.Auto && (s.options.copyOf == nil || s.kept != nil)
+}
+
 // params returns what an event holds of some.
 func (s scribe) params(encoded json.RawMessage) (json.RawMessage, timeline.Kept) {
 	abridged, kept, secret := s.take(encoded, maxLoggedArg)

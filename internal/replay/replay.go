@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
@@ -104,6 +106,7 @@ func (p *Plan) Run(ctx context.Context, o Options) (_ []*Result, err error) {
 		for _, a := range r.attempts {
 			<-a.ended
 		}
+		r.attempts = nil
 		err = errors.Join(err, r.closeStages(len(p.Steps)))
 	}()
 	for i := 0; err == nil && i < len(p.Steps) && !r.stopped(); i++ {
@@ -215,7 +218,7 @@ func (r *replayer) enter(ctx context.Context, s *timeline.Step, files *checkpoin
 // closeStages closes those that no step from that one on needs.
 func (r *replayer) closeStages(from int) (err error) {
 	for name, st := range r.stages {
-		if r.lastUse[name] < from && name != r.kept {
+		if r.lastUse[name] < from && name != r.kept && !slices.ContainsFunc(r.attempts, func(a *attempt) bool { return a.stage == st }) {
 			err = errors.Join(err, st.Close())
 			delete(r.stages, name)
 		}
@@ -301,6 +304,17 @@ func (r *replayer) explain(result *Result) {
 		result.note("it had a network, and the replay has none; --net or --allow gives one")
 	} else if unset := slices.DeleteFunc(slices.Clone(o.Env), func(name string) bool { return slices.Contains(st.EnvNames(), name) }); len(unset) > 0 {
 		result.note("it had %s, whose values the log does not keep; --env gives one", some(unset))
+	}
+	if cp := r.engine.Recorded(s.Workspace, s.Before); cp != nil {
+		if named := slices.DeleteFunc(cp.Hidden, func(name string) bool { return !strings.Contains(result.Diff, path.Base(name)) }); len(named) > 0 {
+			result.note("no checkpoint holds the hidden %s, so a replay lacks it", some(named))
+		}
+	}
+	for _, earlier := range slices.Backward(r.results) {
+		if earlier.Outcome == NotReplayed && r.Steps[earlier.index].Run == s.Run {
+			result.note("it may need more of step %d, which was not replayed, than its files", earlier.Step)
+			break
+		}
 	}
 	if len(o.Writable) > 0 {
 		result.note("it could write to %s, which a replay can only read", some(o.Writable))

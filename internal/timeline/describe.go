@@ -133,7 +133,7 @@ func (s *Step) absorb(result json.RawMessage, own bool) {
 	if !own && s.Tool == "" {
 		return
 	}
-	if o.Running {
+	if o.Running || s.Kind == Attempt { // whose exit code is its check's
 		o.ExitCode = nil
 	}
 	s.fail(o.failure())

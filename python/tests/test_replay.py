@@ -154,13 +154,18 @@ def test_what_cannot_be_replayed_is_said(make_sandbox, cli, replay):
     sandbox = make_sandbox(env={"API_TOKEN": TOKEN})
     sandbox.run(f"echo {TOKEN} | wc -c > size")
     sandbox.run("echo $MODE > mode", env={"MODE": "fast"})
+    with sandbox.fork() as fork:
+        fork.run("echo forked > forked")
+    sandbox.merge(fork)
     sandbox.files.write("large", os.urandom(5 << 20))
-    sandbox.run("cat piped size mode; wc -c large")
+    sandbox.run("cat piped size mode forked; wc -c large")
     sandbox.close()
 
     report = replay()
-    assert outcomes(report) == ["not_replayed"] * 4 + ["same"]
-    for note, words in zip(notes(report), ["standard input", "secret", "MODE", "4 MiB"]):
+    assert outcomes(report) == ["not_replayed"] * 6 + ["same"]
+    reasons = ["standard input", "secret", "MODE", "fork", "fork", "4 MiB"]
+    assert len(notes(report)) == len(reasons)
+    for note, words in zip(notes(report), reasons):
         assert words in note
     assert outcomes(replay("--env", "MODE=fast"))[2] == "same"
 
