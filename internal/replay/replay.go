@@ -311,7 +311,7 @@ func (r *replayer) explain(result *Result) {
 		}
 	}
 	for _, earlier := range slices.Backward(r.results) {
-		if earlier.Outcome == NotReplayed && r.Steps[earlier.index].Run == s.Run {
+		if was := r.Steps[earlier.index]; earlier.Outcome == NotReplayed && was.Run == s.Run && (was.Kind == timeline.Command || usesPython(was)) {
 			result.note("it may need more of step %d, which was not replayed, than its files", earlier.Step)
 			break
 		}
