@@ -28,7 +28,7 @@ var layers = []struct {
 	{"engine", []string{"engine", "options", "replay"}, []string{"plain", "egress", "packages", "storage", "confine/view", "driver", "programs"}},
 	{"fleet", []string{"fleet"}, []string{"plain", "storage", "confine/view", "driver", "engine"}},
 	{"apps", []string{"apps"}, []string{"plain"}},
-	{"faces", []string{"cli", "bridge", "daemon", "catalog", "peer", "gateway", "mcp"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "apps"}},
+	{"faces", []string{"cli", "bridge", "daemon", "catalog", "peer", "gateway", "inspector", "mcp"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "apps"}},
 	{"compat", []string{"compat"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "faces"}},
 	{"tests", []string{"testmain", "testnet"}, nil},
 }

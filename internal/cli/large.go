@@ -41,6 +41,7 @@ func (a *app) large(given []Large) (commands []*cobra.Command) {
 		{"sandbox", "Make and use named sandboxes, which outlast a command"},
 		{"replay", "Run recorded steps again in a fork, and find the first that differs"},
 		{"mcp", "Give an MCP client a sandbox"},
+		{"ui", "Open the inspector: what was run, what it changed, and the way back"},
 	} {
 		i := slices.IndexFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == known.name })
 		if i >= 0 {

@@ -10,5 +10,5 @@ import (
 
 // Commands returns them, for cli.MainLarge.
 func Commands(more ServeFlags) []cli.Large {
-	return []cli.Large{func(i cli.Invocation) *cobra.Command { return serve(i, more) }, sandbox, serveMCP, replayCommand}
+	return []cli.Large{func(i cli.Invocation) *cobra.Command { return serve(i, more) }, sandbox, serveMCP, replayCommand, ui}
 }

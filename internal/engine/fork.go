@@ -88,8 +88,8 @@ func (s *Sandbox) forkOptions(ctx context.Context) (o OpenOptions, err error) {
 	return o, err
 }
 
-// labelForked is that of a fork's first checkpoint.
-const labelForked = "forked"
+// LabelForked is that of a fork's first checkpoint.
+const LabelForked = "forked"
 
 // choose finds the checkpoint to start from, or makes it, and gives the fork its own record of that.
 func (f *forking) choose(ctx context.Context) error {
@@ -113,7 +113,7 @@ func (f *forking) choose(ctx context.Context) error {
 		return err
 	}
 	return f.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
-		f.first, err = f.engine.store.Adopt(tx, f.from, scratchWorkspace(f.scratch), labelForked, false)
+		f.first, err = f.engine.store.Adopt(tx, f.from, scratchWorkspace(f.scratch), LabelForked, false)
 		return err
 	})
 }
@@ -161,7 +161,7 @@ func (f *forking) open(ctx context.Context) (err error) {
 	if f.box.policy.Checkpoints.Auto && f.box.tether() == nil {
 		// Its journal starts with a save, which needs no pause yet. If this fails, the first call tries again.
 		var saving sync.WaitGroup
-		saving.Go(func() { _, _ = f.save(ctx, automatic(labelForked)) })
+		saving.Go(func() { _, _ = f.save(ctx, automatic(LabelForked)) })
 		defer saving.Wait()
 	}
 	for i := range beside.Sessions {

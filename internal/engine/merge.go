@@ -101,7 +101,7 @@ func (s *Sandbox) findFork(ctx context.Context, id string) (fork relative, base 
 	saved, err := s.engine.forkHistory(id)
 	if err != nil {
 		return fork, nil, err
-	} else if len(saved) == 0 || saved[0].Auto || saved[0].Label != labelForked {
+	} else if len(saved) == 0 || saved[0].Auto || saved[0].Label != LabelForked {
 		return fork, nil, fault.New(fault.NotFound, "the checkpoint that fork %s began from has been dropped", id).WithHint("copy its files instead")
 	}
 	return relative{id: id, sandbox: running, last: &saved[len(saved)-1]}, &saved[0], nil

@@ -31,6 +31,14 @@ type RulesChanged struct {
 	Replace bool `json:"replace,omitempty"`
 }
 
+// Apply returns the rules after the change.
+func (c RulesChanged) Apply(reach policy.Reach) policy.Reach {
+	if c.Replace {
+		reach.Allow, reach.Deny = nil, nil
+	}
+	return reach.Amended(c.Allow, c.Deny)
+}
+
 // liveRules follows one run's rules.
 type liveRules struct {
 	mode policy.Network
@@ -60,10 +68,7 @@ func (l *liveRules) catchUp(tx *eventlog.Tx) error {
 				}
 			}
 			if l.read = row.Int(0); change.Run == l.run {
-				if change.Replace {
-					l.reach.Allow, l.reach.Deny = nil, nil
-				}
-				l.reach, l.parsed = l.reach.Amended(change.Allow, change.Deny), nil
+				l.reach, l.parsed = change.Apply(l.reach), nil
 			}
 			return nil
 		}, l.read, EventRulesChanged)

@@ -77,7 +77,7 @@ type parameter struct{ name, kind, about string }
 
 func (g *gateway) newMux() *http.ServeMux {
 	mux := http.NewServeMux()
-	for _, rt := range g.served() {
+	for _, rt := range append(g.served(), inspectorRoute()) {
 		for _, path := range rt.paths {
 			mux.HandleFunc(rt.method+" "+path, func(w http.ResponseWriter, r *http.Request) {
 				w.(*response).route = path
@@ -91,7 +91,10 @@ func (g *gateway) newMux() *http.ServeMux {
 }
 
 // ServeHTTP implements http.Handler.
-func (g *gateway) ServeHTTP(raw http.ResponseWriter, r *http.Request) {
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) { g.dispatch(g.mux, w, r) }
+
+// dispatch passes a request to a mux, behind the guards that all routes have.
+func (g *gateway) dispatch(mux *http.ServeMux, raw http.ResponseWriter, r *http.Request) {
 	w, started := &response{ResponseWriter: raw}, time.Now()
 	defer func() { g.record(w, r, time.Since(started)) }()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -102,7 +105,7 @@ func (g *gateway) ServeHTTP(raw http.ResponseWriter, r *http.Request) {
 	} else if r.Method == http.MethodOptions {
 		w.WriteHeader(http.StatusNoContent) // and grants no other origin anything
 	} else {
-		g.mux.ServeHTTP(w, r)
+		mux.ServeHTTP(w, r)
 	}
 }
 

@@ -56,6 +56,8 @@ type Options struct {
 	TrustPeers bool
 	// Face, if set, takes the place of the API.
 	Face Face
+	// Inspect, if set, adds the inspector to the TCP address, and is told its link.
+	Inspect func(link string)
 
 	// Grace is how long calls get to end once the context has.
 	Grace time.Duration
@@ -111,7 +113,7 @@ func Serve(ctx context.Context, o Options) (err error) {
 		g.log.Warn("tokens and all else cross the network unencrypted; give --tls-cert and --tls-key, or put a proxy with TLS in front")
 	}
 	g.log.Info("listening", "url", doors.url, "socket", o.Socket, "token_from", source)
-	return g.run(ctx, doors.listeners)
+	return g.run(ctx, doors)
 }
 
 // engineConfig keeps the gateway's secrets from its sandboxes, and sends the engine's words to the log.
@@ -131,13 +133,16 @@ func (g *gateway) engineConfig() engine.Config {
 	return config
 }
 
-func (g *gateway) run(ctx context.Context, listeners []net.Listener) error {
+func (g *gateway) run(ctx context.Context, doors *doors) error {
 	var drain context.CancelFunc
 	g.draining, drain = context.WithCancel(ctx)
 	defer drain()
 	calls, cancelCalls := context.WithCancelCause(context.Background())
 	defer cancelCalls(nil)
 	g.mux, g.mcp = g.newMux(), mcp.NewHTTP(calls)
+	if g.Inspect != nil {
+		g.Inspect(doors.url + g.mountInspector(g.mux).Link())
+	}
 	g.metrics = newMetrics(func() float64 { count, _ := g.requests.state(); return float64(count) })
 
 	var indexing sync.WaitGroup
@@ -148,9 +153,9 @@ func (g *gateway) run(ctx context.Context, listeners []net.Listener) error {
 		}
 	})
 
-	failed := make(chan error, len(listeners))
+	failed := make(chan error, len(doors.listeners))
 	var servers []*http.Server
-	for _, listener := range listeners {
+	for _, listener := range doors.listeners {
 		server := g.newServer(calls)
 		servers = append(servers, server)
 		go func() { failed <- server.Serve(listener) }()

@@ -26,9 +26,6 @@ every sandbox need no token. Anyone else needs the one in the file gateway/token
 of the state folder. redoubt serve has more options.`,
 		Args: p.ArgCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if ui {
-				p.Say("there is no inspector to show, so only the API is served; try pb events watch and pb trace inspect")
-			}
 			if !cmd.Flags().Changed("host") {
 				host = cmp.Or(p.file.Server.Host, host)
 			}
@@ -41,6 +38,9 @@ of the state folder. redoubt serve has more options.`,
 				return err
 			} else if file := o.Host.Policy; file != nil {
 				o.Policy, o.Host.Policy = string(*file), nil // the operator's, for every sandbox
+			}
+			if ui {
+				o.Inspect = func(link string) { p.Say("the inspector is at %s", link) }
 			}
 			o.Offered = cmd.Flags().Changed("workspace")
 			if o.Engine, err = p.Config(); err != nil {
@@ -55,7 +55,7 @@ of the state folder. redoubt serve has more options.`,
 	cmd.Flags().StringVar(&host, "host", "127.0.0.1", "the `address` to listen on")
 	cmd.Flags().Uint16Var(&port, "port", defaultPort, "the `port`; 0 takes any that is free")
 	cmd.Flags().StringVar(&workspace, "workspace", ".", "the `folder` that POST /rpc works in, inside a sandbox")
-	cmd.Flags().BoolVar(&ui, "ui", false, "accepted, but there is no inspector")
+	cmd.Flags().BoolVar(&ui, "ui", false, "serve the inspector too, and print its link")
 	return cmd
 }
 

@@ -1,0 +1,170 @@
+// The timeline. Only the rows in sight exist, and only a page of them is in memory.
+
+import { get } from "./api.js";
+import { badge, button, choice, empty, fill, h, icon, problem, redraw } from "./dom.js";
+import { clock, count, duration, oneLine } from "./format.js";
+import { model, note } from "./model.js";
+import { moved, split } from "./split.js";
+import { stepDetail } from "./step.js";
+
+const ROW = 52; // pixels, as in layout.css
+const MARGIN = 8; // rows that are drawn out of sight
+const AHEAD = 80; // rows that are fetched before those in sight
+const FILTERS = [["", "Steps"], ["changed", "Changed"], ["failed", "Failed"], ["refused", "Refused"], ["all", "All calls"]];
+
+function marks(row) {
+  const checked = row.check && row.check !== "skipped";
+  return [
+    row.status === "running" && badge("accent", null, "running"),
+    row.status === "lost" && badge("warn", null, "cut off"),
+    row.alarms > 0 && badge("bad", "alert", count(row.alarms, "alarm")),
+    row.denials > 0 && badge("warn", "shield", `${row.denials} refused`),
+    checked && (row.check === "passed" ? badge("good", "check", "check") : badge("bad", "cross", "check")),
+    row.rolled_back && badge("violet", "restore", "rolled back"),
+    row.changed && !row.rolled_back && row.kind !== "restore" && badge("quiet", "diff", "files"),
+  ];
+}
+
+function line(row, index, total, selected) {
+  const element = h(`div.row.${row.status}.kind-${row.kind}${row.within ? ".within" : ""}`,
+    { id: `step-${row.id}`, role: "option", "aria-selected": selected, "aria-posinset": index + 1, "aria-setsize": total },
+    h("span.bead", icon(row.kind)),
+    h("span.lines",
+      h("span.what", oneLine(row.title) || row.method),
+      h("span.about", h("time", clock(row.time)), row.end > 0 && row.duration_ns > 0 && h("span", duration(row.duration_ns)),
+        row.failure ? h("span.failure", oneLine(row.failure)) : h("span", row.method === "run" ? `run ${row.run}` : row.method))),
+    h("span.marks", marks(row)));
+  element.style.top = `${index * ROW}px`;
+  return element;
+}
+
+export function timelineView(subject, place) {
+  const query = { subject, show: place.show ?? "", q: place.q ?? "" };
+  let page = { total: 0, offset: 0, rows: [] };
+  let selected = Number(place.step) || 0; // a step's id
+  let cursor = -1; // its place in the list
+  let wanted = -1; // a place to select once its row has come
+  let sought = selected; // a step to scroll to
+  let chosen = selected > 0; // by the user; until then the newest is shown
+  let following = !chosen;
+  let described = "";
+  let [busy, again, closed] = [false, false, false];
+
+  const rows = h("div.rows", { onclick: click });
+  const list = h("div.list", { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: scrolled }, rows);
+  const notice = h("div.notice");
+  const tally = h("span.tally", { role: "status" });
+  const latest = button("down", "Latest", () => ((chosen = false), (following = true), note({ step: "" }), update()), ".latest");
+  const search = h("input", {
+    type: "search", placeholder: "Search commands and output", "aria-label": "Search commands and output", value: query.q, maxlength: 60,
+    oninput: () => ask({ q: search.value }), onkeydown: (event) => ["Enter", "ArrowDown"].includes(event.key) && list.focus(),
+  });
+  const panes = split([h("label.search", icon("search"), search, tally), choice("chips", "Show", FILTERS, query.show, (show) => ask({ show }))], list, notice, latest);
+  const resizing = new ResizeObserver(() => (following && (list.scrollTop = list.scrollHeight), scrolled()));
+  resizing.observe(list);
+
+  const rowAt = (index) => page.rows[index - page.offset];
+  const sight = () => [Math.floor(list.scrollTop / ROW), Math.min(page.total, Math.ceil((list.scrollTop + list.clientHeight) / ROW))];
+
+  function ask(change) {
+    Object.assign(query, change);
+    [following, chosen] = [true, false];
+    note({ ...change, step: "" });
+    update();
+  }
+
+  function draw() {
+    const [first, end] = sight();
+    const lines = [];
+    for (let i = Math.max(0, first - MARGIN); i < end + MARGIN; i++) {
+      if (rowAt(i)) lines.push(line(rowAt(i), i, page.total, rowAt(i).id === selected));
+    }
+    redraw(rows, lines);
+    list.setAttribute("aria-activedescendant", `step-${selected}`);
+    latest.hidden = following || page.total === 0;
+  }
+
+  function scrolled() {
+    if (!sought) following = list.scrollTop + list.clientHeight >= list.scrollHeight - ROW / 2;
+    const [first, end] = sight();
+    draw();
+    if (page.total > 0 && !(rowAt(Math.max(0, first - MARGIN)) && rowAt(Math.min(page.total, end + MARGIN) - 1))) update();
+  }
+
+  function click(event) {
+    const element = event.target.closest(".row");
+    if (!element) return;
+    select(element.ariaPosInSet - 1);
+    panes.open();
+  }
+
+  function select(index) {
+    [chosen, cursor, wanted] = [true, index, rowAt(index) ? -1 : index];
+    list.scrollTop = Math.max((index + 1) * ROW - list.clientHeight, Math.min(list.scrollTop, index * ROW));
+    if (rowAt(index)) {
+      selected = rowAt(index).id;
+      note({ step: selected });
+      describe();
+    }
+    scrolled();
+  }
+
+  // describe shows the selected step, unless nothing that it shows can have changed.
+  async function describe() {
+    const [id, row] = [selected, page.rows.find((r) => r.id === selected)];
+    const runs = model.subjects.find((s) => s.id === subject)?.runs.map((r) => r.run);
+    const version = `${id} ${JSON.stringify([row, runs])}`;
+    const same = described.startsWith(`${id} `);
+    if (version === described || (same && !row)) return;
+    described = version;
+    const content = id ? await get("step", { id }).then((step) => stepDetail(subject, step)).catch(problem) : [];
+    if (described === version) panes.show(content, same);
+  }
+
+  function explain() {
+    fill(tally, (query.q || query.show) && `${count(page.total, "step")}${page.partial ? "…" : ""}`);
+    if (page.total > 0 || page.partial) fill(notice);
+    else if (query.q || query.show) fill(notice, empty("search", "No step matches", h("p", "The search covers commands, code, and the two ends of each output.")));
+    else fill(notice, empty("command", "No steps yet", h("p", "Each command and cell appears here as it starts.")));
+  }
+
+  async function load() {
+    const asked = JSON.stringify(query);
+    const position = sought ? { around: sought } : following ? {} : { offset: Math.max(0, sight()[0] - AHEAD) };
+    const reply = await get("steps", { ...query, ...position });
+    if (closed || asked !== JSON.stringify(query)) return;
+    page = reply;
+    again ||= page.partial;
+    rows.style.height = `${page.total * ROW}px`;
+    if (sought && page.at >= 0) list.scrollTop = page.at * ROW - list.clientHeight / 2;
+    else if (sought || following) list.scrollTop = list.scrollHeight;
+    if (sought) panes.open();
+    if (!chosen && following) selected = page.rows.at(-1)?.id ?? 0;
+    const index = page.rows.findIndex((row) => row.id === selected);
+    if (index >= 0 && wanted < 0) cursor = page.offset + index;
+    sought = 0;
+    explain();
+    if (wanted >= 0 && rowAt(wanted)) select(wanted);
+    else (scrolled(), describe());
+  }
+
+  // update has one request under way at a time, and another after it if anything has happened meanwhile.
+  async function update() {
+    if (busy) return void (again = true);
+    busy = true;
+    do {
+      again = false;
+      await load().catch((error) => fill(notice, problem(error)));
+    } while (again && !closed);
+    busy = false;
+  }
+
+  function key(event) {
+    if (event.key === "Enter" && event.target === list) return panes.open(), true;
+    const to = moved(event, list, cursor, page.total, Math.floor(list.clientHeight / ROW));
+    if (to !== undefined) select(to);
+    return to !== undefined;
+  }
+
+  return { element: panes.element, update, key, back: panes.back, close: () => ((closed = true), resizing.disconnect()) };
+}
