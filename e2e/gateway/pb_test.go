@@ -90,9 +90,12 @@ func TestPBAsAClient(t *testing.T) {
 	check(t, os.WriteFile(u.home+"/policy.json", []byte(`{"env": ["FROM=the policy"]}`), 0o600))
 	u.env = append(u.env, "REDOUBT_POLICY=../policy.json")
 	c := u.startServer("--ui")
-	if !strings.Contains(c.stderr.String(), "no inspector") {
-		t.Errorf("--ui said %s", c.stderr.String())
-	}
+	eventually(t, "the link is printed", func() bool { return strings.Contains(c.stderr.String(), "#key=") })
+	_, key, _ := strings.Cut(c.stderr.String(), c.url+"/ui/#key=")
+	key, _, _ = strings.Cut(key, "\n")
+	c.get("/ui/api/state").want(http.StatusUnauthorized)
+	c.as(key).get("/ui/api/state").want(http.StatusOK, "subjects")
+	c.with("Authorization", "").get("/").want(http.StatusOK, "<title>Redoubt")
 
 	u.prints("Written", "fs", "write", "a.txt", "--content", "one\ntwo")
 	if got := u.prints("", "fs", "read", "a.txt"); got != "one\ntwo" {

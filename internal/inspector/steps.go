@@ -143,7 +143,7 @@ func (in *Inspector) steps(r *http.Request) (any, error) {
 		return nil
 	})
 	for i, row := range reply.Rows {
-		if abandoned(row.Status, row.Run, live) {
+		if in.abandoned(row.Status, row.Run, live) {
 			lost := *row
 			lost.Status, reply.Rows[i] = timeline.Lost, &lost
 		}
@@ -152,8 +152,13 @@ func (in *Inspector) steps(r *http.Request) (any, error) {
 }
 
 // abandoned reports whether a step's process was killed, which no event says until its workspace is next used.
-func abandoned(status string, run int64, live []int64) bool {
-	return status == timeline.Running && run != 0 && !slices.Contains(live, run)
+// Live is from before the step was read, which its run may have begun after.
+func (in *Inspector) abandoned(status string, run int64, live []int64) bool {
+	if status != timeline.Running || run == 0 || slices.Contains(live, run) {
+		return false
+	}
+	live, err := in.Engine.Live()
+	return err == nil && !slices.Contains(live, run)
 }
 
 // search is the last one made, which goes on from where it was as the log grows.
@@ -239,10 +244,10 @@ func (in *Inspector) step(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply := stepReply{Step: step, Live: slices.Contains(live, step.Run), Allowed: []string{}}
-	if abandoned(step.Status, step.Run, live) {
+	if in.abandoned(step.Status, step.Run, live) {
 		step.Status = timeline.Lost
 	}
+	reply := stepReply{Step: step, Live: step.Status == timeline.Running || slices.Contains(live, step.Run), Allowed: []string{}}
 	var result []byte
 	result, reply.Missing = step.Whole(db, step.WholeResult, step.Result)
 	reply.Output = timeline.OutputOf(result)
