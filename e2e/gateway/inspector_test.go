@@ -141,6 +141,7 @@ func TestInspectorFollowsAPlainRun(t *testing.T) {
 	b.confirm("Fork")
 	b.sees("h1", "theirs")
 	b.sees(".row.node .badge", "theirs")
+	b.loses(".subject", "scratch")
 	if got := c.on("theirs").sh("cat notes.txt"); !strings.Contains(got, "theirs") {
 		t.Errorf("the fork has %q", got)
 	}
@@ -191,6 +192,7 @@ Shown()`, markup)})
 	b.press("k")
 	b.sees(".output", markup+"\nred \\u202e")
 	b.sees(".ansi1", "red")
+	b.sees(".file .path", "junk")
 	b.sees(".callout", "The check failed, so the step was rolled back")
 	harmless()
 	b.press("k")
@@ -207,7 +209,8 @@ Shown()`, markup)})
 
 	b.press("2")
 	b.sees(".row.node[aria-selected=true]", "planted>end")
-	b.until(`find(".row.node", "start").dispatchEvent(new MouseEvent("click", {bubbles: true, shiftKey: true}))`)
+	b.click("button", "Compare with another")
+	b.click(".row.node", "start")
 	b.click("button", "Compare the variables")
 	b.sees(".variables tr", "x12changed")
 	harmless()
@@ -263,7 +266,7 @@ func TestInspectorOverALongLog(t *testing.T) {
 	b.press(kb.Home)
 	b.sees(".output", "printed <1>")
 	b.press("/")
-	b.press("TED <31415>")
+	b.press(kb.Backspace + "TED <31415>") // chromedp types a key that the page has taken
 	b.sees(".tally", "1 step")
 	b.sees(".source", "cell(31415)")
 }
@@ -306,7 +309,7 @@ func TestInspectorsKey(t *testing.T) {
 	check(t, os.WriteFile(m.ws+"/.env", []byte("KEY=dummy-secret\n"), 0o644))
 	m.redoubt(t, "run", "--unhide", ".env", "--", "sh", "-c", "echo MORE=dummy-secret >>.env; echo plain >a.txt")
 	row := page.get("/ui/api/steps?subject=" + m.ws).json().list("rows")[0]
-	step := page.get("/ui/api/step?id=" + row.text("id")).json()
+	step := page.get("/ui/api/step?id=" + row.at("id").String()).want(http.StatusOK).json()
 	for path, want := range map[string]string{
 		"diff?from=" + step.text("before") + "&to=" + step.text("after"): "+plain",
 		"files?path=.env&checkpoint=" + step.text("after"):               `"withheld":true`,

@@ -167,7 +167,7 @@ func (x *index) draw(stored []checkpoint.Checkpoint) []*vertex {
 			v.Parent = previous[cp.Workspace]
 		} else {
 			v.Parent, v.Merged, v.Rewound = nearest(n.parent), nearest(n.merged), n.rewound
-			if parent := x.nodes[v.Parent]; cp.Auto && !n.rewound && parent != nil && parent.root == n.root {
+			if parent := x.nodes[v.Parent]; cp.Auto && !n.rewound && parent != nil && (parent.root == n.root || cp.Label == engine.LabelForked) {
 				continue
 			}
 			if i, ok := x.find(n.step); ok {

@@ -44,7 +44,7 @@ type index struct {
 type place struct {
 	key, name, parent string
 	latest            *run // or nil
-	steps, denied     int
+	steps             int
 	busy              time.Duration
 	sent, received    int64
 	active            time.Time

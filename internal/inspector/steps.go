@@ -74,12 +74,12 @@ func (x *index) put(s *timeline.Step) {
 		n.step = s.ID
 	}
 	if i, known := x.find(s.ID); known {
-		p.busy, p.denied = p.busy-x.rows[i].Duration, p.denied-x.rows[i].Denials
+		p.busy -= x.rows[i].Duration
 		x.rows[i] = r
 	} else {
 		x.rows, p.steps = slices.Insert(x.rows, i, r), p.steps+1
 	}
-	p.busy, p.denied = p.busy+r.Duration, p.denied+r.Denials
+	p.busy += r.Duration
 }
 
 // filter returns nil for a name that it does not know.

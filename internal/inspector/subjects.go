@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -35,6 +36,12 @@ const (
 	kindEmbedded  = "embedded"  // a scratch sandbox or a fork that an SDK opened, by its key
 )
 
+// The statuses of a folder and of an embedded sandbox in which nothing runs.
+const (
+	statusIdle  = "idle"
+	statusEnded = "ended"
+)
+
 // subject is something that has a timeline.
 type subject struct {
 	ID   string `json:"id"`
@@ -50,7 +57,6 @@ type subject struct {
 
 	Active   time.Time     `json:"active"`
 	Steps    int           `json:"steps"`
-	Denied   int           `json:"denied"`
 	Busy     time.Duration `json:"busy_ns"`
 	Sent     int64         `json:"sent"`
 	Received int64         `json:"received"`
@@ -134,17 +140,37 @@ func (in *Inspector) subjects(ctx context.Context) (list []*subject, err error) 
 		}
 		s.Name, s.Parent, s.Status, s.Reason = cmp.Or(record.Name, s.Name), record.Parent, record.Status, record.Reason
 	}
+	addFolders(byID)
 	for _, s := range byID {
 		list = append(list, s)
 	}
-	slices.SortFunc(list, func(a, b *subject) int { return cmp.Or(b.Active.Compare(a.Active), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(list, func(a, b *subject) int { return cmp.Or(b.Active.Compare(a.Active), cmp.Compare(b.ID, a.ID)) })
 	return list, err
+}
+
+// addFolders counts each sandbox's work as its folder's too. A folder that only gateways have
+// used is listed once one of its sandboxes does not run, so that it can still be restored.
+func addFolders(byID map[string]*subject) {
+	sandboxes := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(s *subject) bool { return s.Kind != kindSandbox || s.Path == "" })
+	for _, s := range sandboxes {
+		if byID[s.Path] == nil && s.Status != wire.StatusRunning {
+			byID[s.Path] = &subject{ID: s.Path, Kind: kindWorkspace, Name: filepath.Base(s.Path), Key: s.Key, Path: s.Path, Status: statusIdle, Runs: []liveRun{}}
+		}
+	}
+	for _, s := range sandboxes {
+		if folder := byID[s.Path]; folder != nil {
+			folder.Steps, folder.Busy, folder.Sent, folder.Received = folder.Steps+s.Steps, folder.Busy+s.Busy, folder.Sent+s.Sent, folder.Received+s.Received
+			if s.Active.After(folder.Active) {
+				folder.Active = s.Active
+			}
+		}
+	}
 }
 
 func (x *index) describe(id string, p *place, stateDir string) *subject {
 	s := &subject{
 		ID: id, Key: p.key, Parent: cmp.Or(p.parent, x.forkedFrom[p.key]), Runs: []liveRun{},
-		Active: p.active, Steps: p.steps, Denied: p.denied, Busy: p.busy, Sent: p.sent, Received: p.received,
+		Active: p.active, Steps: p.steps, Busy: p.busy, Sent: p.sent, Received: p.received,
 	}
 	if !policy.Within(stateDir, p.key) {
 		s.Path = p.key
@@ -153,9 +179,9 @@ func (x *index) describe(id string, p *place, stateDir string) *subject {
 	case id != p.key:
 		s.Kind, s.Name, s.Status = kindSandbox, cmp.Or(p.name, id), wire.StatusDestroyed
 	case s.Path != "":
-		s.Kind, s.Name, s.Status = kindWorkspace, filepath.Base(id), "idle"
+		s.Kind, s.Name, s.Status = kindWorkspace, filepath.Base(id), statusIdle
 	default:
-		if s.Kind, s.Name, s.Status = kindEmbedded, "scratch", "ended"; s.Parent != "" {
+		if s.Kind, s.Name, s.Status = kindEmbedded, "scratch", statusEnded; s.Parent != "" {
 			s.Name = "fork"
 		}
 		if p.latest != nil {

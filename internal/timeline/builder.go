@@ -50,16 +50,16 @@ func Concerns(k eventlog.Kind) bool {
 type record struct {
 	Run, Sandbox, Change, Call, Parent, Attempt int64
 
-	Method, Kind, ID, Label, Why     string
-	Before, After, Checkpoint, Saved string
-	Effect                           wire.Effect
-	Auto                             bool
-	Argv                             wire.Texts
-	Dir, Path                        wire.Text
-	Terminal                         *wire.Window
-	Params, Result, Error            json.RawMessage
-	Whole, Input                     Kept
-	Duration                         time.Duration `json:"duration_ns"`
+	Method, Kind, ID, Label, Why, From string
+	Before, After, Checkpoint, Saved   string
+	Effect                             wire.Effect
+	Auto                               bool
+	Argv                               wire.Texts
+	Dir, Path                          wire.Text
+	Terminal                           *wire.Window
+	Params, Result, Error              json.RawMessage
+	Whole, Input                       Kept
+	Duration                           time.Duration `json:"duration_ns"`
 	wire.Denial
 }
 
@@ -105,7 +105,8 @@ func (b *Builder) Add(event eventlog.Event) []*Step {
 		s.Before, s.Target, b.open[place{r.Change, 0}] = r.Saved, r.Target, s
 		return append(b.reached(s.Workspace, s.Before, s.ID), s)
 	case saved:
-		if r.Auto || b.find(func(s *Step) bool { return s.Workspace == event.Workspace && s.Call != 0 && s.Kind != Look }) != nil {
+		// One that is from another is a copy that Redoubt made, as for a fork.
+		if r.Auto || r.From != "" || b.find(func(s *Step) bool { return s.Workspace == event.Workspace && s.Call != 0 && s.Kind != Look }) != nil {
 			return nil
 		}
 		s := fresh(Checkpoint, MethodCheckpoint, strings.TrimSpace("checkpoint "+r.Label))

@@ -65,6 +65,7 @@ function restore(subject, checkpoint) {
   let foreseen = [];
   const preview = post("restore", { ...asked, dry_run: true }).then(async (plan) => [
     h("p", plan.files_changed ? `This changes ${count(plan.files_changed, "file")} in ${subject.name}.` : `The files of ${subject.name} are already as they were then.`,
+      subject.kind === "sandbox" && " Its Python sessions go back too, if the checkpoint has their memory.",
       " The present is saved first, so a restore can be taken back."),
     (foreseen = plan.warnings ?? []).map(warning),
     plan.files_changed > 0 && diffView(await get("diff", { from: plan.saved, to: plan.restored_to }), { variables: false }),

@@ -53,6 +53,10 @@ function pair(lines) {
       let [start, end] = [0, 0];
       while (start < Math.min(x.length, y.length) && x[start] === y[start]) start++;
       while (start + end < Math.min(x.length, y.length) && x.at(-1 - end) === y.at(-1 - end)) end++;
+      // Whole words are easier to read than the letters that differ.
+      const inWord = (char) => /\w/.test(char ?? "");
+      while (inWord(x[start - 1]) && (inWord(x[start]) || inWord(y[start]))) start--;
+      while (end > 0 && inWord(x.at(-end)) && (inWord(x.at(-1 - end)) || inWord(y.at(-1 - end)))) end--;
       const cut = (chars) => [chars.slice(0, start), chars.slice(start, chars.length - end), chars.slice(chars.length - end)].map((part) => part.join(""));
       if (start + end > 2) [a.parts, b.parts] = [cut(x), cut(y)];
     }

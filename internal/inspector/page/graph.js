@@ -47,10 +47,13 @@ function drawing(nodes, lanes, colourOf) {
 
 const caption = (node) => (node.auto && node.step && !node.rewound ? oneLine(node.step.title) : node.label || "checkpoint");
 
+const named = (node) => (node.auto || !node.label ? h("code", node.id) : `“${node.label}”`);
+
 export function graphView(subjectId, place) {
   let nodes = [];
   let selected = place.checkpoint ?? "";
   let base = place.base ?? ""; // what it is compared with, if not its parent
+  let picking = false; // the next that is chosen is compared with this one
   let described = null;
   let [busy, again] = [false, false];
 
@@ -58,7 +61,8 @@ export function graphView(subjectId, place) {
   const list = h("div.list", { role: "listbox", tabindex: 0, "aria-label": "Checkpoints" }, rows);
   const notice = h("div.notice");
   const summary = h("p.hint");
-  const panes = split(summary, list, notice);
+  const pairing = h("button", { type: "button", title: "Or hold Shift as you choose", onclick: () => (pick(!picking), list.focus()) }, "Compare with another");
+  const panes = split(h("div.chips.apart", summary, pairing), list, notice);
   const byId = (id) => nodes.find((node) => node.id === id);
   const owner = (node) => ownerOf(node.key, subjectById(subjectId));
 
@@ -85,9 +89,16 @@ export function graphView(subjectId, place) {
     panes.open();
   }
 
+  function pick(on) {
+    picking = on;
+    pairing.setAttribute("aria-pressed", on);
+    fill(pairing, on ? "Now choose the other one" : "Compare with another");
+  }
+
   // With extend, what was selected becomes the base of a comparison.
   function select(id, extend) {
-    base = extend ? base || selected : "";
+    base = picking ? selected : extend ? base || selected : "";
+    pick(false);
     selected = id;
     note({ checkpoint: selected, base });
     draw();
@@ -106,6 +117,13 @@ export function graphView(subjectId, place) {
     }));
   }
 
+  // forerunner returns the parent or, for a checkpoint with variables, the last ancestor with some to compare.
+  function forerunner(node) {
+    let ancestor = byId(node.parent);
+    while (node.sessions && ancestor && !ancestor.sessions) ancestor = byId(ancestor.parent);
+    return ancestor ?? byId(node.parent);
+  }
+
   function describe() {
     const node = byId(selected);
     const subject = node && owner(node);
@@ -113,11 +131,11 @@ export function graphView(subjectId, place) {
     if (version === described) return;
     described = version;
     if (!node) return panes.show([]);
-    const other = (base !== selected && byId(base)) || byId(node.parent);
+    const other = (base !== selected && byId(base)) || forerunner(node);
     const [from, to] = other && nodes.indexOf(other) < nodes.indexOf(node) ? [node, other] : [other, node];
     const body = h("div");
     const views = {
-      changes: () => [h("p.hint", "From ", h("code", from.id), " to ", h("code", to.id), base && iconButton("cross", "Compare with its parent", () => select(selected))), comparison(from, to)],
+      changes: () => [h("p.hint", "From ", named(from), " to ", named(to), base && iconButton("cross", "Compare with its parent", () => select(selected))), comparison(from, to)],
       now: () => later(post("compare", { subject: actor(subject).id, checkpoint: node.id }), diffView),
       files: () => fileBrowser(node.id),
     };
@@ -138,7 +156,8 @@ export function graphView(subjectId, place) {
     const reply = await get("graph", { subject: subjectId });
     nodes = reply.nodes.reverse();
     if (!byId(selected)) selected = (nodes.find((node) => node.head && node.key === subjectById(subjectId)?.key) ?? nodes[0])?.id ?? "";
-    fill(summary, reply.older ? `The newest ${count(nodes.length, "checkpoint")}. ` : `${count(nodes.length, "checkpoint")}. `, "Hold Shift to choose a second, and compare the two.");
+    fill(summary, reply.older > 0 && "The newest ", count(nodes.length, "checkpoint"));
+    pairing.hidden = nodes.length < 2;
     fill(notice, nodes.length === 0 && empty("checkpoint", "No checkpoints", h("p", "One is made before each step that can write. A scratch workspace's go with it.")));
     draw();
   }

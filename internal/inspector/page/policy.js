@@ -3,7 +3,7 @@
 import { denial } from "./actions.js";
 import { get } from "./api.js";
 import { empty, facts, h, icon, problem, redraw } from "./dom.js";
-import { clock, duration, number, size, text } from "./format.js";
+import { clock, count, duration, number, size, text } from "./format.js";
 import { subjectById } from "./model.js";
 
 const MODES = { none: "None", allow: "Only the allowed hosts", public: "The public internet", host: "The host's whole network" };
@@ -37,7 +37,7 @@ function runView(subject, { run, live, lasting, time, started, reach, refused })
       card("box", "Limits", facts([
         ["Memory", limit(limits.memory, size, enforced.memory)], ["CPUs", limit(limits.cpus, number, enforced.cpus)],
         ["Processes", limit(limits.pids, number, enforced.pids)], ["Time", limits.timeoutNs ? duration(limits.timeoutNs) : lasting ? "As each call asks" : "No limit"],
-        ["GPU", policy.gpu && "Passed in"], ["Variables", tokens(started.env)],
+        ["GPU", policy.gpu && "Passed in"], ["Variables", h("details.raw", h("summary", count(started.env.length, "name")), tokens(started.env))],
       ])),
       card("shield", "Confinement", facts([
         ["Driver", enforced.driver], ["Image", enforced.image], ["Runtime", enforced.runtime], ["Namespaces", tokens(enforced.namespaces)],
@@ -48,14 +48,19 @@ function runView(subject, { run, live, lasting, time, started, reach, refused })
 
 export function policyView(subjectId) {
   const element = h("div.page", { tabindex: -1 });
-  let asked = 0;
+  let [asked, shown] = [0, ""];
 
   async function update() {
     const turn = ++asked;
-    const content = await get("overview", { subject: subjectId }).then((runs) => (runs.length
-      ? runs.map((run) => runView(subjectById(subjectId), run))
-      : empty("shield", "Nothing has run here", h("p", "redoubt policy shows what a run would have.")))).catch(problem);
-    if (turn === asked || !element.firstChild) redraw(element, content);
+    try {
+      const runs = await get("overview", { subject: subjectId });
+      if ((turn !== asked && shown) || shown === JSON.stringify(runs)) return;
+      shown = JSON.stringify(runs);
+      redraw(element, runs.length ? runs.map((run) => runView(subjectById(subjectId), run)) : empty("shield", "No run to describe", h("p", "A gateway's sandbox has its own entry in the list. redoubt policy shows what a run here would have.")));
+    } catch (error) {
+      shown = "";
+      redraw(element, problem(error));
+    }
   }
 
   return { element, update };

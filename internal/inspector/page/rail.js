@@ -33,6 +33,7 @@ export function subjectList(place) {
       const branch = (parent, depth) => (forks.get(parent) ?? []).map((s) => [item(s, depth, place), branch(s.id, depth + 1)]);
       return members.length > 0 && [h("h2", group), branch("", 0)];
     }),
+    model.first > 0 && h("p.about", "The oldest steps are left out. redoubt log has them."),
     model.unlisted > 0 && h("p.about", `and ${count(model.unlisted, "older one")}`),
   ];
 }

@@ -15,7 +15,7 @@ function status(step) {
   if (step.status === "running") return badge("accent", null, "running");
   if (step.status === "lost") return badge("warn", "alert", "cut off");
   const exit = step.exit_code !== undefined && `exit ${step.exit_code}`;
-  return step.status === "ok" ? badge("good", "check", exit || "done") : badge("bad", "cross", exit || "failed");
+  return step.status === "ok" ? badge("good", "check", exit || "done") : badge("bad", "cross", step.exit_code ? exit : "failed");
 }
 
 function verdict({ outcome, summary, tries, rolled_back: rolledBack }) {
@@ -26,6 +26,8 @@ function verdict({ outcome, summary, tries, rolled_back: rolledBack }) {
 }
 
 function changes(subject, step) {
+  const undone = step.check?.rolled_back && (step.result?.check ?? step.result)?.saved;
+  if (undone) return [h("p.hint", "These were rolled back."), later(get("diff", { from: step.before, to: undone }), (diff) => diffView(diff, { variables: false }))];
   if (step.after === step.before) return h("p.hint", "No file changed.");
   if (step.after) return later(get("diff", { from: step.before, to: step.after }), (diff) => diffView(diff, { variables: false }));
   const element = h("div.pending", h("p.hint", "Its changes are saved when the next step begins, or when it is over."));
@@ -34,18 +36,19 @@ function changes(subject, step) {
   return element;
 }
 
-function files(subject, step) {
+function files(subject, step, memo) {
   const body = h("div");
   const views = { changes: () => changes(subject, step), before: () => fileBrowser(step.before), after: () => fileBrowser(step.after) };
   const options = [["changes", "Changes"], ["before", "Files before"], step.after && ["after", "Files after"]].filter(Boolean);
-  const show = (name) => fill(body, views[name]());
-  show("changes");
-  return h("section.section", choice("segments", "Files", options, "changes", show), body);
+  const show = (name) => fill(body, views[(memo.files = name)]());
+  show(memo.files);
+  return h("section.section", choice("segments", "Files", options, memo.files, show), body);
 }
 
 const json = (title, value) => value && h("details.raw", h("summary", title), h("pre.code", JSON.stringify(value, null, 2)));
 
-export function stepDetail(subjectId, step) {
+// memo.files names the view of its files, and outlasts this drawing.
+export function stepDetail(subjectId, step, memo) {
   const listed = subjectById(subjectId);
   const subject = subjectById(step.sandbox_id) ?? listed;
   const source = text(step.params?.code ?? step.params?.command) || step.title;
@@ -64,7 +67,7 @@ export function stepDetail(subjectId, step) {
     output.length > 0 && section("Output", output),
     step.status === "running" && h("p.hint", "Its output is recorded when it ends."),
     step.result?.check?.output && section("Output of the check", terminal(step.result.check.output)),
-    step.kind === "checkpoint" ? saved && section("Files", fileBrowser(saved)) : step.before && files(subject, step),
+    step.kind === "checkpoint" ? saved && section("Files", fileBrowser(saved)) : step.before && files(subject, step, memo),
     h("div.raws", json("Parameters", step.params), json("Result", step.result)),
   ];
 }

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { badge, button, choice, empty, fill, h, icon, problem, redraw } from "./dom.js";
 import { clock, count, duration, oneLine } from "./format.js";
-import { model, note } from "./model.js";
+import { note, subjectById } from "./model.js";
 import { moved, split } from "./split.js";
 import { stepDetail } from "./step.js";
 
@@ -25,12 +25,21 @@ function marks(row) {
   ];
 }
 
+const VERBS = { checkpoint: "Checkpoint", restore: "Restore", undo: "Undo", redo: "Redo", fork: "Fork", merge: "Merge", attempt: "Attempt" };
+
+// worded returns the title of a step that moves through history in words, and else nothing.
+function worded(row) {
+  const [, name, rest] = /^(?:state\.|sandbox\.|macro\.)?(\w+)(?: (.*))?$/s.exec(row.title) ?? [];
+  if (["command", "cell", "file"].includes(row.kind) || !Object.hasOwn(VERBS, name)) return "";
+  return [VERBS[name], rest && name === "fork" && "from", rest && (name === "checkpoint" ? `“${rest}”` : rest)].filter(Boolean).join(" ");
+}
+
 function line(row, index, total, selected) {
   const element = h(`div.row.${row.status}.kind-${row.kind}${row.within ? ".within" : ""}`,
     { id: `step-${row.id}`, role: "option", "aria-selected": selected, "aria-posinset": index + 1, "aria-setsize": total },
-    h("span.bead", icon(row.kind)),
+    h("span.bead", icon(row.method === "sandbox.fork" ? "fork" : row.kind)),
     h("span.lines",
-      h("span.what", oneLine(row.title) || row.method),
+      worded(row) ? h("span.what.prose", worded(row)) : h("span.what", oneLine(row.title) || row.method),
       h("span.about", h("time", clock(row.time)), row.end > 0 && row.duration_ns > 0 && h("span", duration(row.duration_ns)),
         row.failure ? h("span.failure", oneLine(row.failure)) : h("span", row.method === "run" ? `run ${row.run}` : row.method))),
     h("span.marks", marks(row)));
@@ -47,7 +56,8 @@ export function timelineView(subject, place) {
   let sought = selected; // a step to scroll to
   let chosen = selected > 0; // by the user; until then the newest is shown
   let following = !chosen;
-  let described = "";
+  let described = ""; // what the details were last asked for
+  let shown = {}; // and what they show
   let [busy, again, closed] = [false, false, false];
 
   const rows = h("div.rows", { onclick: click });
@@ -112,13 +122,24 @@ export function timelineView(subject, place) {
   // describe shows the selected step, unless nothing that it shows can have changed.
   async function describe() {
     const [id, row] = [selected, page.rows.find((r) => r.id === selected)];
-    const runs = model.subjects.find((s) => s.id === subject)?.runs.map((r) => r.run);
-    const version = `${id} ${JSON.stringify([row, runs])}`;
-    const same = described.startsWith(`${id} `);
-    if (version === described || (same && !row)) return;
+    const now = subjectById(subject);
+    const status = now?.kind === "sandbox" && now.status;
+    const version = `${id} ${JSON.stringify([row, now?.runs.map((r) => r.run), status])}`;
+    if (version === described || (described.startsWith(`${id} `) && !row)) return;
     described = version;
-    const content = id ? await get("step", { id }).then((step) => stepDetail(subject, step)).catch(problem) : [];
-    if (described === version) panes.show(content, same);
+    try {
+      const step = id ? await get("step", { id }) : null;
+      // To draw it again would close what the user has opened in it.
+      const drawn = JSON.stringify([step && { ...step, live: step.live && step.denials?.length }, status]);
+      if (described !== version || drawn === shown.drawn) return;
+      const same = shown.id === id;
+      shown = { id, drawn, files: same ? shown.files : "changes" };
+      panes.show(step && stepDetail(subject, step, shown), same);
+    } catch (error) {
+      if (described !== version) return;
+      shown = {};
+      panes.show(problem(error));
+    }
   }
 
   function explain() {
