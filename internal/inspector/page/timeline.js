@@ -56,6 +56,7 @@ export function timelineView(subject, place) {
   let sought = selected; // a step to scroll to
   let chosen = selected > 0; // by the user; until then the newest is shown
   let following = !chosen;
+  let lastTop = 0; // as scrolled last saw it
   let described = ""; // what the details were last asked for
   let shown = {}; // and what they show
   let [busy, again, closed] = [false, false, false];
@@ -70,7 +71,7 @@ export function timelineView(subject, place) {
     oninput: () => ask({ q: search.value }), onkeydown: (event) => ["Enter", "ArrowDown"].includes(event.key) && list.focus(),
   });
   const panes = split([h("label.search", icon("search"), search, tally), choice("chips", "Show", FILTERS, query.show, (show) => ask({ show }))], list, notice, latest);
-  const resizing = new ResizeObserver(() => (following && (list.scrollTop = list.scrollHeight), scrolled()));
+  const resizing = new ResizeObserver(() => (keepUp(), scrolled()));
   resizing.observe(list);
 
   const rowAt = (index) => page.rows[index - page.offset];
@@ -94,7 +95,13 @@ export function timelineView(subject, place) {
     latest.hidden = following || page.total === 0;
   }
 
+  // keepUp follows the end, unless the user has scrolled since the last frame, of which no event has told yet.
+  function keepUp(top = list.scrollTop) {
+    if (following && top > lastTop - ROW) list.scrollTop = list.scrollHeight;
+  }
+
   function scrolled() {
+    lastTop = list.scrollTop;
     if (!sought) following = list.scrollTop + list.clientHeight >= list.scrollHeight - ROW / 2;
     const [first, end] = sight();
     draw();
@@ -156,9 +163,11 @@ export function timelineView(subject, place) {
     if (closed || asked !== JSON.stringify(query)) return;
     page = reply;
     again ||= page.partial;
+    const top = list.scrollTop;
     rows.style.height = `${page.total * ROW}px`;
     if (sought && page.at >= 0) list.scrollTop = page.at * ROW - list.clientHeight / 2;
-    else if (sought || following) list.scrollTop = list.scrollHeight;
+    else if (sought) list.scrollTop = list.scrollHeight;
+    else keepUp(top);
     if (sought) panes.open();
     if (!chosen && following) selected = page.rows.at(-1)?.id ?? 0;
     const index = page.rows.findIndex((row) => row.id === selected);
