@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/pool"
@@ -12,6 +13,9 @@ import (
 
 // warmAtOnce is how many pods a pool starts side by side: a start is mostly waiting.
 const warmAtOnce = 8
+
+// refillDelay lets a sandbox that has just taken a pod start, before the API server and the node get busy with the next.
+const refillDelay = 250 * time.Millisecond
 
 // warmPod runs a guest that has no policy yet. That exits soon after its stream ends, so no warm pod outlives its gateway.
 type warmPod struct {
@@ -76,6 +80,11 @@ func (d *Driver) Warm(ctx context.Context, like driver.Spec, count int) error {
 }
 
 func (p *pods) makeWarm(ctx context.Context, c *cluster, like driver.Spec) (w warmPod, err error) {
+	select {
+	case <-time.After(refillDelay):
+	case <-ctx.Done():
+		return w, ctx.Err()
+	}
 	wanted, err := p.design(ctx, c, like)
 	if err == nil {
 		err = p.start(ctx, c, wanted, like.Notify)
