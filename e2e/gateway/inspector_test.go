@@ -26,14 +26,14 @@ import (
 // markup would be seen to have run, or to have become elements.
 const markup = `<img id=planted src=x onerror="document.title='ran'"><script>document.title='ran'</script><b id=planted>bold`
 
-// background starts a command that is interrupted at the end of the test, and returns the lines that it prints.
+// background starts a command that ends with the test, and returns the lines that it prints.
 func background(t *testing.T, cmd *exec.Cmd) (next func() string) {
 	out, err := cmd.StdoutPipe()
 	check(t, err)
 	var messages syncBuffer
 	cmd.Stderr = &messages
 	check(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGINT); _ = cmd.Wait() })
+	t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
 	lines := bufio.NewReader(out)
 	return func() string {
 		t.Helper()
@@ -323,7 +323,7 @@ func TestInspectorsKey(t *testing.T) {
 	if out, status := m.redoubt(t, "ui", "--no-open", "--port", address[strings.LastIndex(address, ":")+1:]); status != 125 || !strings.Contains(out, "already listens") {
 		t.Errorf("a port that is taken gave %d: %s", status, out)
 	}
-	check(t, ui.Process.Signal(syscall.SIGINT))
+	check(t, ui.Process.Signal(syscall.SIGTERM))
 	eventually(t, "the port is closed", func() bool {
 		_, err := page.try(t.Context(), http.MethodGet, "/ui/", nil)
 		return err != nil
