@@ -89,7 +89,7 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	if begun.Params, begun.Whole = record.params(r.logged); r.withheld {
 		begun.Whole.Missing = timeline.Secret
 	}
-	streams, input := record.input(streams)
+	streams, input := record.input(method, streams)
 	if err := s.log(EventCallStarted, begun); err != nil {
 		s.dismiss(n)
 		return nil, err

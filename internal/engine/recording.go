@@ -79,7 +79,7 @@ func (s scribe) attach(data []byte) timeline.Kept {
 
 // input returns streams that copy their input, and what attaches that once the call is over.
 // An input may be in any format, so one that has a secret cannot be kept without it.
-func (s scribe) input(streams Streams) (Streams, func(keep bool) timeline.Kept) {
+func (s scribe) input(method string, streams Streams) (Streams, func(keep bool) timeline.Kept) {
 	var data []byte
 	var size int
 	if next := streams.Input; next != nil {
@@ -103,6 +103,9 @@ func (s scribe) input(streams Streams) (Streams, func(keep bool) timeline.Kept) 
 			return timeline.Kept{Missing: timeline.NotKept}
 		case redactText(text, s.redactor) != text:
 			return timeline.Kept{Missing: timeline.Secret}
+		// A small file is worth no attachment, and fs.write's is in its event too. Other input should expire.
+		case s.attaches && size <= maxLoggedOutput && (method == wire.Upload.Name || method == wire.Attempt.Name):
+			return timeline.Kept{Data: data}
 		}
 		return s.attach(data)
 	}

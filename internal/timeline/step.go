@@ -91,6 +91,7 @@ type Step struct {
 
 // Kept says where the whole of something is, or why it is nowhere. If it is zero, the event has all.
 type Kept struct {
+	Data       []byte `json:"data,omitempty"` // a small input itself
 	Attachment string `json:"attachment,omitempty"`
 	Missing    string `json:"missing,omitempty"`
 }
@@ -109,7 +110,9 @@ func (s *Step) Writes() bool { return s.Kind != Look && s.Kind != Checkpoint }
 // Whole returns the whole of a step's parameters, result or input, given what the event has of that.
 // If it cannot, it returns as much as there is, and one of the reasons above.
 func (s *Step) Whole(db *eventlog.DB, k Kept, abridged []byte) (data []byte, missing string) {
-	if k.Attachment == "" {
+	if k.Data != nil {
+		return k.Data, ""
+	} else if k.Attachment == "" {
 		return abridged, k.Missing
 	}
 	data, err := db.Attachment(s.Sandbox, k.Attachment)
