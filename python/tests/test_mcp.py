@@ -98,7 +98,8 @@ async def edit_test_and_undo(session, workspace):
     source = "def add(a, b):\r\n    return a + b\r\n"
     (workspace / "calc.py").write_bytes(source.encode())
     hints = {tool.name: tool.annotations for tool in (await session.list_tools()).tools}
-    assert {name for name in hints if hints[name].read_only_hint} == {"read", "search", "diff"}
+    read_only = {name for name in hints if hints[name].read_only_hint}
+    assert read_only == {"read", "search", "diff", "history"}
     assert len(hints) == 10
 
     test = "python3 -B check.py"
