@@ -100,7 +100,7 @@ async def edit_test_and_undo(session, workspace):
     hints = {tool.name: tool.annotations for tool in (await session.list_tools()).tools}
     read_only = {name for name in hints if hints[name].read_only_hint}
     assert read_only == {"read", "search", "diff", "history"}
-    assert len(hints) == 10
+    assert len(hints) == 11
 
     test = "python3 -B check.py"
     await use(
