@@ -112,7 +112,9 @@ func TestAnImagesFolderHasItsUserAndVariables(t *testing.T) {
 	}
 	w.spec.Policy.Protect = []string{"calc.py"}
 	w.refused("calc.py", "--accept paths")
-	w.spec.Policy.Protect, w.spec.Policy.Container.Workdir, w.spec.Apart = nil, "/absent", "/absent"
+	w.spec.Policy.Protect, w.spec.Policy.ReadWrite = nil, []string{w.dir}
+	w.refused("image's own user", "--rw")
+	w.spec.Policy.ReadWrite, w.spec.Policy.Container.Workdir, w.spec.Apart = nil, "/absent", "/absent"
 	w.refused("no folder /absent")
 }
 

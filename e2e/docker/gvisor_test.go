@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -44,6 +45,10 @@ func TestUnderGVisor(t *testing.T) {
 	if got := s.cell("print(x)"); got != "1" {
 		t.Errorf("x is %s", got)
 	}
+
+	w.write("new", "newer secret")
+	w.must(os.Rename(w.dir+"/new", w.dir+"/conf/.env"))
+	w.await("its end, once the host has replaced a hidden file", func() bool { return len(w.containers()) == 0 })
 }
 
 func TestRewindAndTheProxyUnderGVisor(t *testing.T) {

@@ -40,6 +40,8 @@ func TestARestrictedPodWithItsLimitsAndNoWayOut(t *testing.T) {
 		w.namespace+" 268435456 1500m")
 	w.equal(w.sh(sb, `id -u; stat -c %u .; grep -c 'CapBnd:.0*$' /proc/self/status; grep -c serviceaccount /proc/mounts; env | grep -c KUBERNETES`), "65534\n65534\n1\n0\n0")
 	w.equal(w.sh(sb, `git init -q 2>/dev/null && git status --short && echo fine`), "fine")
+	// No command can trace a program that it cannot read, such as a door that is starting.
+	w.equal(w.sh(sb, `stat -c %a /.redoubt/programs/redoubt`), "111")
 
 	direct := func(address string) string {
 		return fmt.Sprintf(`python3 -c 'import http.client as h; c = h.HTTPConnection("%s", timeout=20); c.request("GET", "/"); print(c.getresponse().read())'`, address)

@@ -27,8 +27,11 @@ server = new(); server.bind(("", 8000)); server.listen()`)
 		`new().connect(("127.0.0.1", 8000))`: "fine",
 		`new(type=socket.SOCK_DGRAM)`:        "EPROTONOSUPPORT",
 		`new(proto=262)`:                     "EPROTONOSUPPORT", // multipath TCP
-		`new().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")`: "EPERM",
-		`new().setsockopt(socket.SOL_IP, 15, 1)`:                               "EPERM", // IP_FREEBIND
+		`new(socket.AF_INET6)`:               "EAFNOSUPPORT",
+		`socket.create_connection(("localhost", 8000)).close() or server.accept()`: "fine",
+		`new().setsockopt(socket.SOL_IP, 42, bytes(136))`:                          "EPERM", // MCAST_JOIN_GROUP
+		`new().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")`:     "EPERM",
+		`new().setsockopt(socket.SOL_IP, 15, 1)`:                                   "EPERM", // IP_FREEBIND
 	} {
 		w.has(action+w.py(sb, "outcome(lambda: "+action+")"), "'"+want+"'")
 	}

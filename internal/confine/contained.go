@@ -19,6 +19,8 @@ const (
 	DoorFlag = "--contained-door"
 	// InstallFlag copies the programs to the folder that follows it, and makes any further ones.
 	InstallFlag = "--contained-install"
+	// SealFlag makes a copy of the program fit to be a door, as InstallFlag does.
+	SealFlag = "--contained-seal"
 )
 
 // Facts is what a contained guest finds around it.
@@ -35,7 +37,7 @@ type Facts struct {
 	// Traps says that there is seccomp notification, and Borrows that a trap can copy its caller's descriptors.
 	Traps   bool `json:"traps,omitempty"`
 	Borrows bool `json:"borrows,omitempty"`
-	// Networked says that there is an interface beside the loopback, and Tethers that a socket can be bound to that for good.
+	// Networked says that there is an interface beside the loopback, and Tethers that commands can be bound to that for good.
 	Networked bool `json:"networked,omitempty"`
 	Tethers   bool `json:"tethers,omitempty"`
 }

@@ -56,7 +56,11 @@ func EnterContainer(setup Setup) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	box.covers = &covers{root: root, bumped: map[string]bool{}, fixed: true, lenient: setup.Contained.KeepUncovered}
+	id, err := identify(root)
+	if err != nil {
+		return nil, err
+	}
+	box.covers = &covers{root: root, bumped: map[string]bool{}, fixed: true, lenient: setup.Contained.KeepUncovered, blind: !id.known}
 	for _, m := range setup.Plan.Covers() {
 		box.covers.list = append(box.covers.list, cover{Mount: m})
 	}
@@ -146,8 +150,17 @@ func (s *Sandbox) furnishContainer(plan view.Plan) (err error) {
 }
 
 // verify is apply for a cover that the container's runtime has mounted, and that nobody can mount again.
-func (c *covers) verify(cv *cover, id identity) error {
-	if id.root || c.lenient || !id.known {
+func (c *covers) verify(cv *cover, target int, id identity) error {
+	if c.blind {
+		var st unix.Stat_t
+		if err := unix.Fstat(target, &st); err != nil {
+			return err
+		}
+		now := [2]uint64{st.Dev, st.Ino}
+		cv.first = cmp.Or(cv.first, now)
+		id.root = now == cv.first
+	}
+	if id.root || c.lenient {
 		return nil
 	}
 	return fault.New(fault.Conflict, "the host has replaced %s, which a container cannot cover again; to go on without, accept the downgrade %s",

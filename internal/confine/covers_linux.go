@@ -24,6 +24,8 @@ type covers struct {
 	masks int // a writable mount of masksDir that is attached nowhere
 	// fixed is set in a container, where they can only be checked, and lenient if it goes on without one.
 	fixed, lenient bool
+	// blind is set under gVisor, which tells neither what is a mount nor what the host does.
+	blind bool
 
 	mu       sync.Mutex // guards the rest
 	list     []cover
@@ -35,7 +37,8 @@ type covers struct {
 
 type cover struct {
 	view.Mount
-	id uint64 // of its mount, or 0
+	id    uint64    // of its mount, or 0
+	first [2]uint64 // where covers are blind, the device and inode that were there at the start
 }
 
 // pin is a path that must stay a mount point in a mount that nobody sees.
@@ -121,7 +124,7 @@ func (c *covers) apply(cv *cover, mask string) error {
 	defer closeFD(target)
 	id, err := identify(target)
 	if err == nil && c.fixed {
-		return c.verify(cv, id)
+		return c.verify(cv, target, id)
 	}
 	if err != nil || id.root && id.mount == cv.id {
 		return err

@@ -23,7 +23,7 @@ func Survey() (Facts, error) {
 	facts.Networked = err != nil || slices.ContainsFunc(interfaces, func(i net.Interface) bool {
 		return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0
 	})
-	facts.Tethers = facts.Networked && canTether()
+	facts.Tethers = facts.Networked && canTether() && errors.Is(unix.Access(os.Args[0], unix.R_OK), unix.EACCES) // see SealDoor
 
 	var held [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil || held[0].Permitted|held[1].Permitted != 0 {

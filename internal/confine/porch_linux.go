@@ -21,6 +21,15 @@ import (
 // porchName is abstract, so that no command can put another socket in its place.
 const porchName = "@redoubt-guest"
 
+// SealDoor makes the program unreadable, and so its processes undumpable from their start. Without Landlock, a command could otherwise
+// take a door over before it has shielded itself. gVisor runs nothing that it cannot read, and there the guest does not hold the network anyway.
+func SealDoor(program string) error {
+	if !canTrap() {
+		return nil
+	}
+	return os.Chmod(program, 0o111)
+}
+
 // HandOver is the door. It returns when the guest has done with the connection.
 func HandOver() error {
 	if err := shieldSelf(); err != nil {
@@ -89,7 +98,8 @@ func admitDoor(door *net.UnixConn) *handed {
 	outsider := false
 	for _, message := range messages {
 		if sender, err := unix.ParseUnixCredentials(&message); err == nil {
-			outsider = procfs.Outsider(int(sender.Pid))
+			// A command may have ended since it wrote, and one of our threads, which have no tag either, have got its number.
+			outsider = procfs.Outsider(int(sender.Pid)) && unix.Tgkill(1, int(sender.Pid), 0) != nil
 		} else if rights, err := unix.ParseUnixRights(&message); err == nil {
 			fds = append(fds, rights...)
 		}

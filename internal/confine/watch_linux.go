@@ -105,7 +105,9 @@ func (c *covers) startWatching() {
 		c.poll() // a user has only so many inotify instances
 		return
 	}
-	c.addWatches()
+	if c.addWatches(); c.blind && !c.lenient {
+		c.poll()
+	}
 	w.file = os.NewFile(uintptr(w.fd), "inotify")
 	events, err := w.file.SyscallConn()
 	if err != nil {

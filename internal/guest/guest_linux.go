@@ -26,7 +26,14 @@ func role() func() error {
 	case len(os.Args) == 2 && os.Args[1] == confine.DoorFlag:
 		return confine.HandOver
 	case len(os.Args) >= 3 && os.Args[1] == confine.InstallFlag:
-		return func() error { return programs.Install(os.Args[2], os.Args[3:]...) }
+		return func() error {
+			if err := programs.Install(os.Args[2], os.Args[3:]...); err != nil {
+				return err
+			}
+			return confine.SealDoor(os.Args[2] + "/" + programs.Small)
+		}
+	case len(os.Args) == 2 && os.Args[1] == confine.SealFlag:
+		return func() error { return confine.SealDoor(os.Args[0]) }
 	}
 	return nil
 }

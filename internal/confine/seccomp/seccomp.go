@@ -33,7 +33,8 @@ type Options struct {
 	KeepTag bool
 	// TrapTCP hands the making of TCP sockets to a listener, and TrapBind the call bind.
 	TrapTCP, TrapBind bool
-	// OnlyTCP forbids the internet's other sockets, and the use of an address that is not the sandbox's.
+	// OnlyTCP forbids all that would get past the binding of a socket to the loopback: the internet's other sockets, IPv6,
+	// where a bind to a link-local address replaces that binding, multicast, and the use of an address that is not the sandbox's.
 	OnlyTCP bool
 }
 
@@ -51,16 +52,17 @@ const (
 	noProtocol     = errno | 93 // EPROTONOSUPPORT
 	noFamily       = errno | 97 // EAFNOSUPPORT
 
-	cloneNewUser, cloneNewTime              = 0x10000000, 0x80
-	cloneNewOthers                          = 0x20000 | 0x2000000 | 0x8000000 | 0x20000000 | 0x40000000 // mounts, cgroup, IPC, PID, network
-	tiocSTI, tiocLinux                      = 0x5412, 0x541c
-	afUnix, afInet, afInet6, afNetlink      = 1, 2, 10, 16
-	sockStream, sockSeqPacket               = 1, 5
-	limitRSS, protocolTCP                   = 5, 6
-	levelIP, levelIPv6, freeBind, freeBind6 = 0, 41, 15, 78
-	setDumpable                             = 4
-	sockTypeMask                            = 0xf
-	nlRoute, nlSockDiag, nlUevent           = 0, 4, 15
+	cloneNewUser, cloneNewTime                 = 0x10000000, 0x80
+	cloneNewOthers                             = 0x20000 | 0x2000000 | 0x8000000 | 0x20000000 | 0x40000000 // mounts, cgroup, IPC, PID, network
+	tiocSTI, tiocLinux                         = 0x5412, 0x541c
+	afUnix, afInet, afInet6, afNetlink         = 1, 2, 10, 16
+	sockStream, sockSeqPacket                  = 1, 5
+	limitRSS, protocolTCP                      = 5, 6
+	levelIP, freeBind                          = 0, 15
+	addGroup, addSource, joinGroup, joinSource = 35, 39, 42, 46
+	setDumpable                                = 4
+	sockTypeMask                               = 0xf
+	nlRoute, nlSockDiag, nlUevent              = 0, 4, 15
 )
 
 // code is a piece of filter that falls through at its end unless it returned.
@@ -113,6 +115,10 @@ func rules(o Options) []rule {
 		inet = slices.Concat(arg(1), code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: sockTypeMask}},
 			when(bpf.JumpEqual, sockStream, arg(2), oneOf(notify, 0, protocolTCP)), otherInet)
 	}
+	inet6 := inet
+	if o.OnlyTCP {
+		inet6 = ret(noFamily) // as from a kernel without it, so programs fall back
+	}
 	otherFamilies := slices.Concat(when(bpf.JumpEqual, afUnix, unix),
 		when(bpf.JumpEqual, afNetlink, arg(2), oneOf(allow, nlRoute, nlSockDiag, nlUevent), ret(noProtocol)), ret(noFamily))
 	// The guest runs as the same user, who may lower its limits. Others' may only be read.
@@ -129,7 +135,7 @@ func rules(o Options) []rule {
 		{"clone3 socketcall io_uring_setup io_uring_enter io_uring_register", ret(notImplemented)},
 		{"ioctl", slices.Concat(arg(1), oneOf(notPermitted, tiocSTI, tiocLinux), ret(allow))},
 		// Other families reach past a network namespace (vsock), or are little but a way to load kernel code.
-		{"socket", slices.Concat(arg(0), when(bpf.JumpEqual, afInet, inet), when(bpf.JumpEqual, afInet6, inet), otherFamilies)},
+		{"socket", slices.Concat(arg(0), when(bpf.JumpEqual, afInet, inet), when(bpf.JumpEqual, afInet6, inet6), otherFamilies)},
 		{"socketpair", slices.Concat(arg(0), oneOf(allow, afInet, afInet6), otherFamilies)},
 		{"prlimit64", slices.Concat(limits, arg(0), oneOf(allow, 0), ret(notPermitted))},
 		{`mount umount umount2 pivot_root chroot open_tree open_tree_attr move_mount mount_setattr
@@ -147,9 +153,9 @@ func rules(o Options) []rule {
 		list = append(list, rule{"bind", ret(notify)})
 	}
 	if o.OnlyTCP {
-		// The kernel would send its answers to such an address.
-		list = append(list, rule{"setsockopt", slices.Concat(arg(1), when(bpf.JumpEqual, levelIP, arg(2), oneOf(notPermitted, freeBind), ret(allow)),
-			when(bpf.JumpEqual, levelIPv6, arg(2), oneOf(notPermitted, freeBind6)), ret(allow))})
+		// The kernel would send its answers to such an address, and announce a group on any interface.
+		list = append(list, rule{"setsockopt", slices.Concat(arg(1),
+			when(bpf.JumpEqual, levelIP, arg(2), oneOf(notPermitted, freeBind, addGroup, addSource, joinGroup, joinSource)), ret(allow))})
 	}
 	if o.KeepTag {
 		list = append(list, rule{"setrlimit", slices.Concat(arg(0), oneOf(ignored, limitRSS), ret(allow))})

@@ -64,6 +64,7 @@ func TestEveryABIGetsTheSameRules(t *testing.T) {
 	const datagram, raw, cloexec = 2, 3, 0x80000
 	const newUTS, newPID, newNet = 0x4000000, 0x20000000, 0x40000000
 	trap := Options{TrapConnect: true, NoUnixDatagrams: true}
+	tether := Options{TrapTCP: true, OnlyTCP: true}
 	cases := []struct {
 		call string
 		o    Options
@@ -89,6 +90,12 @@ func TestEveryABIGetsTheSameRules(t *testing.T) {
 		{"socket", trap, []uint32{afInet, datagram}, allow},
 		{"socket", Options{}, []uint32{afNetlink, raw, 12}, noProtocol},
 		{"socket", Options{}, []uint32{40, sockStream}, noFamily},
+		{"socket", tether, []uint32{afInet, sockStream | cloexec, 0}, notify},
+		{"socket", tether, []uint32{afInet, datagram, 0}, noProtocol},
+		{"socket", tether, []uint32{afInet6, sockStream, 0}, noFamily},
+		{"socket", Options{TrapTCP: true}, []uint32{afInet6, sockStream, 0}, notify},
+		{"setsockopt", tether, []uint32{3, levelIP, joinGroup}, notPermitted},
+		{"setsockopt", tether, []uint32{3, protocolTCP, joinGroup}, allow},
 		{"socketcall", Options{}, nil, notImplemented},
 		{"connect", Options{}, nil, allow},
 		{"connect", trap, nil, notify},

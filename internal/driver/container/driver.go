@@ -96,6 +96,9 @@ func (d *Driver) checkPolicy(spec driver.Spec) error {
 		return refuse("copies nothing to the home of a sandbox whose workspace is not the host's folder", "put those files in the image, and leave --copy-home out")
 	case !d.HostFolders && (p.ShareHome || slices.ContainsFunc(slices.Concat(p.ReadOnly, p.ReadWrite, p.Unhide), outside)):
 		return refuse("mounts none of this machine's folders", "put those files in the workspace or the image, and leave out --ro, --rw and --share-home")
+	case p.Container.Workdir != "" && slices.ContainsFunc(p.ReadWrite, outside):
+		// It may be root, who needs no capability to leave a program of theirs that is set-user-ID.
+		return refuse("lets no image's own user write to this machine's folders", "leave out --rw and download the results, or leave out --workdir")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/redoubt-sandbox/redoubt/internal/confine"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/container"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -125,7 +126,11 @@ func (p *pods) sendPrograms(ctx context.Context, c *cluster, r ref) error {
 				return fault.New(fault.Unsupported, "cannot send %s to the pod: %w", name, err).WithHint("make build writes both programs; install them in one folder")
 			}
 			defer file.Close()
-			err = c.run(ctx, r, loadContainer, file, "sh", "-c", receiveProgram, path.Join(container.ProgramDir, name))
+			receive := []string{"sh", "-c", receiveProgram, path.Join(container.ProgramDir, name)}
+			if name == programs.Small {
+				receive = append(receive, confine.SealFlag)
+			}
+			err = c.run(ctx, r, loadContainer, file, receive...)
 			if failed, ok := errors.AsType[*commandError](err); ok {
 				return didNotStart(failed.text)
 			}

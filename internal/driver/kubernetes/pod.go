@@ -30,7 +30,7 @@ const (
 // The load container waits for the programs to be sent to it, but not for ever: whoever was to send them may have died.
 const (
 	awaitPrograms  = `trap 'exit 0' USR1; mkdir -p "$0" || exit; sleep 600 & wait; echo the programs never came; exit 1`
-	receiveProgram = `said=$({ cat >"$0" && chmod 555 "$0"; } 2>&1) || { echo "$said"; exit 1; }`
+	receiveProgram = `said=$({ cat >"$0" && chmod 555 "$0" && { test -z "$1" || "$0" "$1"; }; } 2>&1) || { echo "$said"; exit 1; }`
 	releaseLoad    = `while kill -USR1 1; do sleep 1; done`
 )
 
