@@ -56,7 +56,8 @@ func TestRewindAndTheProxyUnderGVisor(t *testing.T) {
 	listener, err := net.Listen("tcp", boxAddress+":0")
 	w.must(err)
 	defer listener.Close()
-	go http.Serve(listener, http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "served") }))
+	serve := func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "served") }
+	go func() { _ = http.Serve(listener, http.HandlerFunc(serve)) }()
 	sb, err := redoubt.Open(ctx, redoubt.Options{
 		Binary: bin + "/redoubt", Workspace: w.dir, Driver: policy.Docker, Image: python, Runtime: "runsc",
 		Allow: []string{listener.Addr().String()}, Accept: []string{policy.ProxyOnly},

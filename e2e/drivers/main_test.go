@@ -244,7 +244,8 @@ func (w *world) remove(container string) {
 
 // state returns "running", "ended" or "gone".
 func (w *world) state(container string) string {
-	out, err := "", error(nil)
+	var out string
+	var err error
 	if namespace, pod, _ := strings.Cut(container, "/"); w.driver == "kubernetes" {
 		out, err = w.try("kubectl", "get", "pod", "--namespace", namespace, pod, "--output", "jsonpath={.status.phase}{.metadata.deletionTimestamp}")
 	} else {

@@ -17,13 +17,14 @@ func peek(fd int, mode fs.FileMode, p []byte) (n int, err error) {
 		defer func() { _, _ = unix.Close(through[0]), unix.Close(through[1]) }()
 	}
 	for {
-		if _, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); err != nil {
-		} else if through[0] < 0 {
+		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+		if err == nil && through[0] < 0 {
 			n, _, err = unix.Recvfrom(fd, p, unix.MSG_PEEK|unix.MSG_DONTWAIT)
-		} else if copied, teeErr := unix.Tee(fd, through[1], len(p), unix.SPLICE_F_NONBLOCK); teeErr != nil || copied == 0 {
-			n, err = 0, teeErr
-		} else {
-			n, err = unix.Read(through[0], p)
+		} else if err == nil {
+			var copied int64
+			if copied, err = unix.Tee(fd, through[1], len(p), unix.SPLICE_F_NONBLOCK); err == nil && copied > 0 {
+				n, err = unix.Read(through[0], p)
+			}
 		}
 		if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.EAGAIN) {
 			return max(n, 0), err

@@ -253,7 +253,8 @@ func (r *replayer) showSteps(ctx context.Context, span replay.Range) error {
 	steps, err := replay.List(ctx, r.engine, span)
 	if err != nil {
 		return err
-	} else if r.json {
+	}
+	if r.json {
 		return r.PrintJSON(map[string]any{"steps": append([]*timeline.Step{}, steps...)})
 	} else if len(steps) == 0 {
 		r.Say("there are no steps")

@@ -174,7 +174,8 @@ func (s *Sandbox) open(ctx context.Context, p policy.Policy, o OpenOptions) (err
 	}
 	if apart {
 		return s.openApart(ctx, p, o)
-	} else if o.apart {
+	}
+	if o.apart {
 		if p.Workspace, err = s.setApart(ctx, p); err != nil {
 			return err
 		}

@@ -37,7 +37,8 @@ func (s Streams) emit(kind wire.Kind, data []byte) error {
 			return s.Progress(kind)
 		}
 		return nil
-	} else if kind != wire.Data && kind != wire.Stdout && kind != wire.Stderr {
+	}
+	if kind != wire.Data && kind != wire.Stdout && kind != wire.Stderr {
 		return wire.Unexpected(kind)
 	} else if s.Output == nil {
 		return nil

@@ -27,7 +27,8 @@ func (f *Fleet) resolve(c wire.SandboxConfig) (*recipe, error) {
 	}
 	if o.Policy != nil && f.ceiling != nil {
 		return nil, fault.New(fault.Denied, "a gateway with a ceiling reads no policy file that a request names").WithHint("give its settings as options")
-	} else if o.Policy != nil {
+	}
+	if o.Policy != nil {
 		if o.Policy = new(*o.Policy); *o.Policy != "" {
 			*o.Policy, err = absolute("policy", cwd, *o.Policy)
 		}

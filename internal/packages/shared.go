@@ -33,7 +33,7 @@ func (in *installation) commitShared(ctx context.Context, fetched *contents) err
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(staging) //nolint:errcheck // what is left does no harm
+	defer os.RemoveAll(staging)
 
 	// The environment's own files are no package's to replace: they choose the interpreter and the index.
 	maps.DeleteFunc(fetched.files, func(name, _ string) bool {

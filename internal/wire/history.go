@@ -7,7 +7,8 @@ var ReadHistory = Primitive[HistoryParams, History]{"state.history", Reads}
 
 // The bounds of a History.
 const (
-	DefaultHistory, MaxHistory = 20, 200
+	DefaultHistory = 20
+	MaxHistory     = 200
 	// MaxInStep bounds each list of a HistoryStep, and History.Checkpoints.
 	MaxInStep = 10
 )

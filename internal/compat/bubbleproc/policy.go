@@ -104,7 +104,8 @@ func checkWritable(name string) error {
 	}
 	for _, spelling := range []string{name, target} {
 		forbidden := spelling == "/" || policy.Patterns(strings.Fields("/bin /boot /etc /lib /lib64 /lib32 /opt /root /sbin /sys /usr /var")).Covers(spelling)
-		if forbidden && !(isOwn(target) && (strings.HasPrefix(spelling, "/var/") || strings.HasPrefix(spelling, "/opt/"))) {
+		spared := isOwn(target) && (strings.HasPrefix(spelling, "/var/") || strings.HasPrefix(spelling, "/opt/"))
+		if forbidden && !spared {
 			return fault.New(fault.Denied, "Security violation: Write access to '%s' is forbidden (system path)", spelling).
 				WithHint("work in a folder of your own, outside the system's")
 		}

@@ -103,11 +103,12 @@ func (b *body) has(name string) bool {
 }
 
 func (b *body) text(name string, limit int) (text string) {
-	if !b.has(name) {
+	switch {
+	case !b.has(name):
 		b.refuse(name, "missing", "Field required")
-	} else if json.Unmarshal(b.fields[name], &text) != nil {
+	case json.Unmarshal(b.fields[name], &text) != nil:
 		b.refuse(name, "string_type", "Input should be a valid string")
-	} else if len(text) > limit {
+	case len(text) > limit:
 		b.refuse(name, "string_too_long", fmt.Sprintf("The limit is %d bytes", limit))
 	}
 	return text

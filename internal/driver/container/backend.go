@@ -25,7 +25,8 @@ const (
 	// ProgramDir is read-only, and has redoubt and perhaps redoubtd.
 	ProgramDir = view.ProgramDir
 	// OwnerLabel and NameLabel hold its driver.Mark.
-	OwnerLabel, NameLabel = "redoubt.owner", "redoubt.name"
+	OwnerLabel = "redoubt.owner"
+	NameLabel  = "redoubt.name"
 )
 
 // GuestCommand is a container's first process.
@@ -38,7 +39,7 @@ func AttachedCommand() []string {
 	return []string{ProgramDir + "/" + programs.Small, confine.AttachedFlag}
 }
 
-// DoorCommand, run in the container with no terminal, makes its stdin and stdout a connection to the guest.
+// DoorCommand is run in the container with no terminal, and makes its stdin and stdout a connection to the guest.
 func DoorCommand() []string { return []string{ProgramDir + "/" + programs.Small, confine.DoorFlag} }
 
 // Backend is a place where containers run. Its methods may be called side by side.

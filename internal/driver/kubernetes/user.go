@@ -97,7 +97,7 @@ func (c *cluster) probeUser(ctx context.Context, namespace string, spec driver.S
 		if err != nil {
 			return err
 		}
-		said := ""
+		var said string
 		if refusal := stateOf(s.pod, userProbe).Waiting; refusal != nil {
 			said = refusal.Message
 		} else if said, err = c.log(ctx, probe.ref(), userProbe); err != nil {
