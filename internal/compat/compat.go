@@ -30,5 +30,5 @@ func Command() func(args []string) (status int) {
 	if command := commands[filepath.Base(os.Args[0])]; command != nil {
 		return command
 	}
-	return func(args []string) int { return cli.Main(args) } //nolint:gocritic // Main takes more, so its type differs
+	return cli.Main
 }
