@@ -320,6 +320,15 @@ func TestInspectorsKey(t *testing.T) {
 		}
 	}
 
+	// Nor is one that no rule hides any more, as it has gone.
+	m.redoubt(t, "run", "--", "sh", "-c", "echo KEY=dummy-secret >.env.local")
+	check(t, os.Remove(m.ws+"/.env.local"))
+	row = page.get("/ui/api/steps?subject=" + m.ws).json().list("rows")[1]
+	step = page.get("/ui/api/step?id=" + row.at("id").String()).json()
+	if got := page.get("/ui/api/diff?from="+step.text("before")+"&to="+step.text("after")).want(http.StatusOK, ".env.local"); strings.Contains(got.body, "dummy-secret") {
+		t.Errorf("its diff is %s", got.body)
+	}
+
 	if out, status := m.redoubt(t, "ui", "--no-open", "--port", address[strings.LastIndex(address, ":")+1:]); status != 125 || !strings.Contains(out, "already listens") {
 		t.Errorf("a port that is taken gave %d: %s", status, out)
 	}

@@ -107,8 +107,12 @@ func (r *replayer) read(cmd *cobra.Command) (span replay.Range, o replay.Options
 	if o.Policy, err = options.Policy(flags, r.ConfigDir(), cwd); err != nil {
 		return span, o, err
 	}
-	if flags.Net == nil && len(flags.Allow)+len(flags.HostPort)+len(flags.Secret)+len(flags.Publish) == 0 { // a policy file does not ask for one
-		o.Policy.Network, o.Policy.Reach = policy.NetNone, policy.Reach{}
+	if p := &o.Policy; flags.Net == nil || p.Network == policy.NetNone { // only --net asks for what a policy file or a profile opens
+		p.Network, p.Reach = policy.NetNone, policy.Reach{Deny: p.Reach.Deny, DenyAddresses: p.Reach.DenyAddresses}
+		flags.Deny = nil // it has them
+		if err := options.ExtendNetwork(p, flags); err != nil {
+			return span, o, err
+		}
 	}
 	for _, text := range r.ignoreOutput {
 		pattern, err := regexp.Compile(text)

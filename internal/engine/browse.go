@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"path"
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -113,7 +114,12 @@ func (e *Engine) withheldFrom(p policy.Policy, changes []tree.Change, ends ...*c
 		if err != nil {
 			return nil, err
 		}
-		hidden = slices.Concat(hidden, last, cp.Hidden, e.deletedSecrets(p, cp.Workspace, changes))
+		hidden = slices.Concat(hidden, last, cp.Hidden)
+		for _, c := range changes { // no rule covers one that has gone since
+			if (c.Old.Is(tree.File) || c.New.Is(tree.File)) && policy.IsEnvFile(path.Base(c.Path)) && !e.unhides(p, cp.Workspace, c.Path) {
+				hidden = append(hidden, c.Path)
+			}
+		}
 	}
 	return union(hidden, nil), nil
 }

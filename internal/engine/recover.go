@@ -35,6 +35,11 @@ func (e *Engine) enter(ctx context.Context, p policy.Policy, purpose entry) (*sa
 	if err != nil {
 		return nil, lock{}, err
 	}
+	if fork := e.Host.Fork; fork != nil && fork.Files != workspace {
+		// It only borrows that path. To settle the folder there could be to finish a restore in it.
+		box, err := e.startFor(ctx, p, purpose)
+		return box, lock{}, err
+	}
 	var held lock
 	var moved bool
 	settled := make(chan error)

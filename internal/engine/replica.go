@@ -54,9 +54,12 @@ func (e *Engine) Changes(ctx context.Context, from, to *checkpoint.Checkpoint) (
 	return e.compare(ctx, from, to)
 }
 
-// DiffOf shows some of the leaves of those.
-func (e *Engine) DiffOf(ctx context.Context, leaves []tree.Change) (d *Diff, err error) {
+// DiffOf shows some of the leaves of those, without the content of what p hides or a checkpoint's workspace did.
+func (e *Engine) DiffOf(ctx context.Context, p policy.Policy, of *checkpoint.Checkpoint, leaves []tree.Change) (d *Diff, err error) {
 	d = &Diff{store: e.store, leaves: leaves, Summary: tree.Summarize(leaves)}
+	if d.hidden, err = e.withheldFrom(p, leaves, of); err != nil {
+		return nil, err
+	}
 	d.Close, err = e.store.Hold(ctx)
 	return d, err
 }

@@ -56,7 +56,7 @@ func Policy(o wire.Options, configDir, cwd string) (p policy.Policy, err error) 
 	p.ShareHome, p.GPU = *cmp.Or(o.ShareHome, &p.ShareHome), *cmp.Or(o.GPU, &p.GPU)
 	p.Checkpoints.Auto = *cmp.Or(o.AutoCheckpoint, &p.Checkpoints.Auto)
 	return p, cmp.Or(
-		extendNetwork(&p, o),
+		ExtendNetwork(&p, o),
 		Parse("timeout", o.Timeout, &p.Limits.Timeout, policy.ParseDuration),
 		Parse("memory", o.Memory, &p.Limits.Memory, policy.ParseSize),
 		Parse("cpus", o.CPUs, &p.Limits.CPUs, policy.ParseCPUs),
@@ -70,7 +70,8 @@ func Container(o wire.Options) policy.Container {
 	return policy.Container{Driver: o.Driver, Image: o.Image, Workdir: o.Workdir, Runtime: o.Runtime, Namespace: o.Namespace, Accept: o.Accept}
 }
 
-func extendNetwork(p *policy.Policy, o wire.Options) error {
+// ExtendNetwork lays the options for the network over a policy.
+func ExtendNetwork(p *policy.Policy, o wire.Options) error {
 	var mode policy.Network
 	more := policy.Reach{Allow: o.Allow, Deny: o.Deny, Publish: o.Publish, HostPorts: make([]int, len(o.HostPort)), Secrets: o.Secret}
 	err := Parse("net", o.Net, &mode, policy.ParseNetwork)

@@ -81,8 +81,8 @@ func (p *Plan) changedLate(ctx context.Context, i int) ([]string, error) {
 }
 
 // patchOf shows what differs.
-func (p *Plan) patchOf(ctx context.Context, changes []tree.Change) (string, error) {
-	d, err := p.engine.DiffOf(ctx, changes)
+func (p *Plan) patchOf(ctx context.Context, under policy.Policy, recorded *checkpoint.Checkpoint, changes []tree.Change) (string, error) {
+	d, err := p.engine.DiffOf(ctx, under, recorded, changes)
 	if err != nil {
 		return "", err
 	}

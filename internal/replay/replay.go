@@ -286,7 +286,7 @@ func (r *replayer) compareFiles(ctx context.Context, result *Result, recorded *c
 		result.note("%s changed after it had ended, and is not compared", some(passed))
 	}
 	if len(changes) > 0 {
-		diff, err := r.patchOf(ctx, changes)
+		diff, err := r.patchOf(ctx, r.on.policy, recorded, changes)
 		result.diverge("files", "# files: a is as recorded, and b as replayed\n"+diff)
 		if r.KeepGoing {
 			r.files = recorded

@@ -36,11 +36,13 @@ func (p *Plan) stageName(s *timeline.Step) string {
 	} else if s.Call != 0 {
 		return actor(s)
 	}
-	encoded, _ := json.Marshal(policyFor(policy.Default(), o)) // it holds only strings and numbers
+	widest := policy.Default()
+	widest.Network = policy.NetPublic                // so that denials count
+	encoded, _ := json.Marshal(policyFor(widest, o)) // it holds only strings and numbers
 	return string(encoded)
 }
 
-// policyFor adds to what was asked for the files and limits of a recorded policy, and none of its network.
+// policyFor adds to what was asked for the files and limits of a recorded policy, and of its network only the denials.
 func policyFor(p policy.Policy, o *origin) policy.Policy {
 	p.Workspace, p.Container, p.Checkpoints.Auto = o.path(), policy.Container{}, true
 	p.Checkpoints.KeepRuns, p.Checkpoints.KeepDays = 0, 0 // a later step may go back to any
@@ -54,6 +56,15 @@ func policyFor(p policy.Policy, o *origin) policy.Policy {
 	} {
 		*list, p.Optional = slices.Concat(*list, more), slices.Concat(p.Optional, more)
 	}
+	// A fork keeps its devices, and what is written to one is written for good.
+	asked := p.ReadWrite[:len(p.ReadWrite)-len(was.ReadWrite)]
+	p.ReadWrite = slices.Concat(asked, slices.DeleteFunc(slices.Clone(was.ReadWrite), func(name string) bool { return isDevice(p.Workspace, name) }))
+	if p.Network.Proxied() {
+		p.Reach.Deny, p.Reach.DenyAddresses = slices.Concat(p.Reach.Deny, was.Reach.Deny), slices.Concat(p.Reach.DenyAddresses, was.Reach.DenyAddresses)
+	}
+	if p.NoLinks = was.NoLinks; was.Install == policy.InstallNone || was.Install == policy.InstallWheels && p.Install == policy.InstallAny {
+		p.Install = was.Install
+	}
 	p.ShareHome, p.GPU, p.SearchDepth = p.ShareHome || was.ShareHome, p.GPU || was.GPU, max(p.SearchDepth, was.SearchDepth)
 	c, before := &p.Checkpoints, was.Checkpoints
 	c.Exclude, c.MaxFiles, c.MaxSize = slices.Concat(c.Exclude, before.Exclude), max(c.MaxFiles, before.MaxFiles), max(c.MaxSize, before.MaxSize)
@@ -63,6 +74,15 @@ func policyFor(p policy.Policy, o *origin) policy.Policy {
 	}
 	p.Limits.Timeout = cmp.Or(p.Limits.Timeout, o.Timeout, was.Limits.Timeout)
 	return p
+}
+
+func isDevice(workspace, name string) bool {
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(workspace, name)
+	}
+	resolved, _ := filepath.EvalSymlinks(name) // it may be a glob, or gone
+	name = cmp.Or(resolved, filepath.Clean(name))
+	return policy.Within("/dev", name) && !policy.Within("/dev/shm", name)
 }
 
 // open starts a stage with a checkpoint's files, or with none.

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import socket
 import subprocess
 
 import pytest
@@ -203,6 +205,48 @@ def test_a_replay_writes_to_no_grant_and_has_no_network(make_sandbox, home, repl
         "diverged",
         "same",
     ]
+
+
+def test_a_replay_leaves_an_interrupted_restore_alone(cli, workspace, replay, step, eventually):
+    (workspace / "many").mkdir()
+    for i in range(2000):
+        (workspace / "many" / str(i)).write_text("x")
+    cli("run", "--", "rm", "-r", "many")
+    cli("run", "--", "echo", "after")
+    with subprocess.Popen([_program.find(), "undo"], cwd=workspace) as undo:
+        eventually((workspace / "many").exists)
+        undo.send_signal(signal.SIGKILL)
+
+    def states():
+        steps = json.loads(cli("replay", "--list", "--json").stdout)["steps"]
+        return [s["status"] for s in steps]
+
+    if states()[-1] == "running":  # unless the undo won the race
+        assert outcomes(replay("--from", step("echo"), "--to", step("echo"))) == ["same"]
+        assert states()[-1] == "running"
+    cli("checkpoints")
+    assert len(os.listdir(workspace / "many")) == 2000
+
+
+def test_a_flag_opens_no_more_than_it_names(cli, home, replay):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        policy = home / "policy.json"
+        policy.write_text(json.dumps({"network": {"hostPorts": [port]}}))
+        cli("run", "--policy", policy, "--", "bash", "-c", f"exec 3<>/dev/tcp/127.0.0.1/{port}")
+        for flags in [], ["--net", "none"], ["--allow", "example.test"]:
+            assert outcomes(replay("--policy", policy, *flags, status=1)) == ["diverged"]
+        for flags in ["--net", "allow"], ["--host-port", port]:
+            assert outcomes(replay("--policy", policy, *flags)) == ["same"]
+
+
+def test_a_diff_withholds_a_file_of_secrets(cli, workspace):
+    cli("run", "--", "sh", "-c", "echo KEY=dummy$(date +%N) > .env")
+    (workspace / ".env").unlink()
+    diff = json.loads(cli("replay", "--json", status=1).stdout)["steps"][0]["diff"]
+    assert ".env: modified, and hidden" in diff
+    assert "dummy" not in diff
+    assert "+KEY=dummy" in cli("replay", "--unhide", ".env", status=1).stdout
 
 
 def test_until_rebuilds_a_session_that_is_gone(gateway, workspace, cli, step):
