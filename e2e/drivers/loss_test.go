@@ -252,11 +252,7 @@ func TestAKilledOwnerLeavesNoPodAndItsSavedWork(t *testing.T) {
 			w.check(w.open(redoubt.Options{Driver: "docker"}).Close())
 			return w.state(w.enforced(sb).Container) == "gone"
 		})
-		found := regexp.MustCompile(`checkpoint (\w+) of \S+ has what a pod did not bring back`).FindStringSubmatch(w.told())
-		if found == nil {
-			w.Fatal(w.told())
-		}
-		w.tool(w.bin, "restore", found[1])
+		w.tool(w.bin, "restore", w.stranded())
 		w.equal(w.read("work.txt"), "work\n")
 	}, "kubernetes")
 }

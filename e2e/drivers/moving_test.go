@@ -88,7 +88,8 @@ func TestAScratchSandboxsForkSurvivesASweep(t *testing.T) {
 func TestAConflictLosesNeitherSide(t *testing.T) {
 	on(t, func(w *world) {
 		w.write("both.txt", "old")
-		sb := w.open(redoubt.Options{Workspace: w.dir})
+		w.write("private/key", "dummy-secret")
+		sb := w.open(redoubt.Options{Workspace: w.dir, Hide: []string{"private"}})
 		w.sh(sb, "printf pod >both.txt; printf pod >pod.txt")
 		w.write("both.txt", "user")
 		w.write("user.txt", "user")
@@ -100,12 +101,10 @@ func TestAConflictLosesNeitherSide(t *testing.T) {
 		w.check(sb.Close())
 		w.equal(w.read("both.txt")+w.read("pod.txt")+w.read("user.txt"), "userpoduser")
 
-		found := regexp.MustCompile(`checkpoint (\w+) of \S+ has what a pod did not bring back`).FindStringSubmatch(w.told())
-		if found == nil {
-			w.Fatal(w.told())
-		}
-		w.tool(w.bin, "restore", found[1], "--path", "both.txt")
+		w.tool(w.bin, "restore", w.stranded(), "--path", "both.txt")
 		w.equal(w.read("both.txt")+w.read("user.txt"), "poduser")
+		w.tool(w.bin, "restore", w.stranded())
+		w.equal(w.read("private/key"), "dummy-secret")
 	}, "kubernetes")
 }
 

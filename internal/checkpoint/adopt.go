@@ -24,7 +24,7 @@ func (*Store) Adopt(tx *eventlog.Tx, from *Checkpoint, workspace, label string, 
 	c := &Checkpoint{
 		ID: newID(), Workspace: workspace, Time: time.Now().Round(0), Label: label, Auto: auto, adopted: old.ID,
 		Root: old.Root, Files: old.Files, Folders: old.Folders, Bytes: old.Bytes, Damaged: old.Damaged,
-		Hidden: old.Hidden, Exclude: old.Exclude, Only: old.Only, Skipped: old.Skipped, SkippedTotal: old.SkippedTotal,
+		Hidden: from.Hidden, Exclude: old.Exclude, Only: old.Only, Skipped: old.Skipped, SkippedTotal: old.SkippedTotal,
 	}
 	return c, c.insert(tx, generation)
 }

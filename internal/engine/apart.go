@@ -46,8 +46,8 @@ func withoutTop(steps []tree.Step) []tree.Step {
 	return slices.DeleteFunc(steps, func(step tree.Step) bool { return step.Path == "." })
 }
 
-// fill gives a guest that has run nothing yet the files of a checkpoint.
-func (s *sandbox) fill(ctx context.Context, cp *checkpoint.Checkpoint) error {
+// fill gives a guest that has run nothing yet the files of a checkpoint, but for some paths.
+func (s *sandbox) fill(ctx context.Context, cp *checkpoint.Checkpoint, hidden []string) error {
 	e := s.engine
 	release, err := e.store.Hold(ctx)
 	if err != nil {
@@ -75,6 +75,9 @@ func (s *sandbox) fill(ctx context.Context, cp *checkpoint.Checkpoint) error {
 		}
 		return e.store.Loader()(d)
 	}, present, roots[0])
+	steps = slices.DeleteFunc(steps, func(step tree.Step) bool {
+		return slices.ContainsFunc(hidden, func(name string) bool { return policy.Within(name, step.Path) })
+	})
 	if steps = withoutTop(steps); err == nil && len(steps) > 0 {
 		err = e.store.ApplyWith(ctx, s.Conn(), steps, wire.ApplyParams{Disposable: true})
 	}
@@ -145,7 +148,7 @@ func (s *Sandbox) openApart(ctx context.Context, p policy.Policy, o OpenOptions)
 	if from == nil && o.apart {
 		return fault.New(fault.NotFound, "the fork's checkpoints have been dropped, and its files with them").WithHint("destroy it")
 	} else if from != nil {
-		if err = s.box.fill(ctx, from); o.Died && !fresh {
+		if err = s.box.fill(ctx, from, nil); o.Died && !fresh {
 			e.notify("it has the files of checkpoint %s, without any later changes", from.ID)
 		}
 	}
@@ -155,7 +158,10 @@ func (s *Sandbox) openApart(ctx context.Context, p policy.Policy, o OpenOptions)
 	if err != nil || from == nil {
 		return err
 	}
-	return s.saveFilled(ctx, fresh)
+	if !fresh {
+		from = nil
+	}
+	return s.saveFilled(ctx, from)
 }
 
 func errTwoWorkspaces() error {
@@ -171,9 +177,16 @@ func (s *Sandbox) startingFiles(ctx context.Context, p policy.Policy, key string
 	if base, err := e.lastUnder(baseKey(key)); err != nil {
 		return nil, false, err
 	} else if from != nil && base != nil && base.Root != from.Root {
-		if _, err := e.bringBack(ctx, p, base, from, RewindOptions{}); err != nil {
+		o, err := e.bringBack(ctx, p, base, from, RewindOptions{})
+		if err != nil {
 			e.notify("it has the files that it last had, as its changes could not be brought back to %s: %v", s.home, err)
 			return from, false, ctx.Err()
+		}
+		for _, warning := range o.Warnings {
+			e.notify("%s", warning)
+		}
+		if err := s.broughtBack(ctx, base, from, nil); err != nil { // now, as its container may not start
+			return nil, false, err
 		}
 	}
 	box, held, err := e.enter(ctx, p, entry{filesOnly: true})
@@ -188,11 +201,12 @@ func (s *Sandbox) startingFiles(ctx context.Context, p policy.Policy, key string
 	return from, true, err
 }
 
-// saveFilled makes the checkpoint that a loss would go back to. With base, it is also what later changes are counted from.
-func (s *Sandbox) saveFilled(ctx context.Context, base bool) error {
+// saveFilled makes the checkpoint that a loss would go back to. If it was
+// filled from one of the local folder, it is also what later changes are counted from.
+func (s *Sandbox) saveFilled(ctx context.Context, local *checkpoint.Checkpoint) error {
 	o := saving{label: "as it was filled", auto: true}
-	if base {
-		o.also = func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error { return s.rebase(tx, cp) }
+	if local != nil {
+		o.also = func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error { return s.rebase(tx, cp, local) }
 	}
 	_, err := s.save(ctx, o)
 	return err
@@ -211,8 +225,12 @@ func (f *forking) startApart(ctx context.Context, p policy.Policy) error {
 		f.box = &sandbox{Guest: guest, engine: e, policy: p, workspace: scratchWorkspace(f.scratch), scope: parent.scope}
 		f.box.net = newNetwork(f.box, p, parent.net.keys)
 	}
+	var hidden []string
 	if err = cmp.Or(<-chosen, err); err == nil {
-		err = f.box.fill(ctx, f.first)
+		hidden, err = f.parent.hiddenIn(ctx, f.from)
+	}
+	if err == nil {
+		err = f.box.fill(ctx, f.first, hidden)
 	}
 	if err == nil {
 		err = f.furnish(ctx)
@@ -220,5 +238,5 @@ func (f *forking) startApart(ctx context.Context, p policy.Policy) error {
 	if err != nil {
 		return err
 	}
-	return f.saveFilled(ctx, false)
+	return f.saveFilled(ctx, nil)
 }

@@ -32,8 +32,13 @@ func (e *Engine) Erase(ctx context.Context, id string, purge bool) (notes []wire
 	own.Alarm = func(a Alarm) { own.notify("the sandbox %s", a.Advice()); notes[len(notes)-1].Level = wire.NoteAlarm }
 	if purge {
 		e.disinherit(id)
+	} else {
+		err = own.rescue(e.keptWorkspace(id)) // first, as the checkpoint of its stop may be its last
 	}
-	if err := own.dropMade(ctx, id, purge); err != nil {
+	if err == nil {
+		err = own.dropMade(ctx, id, purge)
+	}
+	if err != nil {
 		folder.Release()
 		return notes, err
 	}

@@ -97,7 +97,7 @@ func (r *run) savePod(ctx context.Context, label string) (*checkpoint.Checkpoint
 
 // setOut fills the pod.
 func (r *run) setOut(ctx context.Context) (err error) {
-	if err = r.fill(ctx, r.from); err == nil {
+	if err = r.fill(ctx, r.from, nil); err == nil {
 		r.errand.base, err = r.savePod(ctx, "as it was filled")
 	}
 	return err
@@ -107,15 +107,20 @@ func (r *run) setOut(ctx context.Context) (err error) {
 func (r *run) comeBack(ctx context.Context) error {
 	e, home := r.engine, r.errand.home
 	last, err := r.savePod(ctx, "at its end")
-	if err != nil || last.Root == r.errand.base.Root {
-		return err
+	if err != nil {
+		return fmt.Errorf("its changes are lost with its pod, as they could not be saved: %w", err)
+	} else if left := e.leftInside(ctx, last); left != "" {
+		e.notify("warning: %s", left)
+	}
+	if last.Root == r.errand.base.Root {
+		return nil
 	}
 	conflicts, err := r.merge(ctx, last)
 	if err == nil && len(conflicts) > 0 {
 		err = fault.New(fault.Conflict, "%s changed here too while it ran, and stayed as it is here", strings.Join(first(conflicts, 10), ", "))
 	}
 	if err != nil {
-		return errors.Join(err, e.keepStranded(last, home.workspace))
+		return errors.Join(err, e.keepStranded(hidingAs(last, r.from), home.workspace))
 	}
 	return nil
 }
@@ -128,7 +133,7 @@ func (r *run) merge(ctx context.Context, last *checkpoint.Checkpoint) (conflicts
 	}
 	defer held.release()
 	m := &rewinder{box: home, change: new(change), base: r.errand.base, target: last}
-	if m.change.Spared, err = e.unwritable(r.policy); err != nil {
+	if err = e.spareUnwritable(m.change, r.policy); err != nil {
 		return nil, err
 	}
 	if m.present, err = home.save(ctx, duringRun(r.id), r.reach); err != nil {
@@ -151,6 +156,9 @@ func (r *run) merge(ctx context.Context, last *checkpoint.Checkpoint) (conflicts
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bring its changes back: %w", err)
+	}
+	if len(plan.Left) > 0 {
+		e.notify("not brought back, being excluded or unreadable here or in the pod: %s", strings.Join(first(plan.Left, 10), ", "))
 	}
 	if len(m.spared) > 0 {
 		e.notify("%s", sparedWarning(m.spared))

@@ -58,6 +58,8 @@ type detail struct {
 	Pinned []string `json:"pinned,omitempty"`
 	// Spared are paths that a merge or a restore leaves alone, as its target was made where nothing protected them.
 	Spared wire.Texts `json:"spared,omitempty"`
+	// Unspared are paths that it does not, even within those.
+	Unspared wire.Texts `json:"unspared,omitempty"`
 	// Doubt says why some of the change may be someone else's work.
 	Doubt string `json:"doubt,omitempty"`
 

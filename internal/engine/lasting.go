@@ -69,6 +69,8 @@ type Sandbox struct {
 	kept     *kept         // or nil
 	secrets  secrets
 	home     string // the local folder that its workspace was filled from, if it is apart
+	// unreturned is what Close has said of work that it left behind there.
+	unreturned []string
 
 	life     context.Context // ends as it starts to close
 	end      context.CancelCauseFunc

@@ -184,7 +184,7 @@ func (s *Sandbox) replace(ctx context.Context) (told string, err error) {
 	// Nothing may see it half filled, or Close would take that for the sandbox's work.
 	box := *s.box
 	if box.Guest = next; t.spec.Apart != "" && last != nil {
-		err = cmp.Or(e.dropUnfinished(box.workspace, s.record.id), box.fill(ctx, last))
+		err = cmp.Or(e.dropUnfinished(box.workspace, s.record.id), box.fill(ctx, last, nil))
 	}
 	if err == nil {
 		err = box.configure(ctx, unattended(box.environment(), box.policy))
@@ -209,6 +209,9 @@ func (s *Sandbox) replace(ctx context.Context) (told string, err error) {
 		told = fmt.Sprintf("It runs again from checkpoint %s, of %v ago, without later changes to its files", last.ID, time.Since(last.Time).Round(time.Second))
 	}
 	lacks := []string{told, "its processes and what it had outside the workspace are lost"}
+	if t.spec.Apart != "" && len(box.scope.Exclude) > 0 {
+		lacks = append(lacks, "so is what it wrote in excluded paths")
+	}
 	if s.junction.sessions.Load() {
 		cp := s.durable.Load()
 		if cp == nil && s.kept != nil {

@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
-	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -21,9 +20,16 @@ import (
 
 func baseKey(key string) string { return key + ".base" }
 
-// rebase makes a checkpoint that base.
-func (s *Sandbox) rebase(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
-	key, store := baseKey(s.box.workspace), s.engine.store
+// hidingAs returns a pod's checkpoint as one that hid what another did. Nothing may take those for files that it deleted.
+func hidingAs(cp, other *checkpoint.Checkpoint) *checkpoint.Checkpoint {
+	cp = new(*cp)
+	cp.Hidden = other.Hidden
+	return cp
+}
+
+// rebase makes a checkpoint that base, in place of one of the same folder.
+func (s *Sandbox) rebase(tx *eventlog.Tx, cp, earlier *checkpoint.Checkpoint) error {
+	key, store := baseKey(scratchWorkspace(s.scratch)), s.engine.store
 	var old []string
 	if err := tx.Query(`SELECT id FROM checkpoints WHERE workspace = ?`, func(r eventlog.Row) error {
 		old = append(old, r.Text(0))
@@ -31,29 +37,10 @@ func (s *Sandbox) rebase(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error {
 	}, key); err != nil {
 		return err
 	}
-	if _, err := store.Adopt(tx, cp, key, s.home, false); err != nil || len(old) == 0 {
+	if _, err := store.Adopt(tx, hidingAs(cp, earlier), key, s.home, false); err != nil || len(old) == 0 {
 		return err
 	}
 	return store.Drop(tx, old)
-}
-
-// unwritable returns the paths of a host's folder that a command with this policy could not change there.
-func (e *Engine) unwritable(p policy.Policy) (paths wire.Texts, err error) {
-	host := e.Host
-	host.Python, host.Lasting = nil, false
-	v, err := view.Build(onHost(p), host)
-	if err != nil {
-		return nil, err
-	}
-	if v.Decide(v.Workspace).Access != view.ReadWrite {
-		return wire.Texts{"."}, nil
-	}
-	for _, rule := range v.Rules() {
-		if rel, inside := policy.Below(v.Workspace, rule.Path); inside && v.Decide(rule.Path).Access != view.ReadWrite {
-			paths = append(paths, rel)
-		}
-	}
-	return paths, nil
 }
 
 // bringBack applies to the policy's workspace what differs between two checkpoints of a pod. Like any merge, redo takes it back.
@@ -64,7 +51,7 @@ func (e *Engine) bringBack(ctx context.Context, p policy.Policy, base, target *c
 	}
 	defer held.release()
 	c := &change{workspace: p.Workspace, kind: KindMerge, detail: detail{Base: base.ID, Target: target.ID, Only: o.Paths, Force: o.Force}}
-	if c.Spared, err = e.unwritable(p); err != nil {
+	if err = e.spareUnwritable(c, p); err != nil {
 		return nil, err
 	}
 	box, err := e.start(ctx, p, true)
@@ -120,10 +107,38 @@ func (s *Sandbox) pullFrom(ctx context.Context, last *checkpoint.Checkpoint, opt
 		return new(Outcome), nil
 	}
 	o, err := e.bringBack(ctx, s.box.policy, base, last, options)
-	if err != nil || !o.Applied || len(options.Paths) > 0 {
+	if err != nil || !o.Applied {
 		return o, err
 	}
-	return o, e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return s.rebase(tx, last) })
+	return o, s.broughtBack(context.WithoutCancel(ctx), base, last, options.Paths)
+}
+
+// broughtBack moves the base on, at those paths or at all. Else their next change would look like one on both sides.
+func (s *Sandbox) broughtBack(ctx context.Context, base, last *checkpoint.Checkpoint, paths []string) error {
+	e := s.engine
+	if len(paths) == 0 {
+		return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return s.rebase(tx, last, base) })
+	}
+	release, err := e.store.Hold(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	roots, err := e.roots(base, last)
+	if err != nil {
+		return err
+	}
+	top, listings, err := rewind.Graft(e.store.Loader(), roots[0], roots[1], paths)
+	if err != nil {
+		return err
+	}
+	return e.store.Derive(ctx, base, top, listings, func(tx *eventlog.Tx, cp *checkpoint.Checkpoint) error { return s.rebase(tx, cp, base) })
+}
+
+// endsWithout tells of work that a closing sandbox leaves behind.
+func (s *Sandbox) endsWithout(text string) {
+	s.note(wire.NoteAlarm, text)
+	s.unreturned = append(s.unreturned, text)
 }
 
 // leaveApart saves what a closing sandbox has, if anything will want it, and brings it back. All is paused for good, unless the guest is lost.
@@ -139,14 +154,17 @@ func (s *Sandbox) leaveApart(ctx context.Context, lost bool) error {
 	if last == nil {
 		return nil
 	} else if lost || err != nil {
-		s.note(wire.NoteAlarm, fmt.Sprintf("its last changes could not be saved, so it ends with checkpoint %s: %v", last.ID, cmp.Or(err, wire.ErrLost)))
+		s.endsWithout(fmt.Sprintf("its last changes could not be saved, so it ends with checkpoint %s: %v", last.ID, cmp.Or(err, wire.ErrLost)))
+	}
+	if left := s.engine.leftInside(ctx, last); left != "" {
+		s.endsWithout(left)
 	}
 	if s.home == "" {
 		return nil
 	}
 	o, err := s.pullFrom(ctx, last, RewindOptions{})
 	if err != nil {
-		s.note(wire.NoteAlarm, fmt.Sprintf("its changes were not brought back to %s: %v", s.home, err))
+		s.endsWithout(fmt.Sprintf("its changes were not brought back to %s: %v", s.home, err))
 		return nil
 	}
 	for _, warning := range o.Warnings {
@@ -169,7 +187,7 @@ func (e *Engine) rescue(key string) error {
 	base, err := e.lastUnder(baseKey(key))
 	last, lastErr := e.lastUnder(key)
 	if err = cmp.Or(err, lastErr); err == nil && base != nil && last != nil && base.Root != last.Root {
-		err = e.keepStranded(last, base.Label)
+		err = e.keepStranded(hidingAs(last, base), base.Label)
 	}
 	if err == nil {
 		_, err = e.forget(baseKey(key))
@@ -188,8 +206,4 @@ func (e *Engine) keepStranded(last *checkpoint.Checkpoint, home string) error {
 		e.notify("checkpoint %s of %s has what a pod did not bring back: see it with redoubt diff, and take files with redoubt restore --path", kept.ID, home)
 	}
 	return err
-}
-
-func sparedWarning(names []string) string {
-	return fmt.Sprintf("these are protected or hidden here, so the changes to them were left out: %s", strings.Join(first(names, 10), ", "))
 }

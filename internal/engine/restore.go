@@ -32,8 +32,12 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 	}
 	// Where it was made, nothing protected this folder's hooks and settings.
 	if b := target.Beside; b != nil && b.Durable && (b.Apart || b.Path != s.family.workspace) && s.scratch == nil && !s.box.forked() {
+		if err := s.engine.spareUnwritable(c, s.box.policy); err != nil {
+			return nil, err
+		}
+	} else if s.box.isApart() {
 		var err error
-		if c.Spared, err = s.engine.unwritable(s.box.policy); err != nil {
+		if c.Spared, err = s.hiddenIn(ctx, target); err != nil {
 			return nil, err
 		}
 	}

@@ -114,7 +114,7 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	}
 	if skip := o.Skip; len(r.change.Spared) > 0 {
 		r.spared, o.Skip = nil, func(name string, base, target *tree.Entry) (bool, error) {
-			if slices.Contains(r.change.Spared, name) {
+			if r.change.spares(name, base, target) {
 				if !tree.Alike(base, target) || base.Is(tree.Dir) && base.Listing != target.Listing {
 					r.spared = append(r.spared, name)
 				}

@@ -47,7 +47,7 @@ func (s *Sandbox) Stop(asked context.Context, cloudpickle string) (lost []string
 	if err := s.Close(); err != nil {
 		lost = append(lost, err.Error())
 	}
-	return printableAll(lost), nil
+	return printableAll(append(lost, s.unreturned...)), nil
 }
 
 // Started must follow Resume or Attach, once the owner has recorded that the sandbox runs. Until

@@ -1,0 +1,91 @@
+package drivers
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redoubt-sandbox/redoubt"
+)
+
+// stranded returns the checkpoint that the user was told has a pod's last files.
+func (w *world) stranded() string {
+	found := regexp.MustCompile(`checkpoint (\w+) of \S+ has what a pod did not bring back`).FindStringSubmatch(w.told())
+	if w.Helper(); found == nil {
+		w.Fatal("no checkpoint is named in: " + w.told())
+	}
+	return found[1]
+}
+
+func TestAPathThatWasPulledCanChangeAgain(t *testing.T) {
+	on(t, func(w *world) {
+		w.write("src/changed", "0")
+		w.write("src/reverted", "0")
+		sb := w.open(redoubt.Options{Workspace: w.dir, Exclude: []string{"build"}})
+		w.sh(sb, "for f in src/changed src/reverted src/deleted other; do printf 1 >$f; done")
+		_, err := sb.Pull(w.Context(), &redoubt.PullOptions{Paths: []string{"src"}})
+		w.check(err)
+		all := func() string {
+			return w.read("src/changed") + w.read("src/reverted") + w.read("src/deleted") + w.read("other")
+		}
+		w.equal(all(), "111missing")
+		w.sh(sb, "printf 2 >src/changed; printf 0 >src/reverted; rm src/deleted; mkdir build; echo >build/result")
+		w.check(sb.Close())
+		w.equal(all(), "20missing1")
+		w.has(w.told(), "ends with the container: build")
+		w.tool(w.bin, "fsck")
+	}, "kubernetes")
+}
+
+func TestARunBringsBackAllThatItMayWrite(t *testing.T) {
+	on(t, func(w *world) {
+		w.write("src/a", "old")
+		w.write("src/made/b", "old")
+		out := w.tool(w.bin, slices.Concat([]string{"run", "--ro", "src", "--rw", "src/made", "--exclude", "build"}, w.flags(),
+			[]string{"--", "sh", "-c", "printf new >src/a; printf new >src/c; printf new >src/made/b; mkdir build; echo >build/result"})...)
+		w.equal(w.read("src/a")+w.read("src/c")+w.read("src/made/b"), "oldmissingnew")
+		w.has(out, "left out: src/a, src/c", "ends with the container: build")
+	}, "kubernetes")
+}
+
+func TestNoCheckpointTakesHiddenFilesToAContainer(t *testing.T) {
+	onContainers(t, func(w *world) {
+		w.write("private/key", "dummy-secret")
+		w.write("sub/id.pem", "dummy-secret")
+		w.write("plain", "then")
+		here := w.open(redoubt.Options{Driver: "local", Workspace: w.dir})
+		open := w.checkpoint(here, true)
+		w.check(here.Close())
+		w.write("plain", "now")
+		const look = "cat private/key sub/id.pem plain 2>/dev/null; true"
+		for _, workspace := range []string{w.dir, ""} {
+			sb := w.open(redoubt.Options{Workspace: workspace, Hide: []string{"private", "**/*.pem"}})
+			fork, err := sb.Fork(w.Context(), &redoubt.ForkOptions{From: open})
+			w.check(err)
+			w.equal(w.sh(fork, look), "then")
+			w.restore(fork, "forked")
+			w.equal(w.sh(fork, look), "then")
+			w.check(fork.Close())
+			w.restore(sb, open)
+			w.equal(w.sh(sb, look), "then")
+			w.check(sb.Close())
+		}
+		w.equal(w.read("private/key"), "dummy-secret")
+	})
+}
+
+func TestAStoppedPodsConflictOutlastsItsDestruction(t *testing.T) {
+	on(t, func(w *world) {
+		w.write("both.txt", "old")
+		sb, _ := w.create(w.serve(), redoubt.CreateOptions{Name: "one", Options: redoubt.Options{Workspace: w.dir, NoAutoCheckpoint: true}})
+		w.sh(sb, "printf pod >both.txt")
+		w.write("both.txt", "user")
+		status, err := sb.Stop(w.Context())
+		w.check(err)
+		w.check(sb.Destroy(w.Context(), false))
+		w.tool(w.bin, "restore", w.stranded(), "--path", "both.txt")
+		w.equal(w.read("both.txt"), "pod")
+		w.has(strings.Join(status.Warnings, "\n"), "not brought back", "both.txt")
+	}, "kubernetes")
+}
