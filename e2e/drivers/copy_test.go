@@ -1,10 +1,14 @@
 package drivers
 
 import (
+	"cmp"
+	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
 )
@@ -46,6 +50,20 @@ func TestARunBringsBackAllThatItMayWrite(t *testing.T) {
 			[]string{"--", "sh", "-c", "printf new >src/a; printf new >src/c; printf new >src/made/b; mkdir build; echo >build/result"})...)
 		w.equal(w.read("src/a")+w.read("src/c")+w.read("src/made/b"), "oldmissingnew")
 		w.has(out, "left out: src/a, src/c", "ends with the container: build")
+	}, "kubernetes")
+}
+
+func TestAnInterruptAfterARunsCommandLosesNothing(t *testing.T) {
+	on(t, func(w *world) {
+		cmd := exec.Command(w.bin, slices.Concat([]string{"run"}, w.flags(), []string{"--", "sh", "-c", "head -c 40000000 /dev/urandom >large; printf work >small; echo"})...)
+		cmd.Dir = w.dir
+		out, err := cmd.StdoutPipe()
+		w.check(cmp.Or(err, cmd.Start()))
+		_, err = out.Read(make([]byte, 1))
+		time.Sleep(150 * time.Millisecond) // most likely its files are on their way now, but any moment must do
+		_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
+		w.check(err)
+		w.equal(w.read("small"), "work")
 	}, "kubernetes")
 }
 

@@ -86,6 +86,9 @@ func (r *run) release() {
 
 // finish records how the command ended, and saves what it left.
 func (r *run) finish(ctx context.Context, cmd Command, ran execution) (_ *RunResult, err error) {
+	if r.errand != nil {
+		ctx = context.WithoutCancel(ctx) // to give up now would be to lose all that it did
+	}
 	box, before := r.files(), r.from
 	result, execErr := r.account(ctx, cmd, ran)
 	r.unfollow()
