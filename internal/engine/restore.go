@@ -35,7 +35,7 @@ func (s *Sandbox) restoreFiles(ctx context.Context, target *checkpoint.Checkpoin
 		if err := s.engine.spareUnwritable(c, s.box.policy); err != nil {
 			return nil, err
 		}
-	} else if s.box.isApart() {
+	} else if s.box.tether() != nil && s.scratch != nil {
 		var err error
 		if c.Spared, err = s.hiddenIn(ctx, target); err != nil {
 			return nil, err
