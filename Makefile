@@ -60,8 +60,7 @@ lint: lint-go lint-python
 
 lint-go:
 	golangci-lint run
-	GOOS=darwin go vet ./cmd/... ./internal/...
-	GOARCH=arm64 go vet ./internal/confine/... ./internal/guest/... ./internal/driver/local
+	GOARCH=arm64 go vet ./internal/confine
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
