@@ -53,7 +53,7 @@ type record struct {
 	Method, Kind, ID, Label, Why, From string
 	Before, After, Checkpoint, Saved   string
 	Effect                             wire.Effect
-	Auto                               bool
+	Auto, Stepped                      bool
 	Argv                               wire.Texts
 	Dir, Path                          wire.Text
 	Terminal                           *wire.Window
@@ -61,6 +61,19 @@ type record struct {
 	Whole, Input                       Kept
 	Duration                           time.Duration `json:"duration_ns"`
 	wire.Denial
+}
+
+// vouched returns the part of a call's result that Redoubt wrote. An app could put any check or denial in its own.
+func (r *record) vouched(params json.RawMessage) json.RawMessage {
+	if !wire.IsAppName(r.Method) {
+		return r.Result
+	}
+	var asked, fields map[string]json.RawMessage
+	if !r.Stepped || json.Unmarshal(params, &asked) != nil || asked[wire.CheckParam] == nil || json.Unmarshal(r.Result, &fields) != nil {
+		return nil
+	}
+	check, _ := json.Marshal(map[string]json.RawMessage{wire.CheckField: fields[wire.CheckField]}) // it has just been parsed
+	return check
 }
 
 // place names a call. A run has no call's number, and nor has a rewind, which runs share their numbers with.
@@ -187,7 +200,7 @@ func (b *Builder) endCall(event eventlog.Event, r *record) []*Step {
 	at := place{r.Sandbox, r.Call}
 	if owner := b.inner[at]; owner != nil {
 		delete(b.inner, at)
-		if owner.absorb(r.Result, false); owner.End != 0 { // a tool's cell can outlast it
+		if owner.absorb(r.vouched(nil), false); owner.End != 0 { // a tool's cell can outlast it
 			owner.settle(owner.End)
 		}
 		return []*Step{owner}
@@ -203,7 +216,7 @@ func (b *Builder) endCall(event eventlog.Event, r *record) []*Step {
 			s.deny(wire.Denial{Reason: s.Error.Message})
 		}
 	}
-	s.absorb(r.Result, true)
+	s.absorb(r.vouched(s.Params), true)
 	s.settle(event.ID)
 	changed := append(b.reached(s.Workspace, s.Before, s.ID), s)
 	if s.Kind == Attempt { // no checkpoint tells what its last call did from what its check and its rollback did

@@ -115,7 +115,7 @@ func (b *backend) start(ctx context.Context, engine *client.Client, id string) (
 	if host.PidsLimit != nil && *host.PidsLimit > 0 {
 		made.Pids.By = "the guest, and just above that by " + cgroup
 	}
-	made.Runtime, made.OwnKernel = host.Runtime, !slices.Contains([]string{"", "runc", "crun", "io.containerd.runc.v2", "nvidia"}, host.Runtime)
+	made.Runtime, made.OwnKernel = host.Runtime, hasOwnKernel(host.Runtime)
 	if _, err = engine.ContainerStart(ctx, id, client.ContainerStartOptions{}); err != nil && !client.IsErrConnectionFailed(err) {
 		err = fault.New(fault.Unsupported, "Docker cannot start the container: %w", err)
 	}
@@ -184,4 +184,9 @@ func (b *backend) isRootless(ctx context.Context, engine *client.Client) (bool, 
 		b.rootless = new(slices.Contains(found.Info.SecurityOptions, "name=rootless"))
 	}
 	return *b.rootless, nil
+}
+
+// hasOwnKernel knows gVisor and Kata by name. Any other runtime is held to all the checks of one that shares the host's.
+func hasOwnKernel(runtime string) bool {
+	return slices.ContainsFunc([]string{"runsc", "gvisor", "kata"}, func(name string) bool { return strings.Contains(runtime, name) })
 }
