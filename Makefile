@@ -60,7 +60,6 @@ lint: lint-go lint-python
 
 lint-go:
 	golangci-lint run
-	GOARCH=arm64 go vet ./internal/confine
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
@@ -39,13 +40,12 @@ def cli(*args, cwd=None):
 
 
 def kill_guest(sandbox):
-    """Kills its first process, which is the one whose stderr is in its folder."""
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            if f"/sandboxes/{sandbox.id}/guest-" in os.readlink(entry / "fd/2"):
-                os.kill(int(entry.name), signal.SIGKILL)
-        except OSError:
-            continue
+    """Kills its first process, whose id only the log tells an ordinary user."""
+    newest = "SELECT data FROM events WHERE sandbox = ? AND type = 'sandbox.opened' ORDER BY -id"
+    with contextlib.closing(sqlite3.connect(Path.home() / ".local/state/redoubt/redoubt.db")) as db:
+        pid = json.loads(db.execute(newest, [sandbox.id]).fetchone()[0])["guest_pid"]
+    assert Path(f"/proc/{pid}/cmdline").read_text() == "redoubt-guest\0"
+    os.kill(pid, signal.SIGKILL)
 
 
 def cut_off(gateway, work, when):

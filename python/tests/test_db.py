@@ -331,8 +331,9 @@ def test_the_app_is_no_job_and_stands_in_nothings_way(sb, lite, eventually):
         assert fork.database(name).execute("DELETE FROM t") == 2
     assert len(lite.query("SELECT * FROM t").rows) == 2
 
-    sb.run(f"kill -9 $({APP})", check=True)
-    eventually(lambda: not sb.run(APP).stdout)
+    pid = int(sb.run(APP).stdout)
+    sb.run(f"kill -9 {pid}", check=True)
+    eventually(lambda: not sb.run(f"test -e /proc/{pid}").ok)  # its last thread too
     assert len(lite.query("SELECT * FROM t").rows) == 2
 
 

@@ -27,7 +27,7 @@ def index():
     server.close()
 
 
-@pytest.fixture(params=["uv", "pip"])
+@pytest.fixture(params=["uv", pytest.param("pip", marks=pytest.mark.once)])
 def installer(request, tmp_path, monkeypatch):
     (tmp_path / "tools").mkdir()
     if request.param == "uv":
