@@ -13,6 +13,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/app"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 type amount struct {
@@ -42,19 +43,19 @@ func init() {
 
 func TestAnAppInGo(t *testing.T) {
 	self, err := os.Executable()
-	check(t, err)
+	expect.OK(t, err)
 	sb := open(t, redoubt.Options{ReadOnly: []string{self}})
 	_, err = sb.Start(t.Context(), redoubt.Shell(self+" counter"))
-	check(t, err)
-	check(t, sb.AwaitApp(t.Context(), "counter"))
+	expect.OK(t, err)
+	expect.OK(t, sb.AwaitApp(t.Context(), "counter"))
 	list, err := sb.Apps(t.Context())
-	if check(t, err); len(list) != 1 || !strings.Contains(string(list[0].InputSchema), "How much") {
+	if expect.OK(t, err); len(list) != 1 || !strings.Contains(string(list[0].InputSchema), "How much") {
 		t.Fatalf("the apps are %+v", list)
 	}
 	var sum int64
-	check(t, sb.Call(t.Context(), "counter.add", amount{4}, &sum))
+	expect.OK(t, sb.Call(t.Context(), "counter.add", amount{4}, &sum))
 	wantError(t, sb.Call(t.Context(), "counter.add", amount{7}, &sum), redoubt.ErrConflict, "two digits")
-	if check(t, sb.Call(t.Context(), "counter.add", amount{1}, &sum)); sum != 5 {
+	if expect.OK(t, sb.Call(t.Context(), "counter.add", amount{1}, &sum)); sum != 5 {
 		t.Errorf("the sum is %d, want 5", sum)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestChecksAndAttempts(t *testing.T) {
@@ -23,7 +24,7 @@ func TestChecksAndAttempts(t *testing.T) {
 	c := redoubt.Shell("touch a")
 	c.Verify = &redoubt.Check{Command: "echo no; false", Retries: 1}
 	r, err := sb.Run(ctx, c)
-	check(t, err)
+	expect.OK(t, err)
 	if v := r.Verification; v.Passed || !v.RolledBack || v.Attempts != 2 || v.Output != "no\n" || exists("a") {
 		t.Errorf("a failed check: %+v", v)
 	}

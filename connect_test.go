@@ -4,11 +4,9 @@ package redoubt_test
 
 import (
 	"bufio"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -23,46 +21,33 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // server is redoubt serve, on the per-user socket and on loopback.
 type server struct {
-	cmd        *exec.Cmd
-	url, token string
+	*testmain.Gateway
+	token string
 }
 
-func (s *server) start() error {
-	s.cmd = exec.Command("redoubt", "serve", "--listen", strings.TrimPrefix(s.url, "http://"), "--grace", "0s", "--workspace", os.Getenv("HOME"))
-	log, err := s.cmd.StderrPipe()
-	if err != nil {
-		return err
-	} else if err := s.cmd.Start(); err != nil {
+func (s *server) start(url string) (err error) {
+	home := os.Getenv("HOME")
+	cmd := exec.Command("redoubt", "serve", "--listen", strings.TrimPrefix(url, "http://"), "--grace", "0s", "--workspace", home)
+	if s.Gateway, err = testmain.StartGateway(cmd); err != nil {
 		return err
 	}
-	var said string
-	for lines := bufio.NewScanner(log); lines.Scan(); said += lines.Text() {
-		var entry struct{ Msg, URL string }
-		if json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Msg == "listening" {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			token, err := os.ReadFile(os.Getenv("HOME") + "/.local/state/redoubt/gateway/token")
-			s.url, s.token = entry.URL, strings.TrimSpace(string(token))
-			return err
-		}
-	}
-	return fmt.Errorf("the gateway ended: %s: %w", said, s.cmd.Wait())
-}
-
-func (s *server) end(sig syscall.Signal) {
-	_ = s.cmd.Process.Signal(sig)
-	_ = s.cmd.Wait()
+	token, err := os.ReadFile(home + "/.local/state/redoubt/gateway/token")
+	s.token = strings.TrimSpace(string(token))
+	return err
 }
 
 func connect(t *testing.T, url string, o *redoubt.ConnectOptions) *redoubt.Client {
 	t.Helper()
 	c, err := redoubt.Connect(t.Context(), url, o)
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, c.Close()) })
 	return c
 }
 
@@ -79,70 +64,70 @@ func TestGateway(t *testing.T) {
 }
 
 func testLifecycle(t *testing.T) {
-	ctx, c, ws := t.Context(), connect(t, gateway.url+"/t/"+gateway.token, nil), t.TempDir()
+	ctx, c, ws := t.Context(), connect(t, gateway.URL+"/t/"+gateway.token, nil), t.TempDir()
 	t.Setenv("PASSED", "ours")
 	t.Chdir(ws)
 	o := redoubt.CreateOptions{Name: "dev", Labels: map[string]string{"team": "data"}, TTL: time.Hour, Options: redoubt.Options{Workspace: ".", Env: []string{"PASSED"}}}
 	first, err := c.GetOrCreate(ctx, o)
-	check(t, err)
-	check(t, first.Close())
+	expect.OK(t, err)
+	expect.OK(t, first.Close())
 	_, err = first.Run(ctx, redoubt.Shell("true"))
 	wantError(t, err, redoubt.ErrClosed)
 	_, err = c.Create(ctx, o)
 	wantError(t, err, redoubt.ErrConflict, "dev")
 	sb, err := c.Get(ctx, "dev")
-	check(t, err)
+	expect.OK(t, err)
 	defer sb.Close()
 	defer func() {
-		check(t, sb.Destroy(ctx, true))
+		expect.OK(t, sb.Destroy(ctx, true))
 		_, err = c.Get(ctx, "dev")
 		wantError(t, err, redoubt.ErrNotFound, "dev")
 	}()
 
 	cutOff := redoubt.Shell("echo $PASSED >> ran; echo now; sleep 600")
-	cutOff.Stdout = writerFunc(func([]byte) error { sh(t, sb, "true"); gateway.end(syscall.SIGKILL); return nil })
+	cutOff.Stdout = writerFunc(func([]byte) error { sh(t, sb, "true"); return gateway.End(syscall.SIGKILL) })
 	_, err = sb.Run(ctx, cutOff)
-	check(t, gateway.start())
+	expect.OK(t, gateway.start(gateway.URL))
 	wantError(t, err, redoubt.ErrUnreachable, "not repeated")
 	sh(t, sb, "echo again >> ran")
 	wantFile(t, ws, "ran", "ours\nagain\n")
 
 	_, err = sb.Stop(ctx)
-	check(t, err)
+	expect.OK(t, err)
 	listed, err := c.List(ctx, "team=data")
-	if check(t, err); len(listed) != 1 || listed[0].Name != "dev" || listed[0].State != "stopped" {
+	if expect.OK(t, err); len(listed) != 1 || listed[0].Name != "dev" || listed[0].State != "stopped" {
 		t.Fatalf("%+v", listed)
 	}
 	stopped, err := c.Get(ctx, sb.Info().ID)
-	check(t, err)
+	expect.OK(t, err)
 	defer stopped.Close()
 	status, err := stopped.Resume(ctx)
-	if check(t, err); status.State != "running" || !status.Expires.After(status.Created) || stopped.Info().Workspace != sb.Info().Workspace {
+	if expect.OK(t, err); status.State != "running" || !status.Expires.After(status.Created) || stopped.Info().Workspace != sb.Info().Workspace {
 		t.Errorf("%+v, %+v", status, stopped.Info())
 	}
 }
 
 func testAddresses(t *testing.T) {
-	behind, err := url.Parse(gateway.url)
-	check(t, err)
+	behind, err := url.Parse(gateway.URL)
+	expect.OK(t, err)
 	proxy := httptest.NewTLSServer(http.StripPrefix("/below", httputil.NewSingleHostReverseProxy(behind)))
 	defer proxy.Close()
 	ca := filepath.Join(t.TempDir(), "ca.pem")
-	check(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o600))
+	expect.OK(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o600))
 	sb, err := connect(t, proxy.URL+"/below/", &redoubt.ConnectOptions{Token: gateway.token, CA: ca}).Create(t.Context(), redoubt.CreateOptions{})
-	check(t, err)
+	expect.OK(t, err)
 	sh(t, sb, "true")
-	check(t, sb.Close())
+	expect.OK(t, sb.Close())
 	connect(t, "unix://"+os.Getenv("HOME")+"/.local/state/redoubt/gateway/socket", nil)
 
 	for address, want := range map[string]error{
 		proxy.URL:                        redoubt.ErrDenied,
-		gateway.url + "/t/dummy-token":   redoubt.ErrDenied,
-		gateway.url + "/elsewhere":       redoubt.ErrUnsupported,
+		gateway.URL + "/t/dummy-token":   redoubt.ErrDenied,
+		gateway.URL + "/elsewhere":       redoubt.ErrUnsupported,
 		"unix://" + ca:                   redoubt.ErrUnreachable,
 		"localhost:1":                    redoubt.ErrInvalid,
 		"http://a:port/t/dummy-token":    redoubt.ErrInvalid,
-		gateway.url + "/t/dummy%0Atoken": redoubt.ErrInvalid,
+		gateway.URL + "/t/dummy%0Atoken": redoubt.ErrInvalid,
 	} {
 		_, err := redoubt.Connect(t.Context(), address, nil)
 		if wantError(t, err, want); strings.Contains(err.Error(), "dummy") {
@@ -153,24 +138,24 @@ func testAddresses(t *testing.T) {
 
 func testCallIDsArePrivate(t *testing.T) {
 	dial := func(client string) *wire.Stream {
-		conn, err := net.Dial("tcp", strings.TrimPrefix(gateway.url, "http://"))
-		check(t, err)
+		conn, err := net.Dial("tcp", strings.TrimPrefix(gateway.URL, "http://"))
+		expect.OK(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		_, err = fmt.Fprintf(conn, "GET /t/%s%s?client=%s HTTP/1.1\r\nHost: localhost\r\nUpgrade: redoubt\r\n\r\n", gateway.token, wire.ConnectionPath, strings.Repeat(client, 16))
-		check(t, err)
+		expect.OK(t, err)
 		answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		check(t, errors.Join(err, answer.Body.Close()))
+		expect.OK(t, errors.Join(err, answer.Body.Close()))
 		return wire.NewStream(conn)
 	}
 	sb := open(t, redoubt.Options{})
 	for canceller, interrupted := range map[string]bool{"a": true, "b": false} {
 		running, other := dial("a"), dial(canceller)
 		command := `{"command": "echo; until rm go; do sleep 0.01; done 2>/dev/null", "stream": true}`
-		check(t, running.SendJSON(wire.Request, wire.ClientRequest{Method: "shell.exec", Sandbox: sb.Info().ID, ID: canceller, Params: []byte(command)}))
+		expect.OK(t, running.SendJSON(wire.Request, wire.ClientRequest{Method: "shell.exec", Sandbox: sb.Info().ID, ID: canceller, Params: []byte(command)}))
 		var outcome wire.Outcome
-		check(t, running.Await(&outcome, func(wire.Kind, []byte) error {
-			check(t, other.SendJSON(wire.Request, wire.ClientRequest{Method: "call.cancel", Params: fmt.Appendf(nil, `{"id": %q}`, canceller)}))
-			if check(t, other.Await(new(struct{}), nil)); !interrupted {
+		expect.OK(t, running.Await(&outcome, func(wire.Kind, []byte) error {
+			expect.OK(t, other.SendJSON(wire.Request, wire.ClientRequest{Method: "call.cancel", Params: fmt.Appendf(nil, `{"id": %q}`, canceller)}))
+			if expect.OK(t, other.Await(new(struct{}), nil)); !interrupted {
 				sh(t, sb, "touch go")
 			}
 			return nil
@@ -188,18 +173,18 @@ func TestARunningCommandIsSignalledAndAnyPrimitiveIsCalled(t *testing.T) {
 	sleeper.OnStart = func(p *redoubt.Process) {
 		process = p
 		wantError(t, p.Signal(ctx, 99), redoubt.ErrInvalid, "99")
-		check(t, p.Signal(ctx, syscall.SIGUSR1))
+		expect.OK(t, p.Signal(ctx, syscall.SIGUSR1))
 	}
 	result, err := sb.Run(ctx, sleeper)
-	if check(t, err); result.Signal != int(syscall.SIGUSR1) {
+	if expect.OK(t, err); result.Signal != int(syscall.SIGUSR1) {
 		t.Errorf("%+v", result)
 	}
 	wantError(t, process.Signal(ctx, syscall.SIGUSR1), redoubt.ErrNotFound)
 
 	var outcome struct{ Stdout string }
-	if check(t, sb.Call(ctx, "shell.exec", map[string]any{"command": "cat; echo hi", "stdin": true}, &outcome)); outcome.Stdout != "hi\n" {
+	if expect.OK(t, sb.Call(ctx, "shell.exec", map[string]any{"command": "cat; echo hi", "stdin": true}, &outcome)); outcome.Stdout != "hi\n" {
 		t.Errorf("%+v", outcome)
 	}
-	check(t, sb.Call(ctx, "shell.jobs", nil, nil))
+	expect.OK(t, sb.Call(ctx, "shell.jobs", nil, nil))
 	wantError(t, sb.Call(ctx, "shell.exce", nil, nil), redoubt.ErrNotFound, "shell.exec")
 }

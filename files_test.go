@@ -18,6 +18,7 @@ import (
 	"testing/iotest"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestFiles(t *testing.T) {
@@ -26,16 +27,16 @@ func TestFiles(t *testing.T) {
 	data := make([]byte, 3<<20+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	sum, err := files.Upload(ctx, "a/\xff.bin", bytes.NewReader(data), 0o750)
-	check(t, err)
+	expect.OK(t, err)
 	back, err := files.Read(ctx, "a/\xff.bin")
-	if check(t, err); !bytes.Equal(back, data) || sum.Bytes != int64(len(data)) {
+	if expect.OK(t, err); !bytes.Equal(back, data) || sum.Bytes != int64(len(data)) {
 		t.Errorf("%d bytes came back of %+v", len(back), sum)
 	}
-	check(t, errors.Join(files.Write(ctx, "t", []byte("1\n2\n")), files.Append(ctx, "t", "3\n")))
+	expect.OK(t, errors.Join(files.Write(ctx, "t", []byte("1\n2\n")), files.Append(ctx, "t", "3\n")))
 	if lines, err := files.ReadLines(ctx, "t", 2, 3); err != nil || lines != (redoubt.Lines{Text: "2\n3\n", Total: 4, Encoding: "utf-8"}) {
 		t.Errorf("%+v, %v", lines, err)
 	}
-	check(t, errors.Join(files.Mkdir(ctx, "b"), files.MkdirAll(ctx, "b/c/d"), files.Move(ctx, "a/\xff.bin", "b/x")))
+	expect.OK(t, errors.Join(files.Mkdir(ctx, "b"), files.MkdirAll(ctx, "b/c/d"), files.Move(ctx, "a/\xff.bin", "b/x")))
 	wantError(t, files.Move(ctx, "t", "b/x"), redoubt.ErrConflict)
 	sh(t, sb, "ln -s b/x link")
 	if e, err := files.Stat(ctx, "link"); err != nil || e.Mode != 0o750 || e.Size != sum.Bytes {
@@ -44,9 +45,9 @@ func TestFiles(t *testing.T) {
 	if e, err := files.Lstat(ctx, "link"); err != nil || e.Mode.Type() != fs.ModeSymlink || e.Target != "b/x" {
 		t.Errorf("%+v, %v", e, err)
 	}
-	check(t, files.MoveOver(ctx, "t", "b/x"))
+	expect.OK(t, files.MoveOver(ctx, "t", "b/x"))
 	wantError(t, files.Remove(ctx, "b"), redoubt.ErrConflict)
-	check(t, errors.Join(files.RemoveAll(ctx, "b"), files.Remove(ctx, "a")))
+	expect.OK(t, errors.Join(files.RemoveAll(ctx, "b"), files.Remove(ctx, "a")))
 	_, err = files.Read(ctx, "link")
 	wantError(t, err, fs.ErrNotExist)
 }
@@ -56,7 +57,7 @@ func TestAListingGoesOnPastOnePage(t *testing.T) {
 	sh(t, sb, "mkdir /tmp/many && cd /tmp/many && seq -w 10050 | xargs touch")
 	var names []string
 	for e, err := range sb.Files().List(t.Context(), "/tmp/many", nil) {
-		check(t, err)
+		expect.OK(t, err)
 		names = append(names, e.Name)
 	}
 	if !slices.IsSorted(names) || len(names) != 10050 || len(slices.Compact(names)) != 10050 {
@@ -66,7 +67,7 @@ func TestAListingGoesOnPastOnePage(t *testing.T) {
 
 func TestFilesHaveACommandsRightsAndNoMore(t *testing.T) {
 	ws := t.TempDir()
-	check(t, errors.Join(os.WriteFile(ws+"/.env", []byte("KEY=dummy"), 0o644), os.WriteFile(ws+"/locked", nil, 0)))
+	expect.OK(t, errors.Join(os.WriteFile(ws+"/.env", []byte("KEY=dummy"), 0o644), os.WriteFile(ws+"/locked", nil, 0)))
 	sb, ctx := open(t, redoubt.Options{Workspace: ws}), t.Context()
 	sh(t, sb, "ln -s .env alias; ln -s /proc/1/environ guest; echo open > plain")
 	for name, phrase := range map[string]string{".env": "--unhide .env", "alias": "--unhide .env", "locked": "chmod", "guest": "Redoubt's own"} {
@@ -83,7 +84,7 @@ func TestFilesHaveACommandsRightsAndNoMore(t *testing.T) {
 func TestABrokenTransferChangesNothing(t *testing.T) {
 	sb := open(t, redoubt.Options{})
 	files, broken := sb.Files(), errors.New("the disk fell off")
-	check(t, files.Write(t.Context(), "kept", []byte("old")))
+	expect.OK(t, files.Write(t.Context(), "kept", []byte("old")))
 	for _, name := range []string{"kept", "new/file"} {
 		_, err := files.Upload(t.Context(), name, io.MultiReader(strings.NewReader("half"), iotest.ErrReader(broken)), 0)
 		wantError(t, err, broken)
@@ -114,7 +115,7 @@ func TestFoldersGoInAndComeOut(t *testing.T) {
 		"empty":   {Mode: fs.ModeDir | 0o755},
 		"link":    {Data: []byte("bin/run"), Mode: fs.ModeSymlink},
 	})
-	if check(t, err); sh(t, sb, "cd in/here; ./link; mkfifo pipe; ln -s /usr outside") != "ran\n" {
+	if expect.OK(t, err); sh(t, sb, "cd in/here; ./link; mkfifo pipe; ln -s /usr outside") != "ran\n" {
 		t.Error("the program did not run")
 	}
 	dir := filepath.Join(t.TempDir(), "copy")
@@ -123,11 +124,11 @@ func TestFoldersGoInAndComeOut(t *testing.T) {
 		t.Error("a refusal left a folder")
 	}
 	sum, err := sb.Files().DownloadDir(ctx, "in/here", dir)
-	if check(t, err); len(sum.Skipped) != 2 || sum.Skipped[0].Path != "pipe" || sum.Skipped[1].Path != "outside" {
+	if expect.OK(t, err); len(sum.Skipped) != 2 || sum.Skipped[0].Path != "pipe" || sum.Skipped[1].Path != "outside" {
 		t.Errorf("%+v", sum)
 	}
 	wantFile(t, dir, "link", "#!/bin/sh\necho ran")
-	check(t, errors.Join(os.Remove(dir+"/empty"), os.WriteFile(dir+"/bin/run", []byte("mine"), 0)))
+	expect.OK(t, errors.Join(os.Remove(dir+"/empty"), os.WriteFile(dir+"/bin/run", []byte("mine"), 0)))
 	_, err = sb.Files().DownloadDir(ctx, "in/here", dir)
 	wantError(t, err, redoubt.ErrConflict, "bin/run")
 	wantFile(t, dir, "bin/run", "mine")
@@ -138,7 +139,7 @@ func TestDownloadDirFollowsNoLinkOfTheSandbox(t *testing.T) {
 	sb := open(t, redoubt.Options{Workspace: workspace})
 	sh(t, sb, "mkdir -m 700 /tmp/o; echo theirs >/tmp/o/a; ln -s "+outside+" results")
 	alias := filepath.Join(t.TempDir(), "alias")
-	check(t, os.Symlink(workspace, alias))
+	expect.OK(t, os.Symlink(workspace, alias))
 	for _, dir := range []string{workspace + "/results", workspace + "/results/new", alias + "/results"} {
 		_, err := sb.Files().DownloadDir(ctx, "/tmp/o", dir)
 		wantError(t, err, redoubt.ErrDenied, "is a link")
@@ -150,7 +151,7 @@ func TestDownloadDirFollowsNoLinkOfTheSandbox(t *testing.T) {
 	wantError(t, err, redoubt.ErrInvalid, "into itself")
 
 	_, err = sb.Files().DownloadDir(ctx, "/tmp/o", alias+"/new/copy")
-	check(t, err)
+	expect.OK(t, err)
 	wantFile(t, workspace, "new/copy/a", "theirs\n")
 	if mode := sh(t, sb, "stat -c %a new/copy"); mode != "700\n" {
 		t.Errorf("the copy has the mode %s", mode)

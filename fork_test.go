@@ -7,15 +7,16 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestForkAndMerge(t *testing.T) {
 	sb, ctx := openWithPython(t), t.Context()
 	_, err := sb.Python("").Run(ctx, "numbers = (n for n in (1, 2)); next(numbers)", nil)
-	check(t, err)
+	expect.OK(t, err)
 	sh(t, sb, "echo old > both")
 	fork, err := sb.Fork(ctx, nil)
-	check(t, err)
+	expect.OK(t, err)
 	defer fork.Close()
 	if sessions := fork.Origin().Sessions; len(sessions) != 1 || sessions[0].Source != redoubt.MemoryLive || sb.Origin() != nil {
 		t.Errorf("%+v", fork.Origin())
@@ -28,18 +29,18 @@ func TestForkAndMerge(t *testing.T) {
 	_, err = open(t, redoubt.Options{}).Merge(ctx, fork, nil)
 	wantError(t, err, redoubt.ErrInvalid)
 	merged, err := sb.Merge(ctx, fork, &redoubt.MergeOptions{Paths: []string{"new"}})
-	if check(t, err); !slices.Equal(merged.Files, []string{"new"}) || sh(t, sb, "cat both new") != "parent\nfork\n" {
+	if expect.OK(t, err); !slices.Equal(merged.Files, []string{"new"}) || sh(t, sb, "cat both new") != "parent\nfork\n" {
 		t.Errorf("%+v", merged)
 	}
 
-	check(t, sb.Close())
+	expect.OK(t, sb.Close())
 	_, err = sb.Fork(ctx, nil)
 	wantError(t, err, redoubt.ErrClosed)
 	cell, err := fork.Python("").Run(ctx, "next(numbers)", nil)
-	if check(t, err); cell.Value != "2" || fork.LastCheckpoint() != nil {
+	if expect.OK(t, err); cell.Value != "2" || fork.LastCheckpoint() != nil {
 		t.Errorf("%+v", cell)
 	}
-	if check(t, fork.Close()); fork.LastCheckpoint() == nil || fork.LastCheckpoint().Files != 2 {
+	if expect.OK(t, fork.Close()); fork.LastCheckpoint() == nil || fork.LastCheckpoint().Files != 2 {
 		t.Errorf("%+v", fork.LastCheckpoint())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestHistoryNamesTheCheckpointBeforeAStep(t *testing.T) {
@@ -15,11 +16,11 @@ func TestHistoryNamesTheCheckpointBeforeAStep(t *testing.T) {
 	sh(t, sb, "echo bad > a")
 
 	h, err := sb.History(t.Context(), redoubt.HistoryOptions{Limit: 1})
-	if check(t, err); len(h.Steps) != 1 || !h.Truncated || h.Steps[0].Title != "echo bad > a" || !slices.Equal(h.Steps[0].Files, []string{"a"}) {
+	if expect.OK(t, err); len(h.Steps) != 1 || !h.Truncated || h.Steps[0].Title != "echo bad > a" || !slices.Equal(h.Steps[0].Files, []string{"a"}) {
 		t.Fatalf("got %+v", h)
 	}
 	_, err = sb.Restore(t.Context(), h.Steps[0].CheckpointID, nil)
-	if check(t, err); sh(t, sb, "cat a") != "good\n" {
+	if expect.OK(t, err); sh(t, sb, "cat a") != "good\n" {
 		t.Error("the checkpoint is not from just before the step")
 	}
 }

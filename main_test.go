@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -33,20 +34,13 @@ func TestMain(m *testing.M) {
 		}
 		embedded := m.Run()
 		fmt.Println("=== again, through a gateway")
-		gateway = &server{url: "127.0.0.1:0"}
-		if err := gateway.start(); err != nil {
+		gateway = new(server)
+		if err := gateway.start("127.0.0.1:0"); err != nil {
 			panic(err)
 		}
-		defer gateway.end(syscall.SIGTERM)
+		defer func() { _ = gateway.End(syscall.SIGTERM) }()
 		return max(embedded, m.Run())
-	}, testmain.Program{Name: "redoubt", Package: "./cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: "./cmd/redoubtd"})
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	}, testmain.Redoubt, testmain.Redoubtd)
 }
 
 func wantError(t *testing.T, err, want error, phrases ...string) {
@@ -75,8 +69,8 @@ func open(t *testing.T, o redoubt.Options) *redoubt.Sandbox {
 		o.Workspace = t.TempDir()
 	}
 	sb, err := tryOpen(t, o)
-	check(t, err)
-	t.Cleanup(func() { check(t, sb.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, sb.Close()) })
 	return sb
 }
 
@@ -84,7 +78,7 @@ func open(t *testing.T, o redoubt.Options) *redoubt.Sandbox {
 func sh(t *testing.T, sb *redoubt.Sandbox, line string) string {
 	t.Helper()
 	r, err := sb.Run(t.Context(), redoubt.Shell(line))
-	if check(t, err); r.ExitCode != 0 {
+	if expect.OK(t, err); r.ExitCode != 0 {
 		t.Fatalf("%s: status %d: %s", line, r.ExitCode, r.Stderr)
 	}
 	return r.Stdout

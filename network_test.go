@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -29,23 +30,23 @@ func TestTheOwnerChangesTheNetwork(t *testing.T) {
 	refused := func() {
 		t.Helper()
 		r, err := sb.Run(t.Context(), redoubt.Shell(fetch))
-		if check(t, err); r.ExitCode == 0 || len(r.Denials) != 1 || r.Denials[0].Target != host || r.Denials[0].Guess {
+		if expect.OK(t, err); r.ExitCode == 0 || len(r.Denials) != 1 || r.Denials[0].Target != host || r.Denials[0].Guess {
 			t.Fatalf("%+v", r)
 		}
 	}
 	refused()
-	check(t, sb.Allow(t.Context(), host))
+	expect.OK(t, sb.Allow(t.Context(), host))
 	if got := sh(t, sb, fetch+"; echo $KEY"); !strings.HasPrefix(got, host) || strings.Contains(got, "dummy") {
 		t.Errorf("got %q", got)
 	}
-	check(t, sb.Deny(t.Context(), "127.0.0.1"))
+	expect.OK(t, sb.Deny(t.Context(), "127.0.0.1"))
 	refused()
 	wantError(t, sb.Allow(t.Context(), host), redoubt.ErrDenied, "127.0.0.1 is denied")
 
 	published, err := sb.Publish(t.Context(), 8000, 0)
-	check(t, err)
+	expect.OK(t, err)
 	conn, err := net.Dial("tcp", published)
-	check(t, err)
+	expect.OK(t, err)
 	_ = conn.Close()
 	_, err = sb.Publish(t.Context(), 8000, address.Port)
 	wantError(t, err, redoubt.ErrConflict)

@@ -18,11 +18,12 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestTheProgramIsFoundByOptionThenVariableThenPath(t *testing.T) {
 	program, err := exec.LookPath("redoubt")
-	check(t, err)
+	expect.OK(t, err)
 	t.Setenv("REDOUBT_BINARY", filepath.Join(t.TempDir(), "absent"))
 	_, err = redoubt.Open(t.Context(), redoubt.Options{})
 	wantError(t, err, redoubt.ErrNoCommand, "absent", "REDOUBT_BINARY")
@@ -51,14 +52,14 @@ func TestOptionsReachTheSandbox(t *testing.T) {
 
 func TestCloseEndsCallsAndTheScratchWorkspace(t *testing.T) {
 	sb, err := tryOpen(t, redoubt.Options{})
-	check(t, err)
+	expect.OK(t, err)
 	closed := make(chan error, 1)
 	sleeper := redoubt.Shell("echo ready; sleep 600")
 	sleeper.Stdout = writerFunc(func([]byte) error { go func() { closed <- sb.Close() }(); return nil })
 	if r, err := sb.Run(t.Context(), sleeper); err != nil || !r.Interrupted {
 		wantError(t, err, redoubt.ErrClosed)
 	}
-	check(t, errors.Join(<-closed, sb.Close()))
+	expect.OK(t, errors.Join(<-closed, sb.Close()))
 	_, err = sb.Run(t.Context(), redoubt.Shell("true"))
 	wantError(t, err, redoubt.ErrClosed)
 	if _, err := os.Stat(sb.Info().Workspace); !sb.Info().Scratch || !errors.Is(err, os.ErrNotExist) {
@@ -69,15 +70,15 @@ func TestCloseEndsCallsAndTheScratchWorkspace(t *testing.T) {
 func TestCommands(t *testing.T) {
 	sb, ctx := open(t, redoubt.Options{}), t.Context()
 	r, err := sb.Run(ctx, redoubt.Exec("printf", "%s", "a b\xff$HOME"))
-	if check(t, err); r.Stdout != "a b\xff$HOME" {
+	if expect.OK(t, err); r.Stdout != "a b\xff$HOME" {
 		t.Errorf("%+v", r)
 	}
 	r, err = sb.Run(ctx, redoubt.Command{Line: "stty size; echo $PWD $A", Dir: "/tmp", Env: map[string]string{"A": "b"}, Terminal: &redoubt.Window{Rows: 10, Cols: 33}})
-	if check(t, err); r.Stdout != "10 33\r\n/tmp b\r\n" {
+	if expect.OK(t, err); r.Stdout != "10 33\r\n/tmp b\r\n" {
 		t.Errorf("%+v", r)
 	}
 	r, err = sb.Run(ctx, redoubt.Command{Line: "seq 10000; sleep 600", RunOptions: redoubt.RunOptions{Timeout: time.Second, MaxOutput: 100}})
-	if check(t, err); !r.TimedOut || !r.Truncated || r.StdoutSize != 48894 || r.Duration == 0 {
+	if expect.OK(t, err); !r.TimedOut || !r.Truncated || r.StdoutSize != 48894 || r.Duration == 0 {
 		t.Errorf("%+v", r)
 	}
 	_, err = sb.Run(ctx, redoubt.Exec("no-such-program"))
@@ -90,7 +91,7 @@ func TestACommandNeedNotReadItsInput(t *testing.T) {
 	defer w.Close()
 	for _, stdin := range []io.Reader{silent, readerFunc(func(buf []byte) (int, error) { return len(buf), nil })} {
 		r, err := sb.Run(t.Context(), redoubt.Command{Line: "echo done", Stdin: stdin})
-		if check(t, err); r.Stdout != "done\n" {
+		if expect.OK(t, err); r.Stdout != "done\n" {
 			t.Errorf("%+v", r)
 		}
 	}
@@ -139,32 +140,32 @@ func TestCallsRunSideBySide(t *testing.T) {
 func TestJobs(t *testing.T) {
 	sb, ctx := open(t, redoubt.Options{}), t.Context()
 	cat, err := sb.Start(ctx, redoubt.Command{Line: "cat; echo end >&2", OpenStdin: true})
-	check(t, err)
-	check(t, cat.Write(ctx, strings.NewReader("one\n")))
+	expect.OK(t, err)
+	expect.OK(t, cat.Write(ctx, strings.NewReader("one\n")))
 	out, err := cat.Read(ctx, redoubt.Position{}, time.Minute)
-	if check(t, err); out.Stdout != "one\n" || out.Next.Stdout != 4 || !out.Running {
+	if expect.OK(t, err); out.Stdout != "one\n" || out.Next.Stdout != 4 || !out.Running {
 		t.Errorf("%+v", out)
 	}
 	impatient, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 	defer cancel()
 	_, err = cat.Wait(impatient)
 	wantError(t, err, context.DeadlineExceeded)
-	check(t, errors.Join(cat.Write(ctx, strings.NewReader("two\n")), cat.CloseStdin(ctx)))
+	expect.OK(t, errors.Join(cat.Write(ctx, strings.NewReader("two\n")), cat.CloseStdin(ctx)))
 	var stdout, stderr strings.Builder
-	if check(t, cat.Follow(ctx, &stdout, &stderr)); stdout.String() != "one\ntwo\n" || stderr.String() != "end\n" {
+	if expect.OK(t, cat.Follow(ctx, &stdout, &stderr)); stdout.String() != "one\ntwo\n" || stderr.String() != "end\n" {
 		t.Errorf("%q, %q", &stdout, &stderr)
 	}
 
 	sleeper, err := sb.Start(ctx, redoubt.Command{Args: []string{"sleep", "600"}, Terminal: &redoubt.Window{Rows: 24, Cols: 80}})
-	check(t, err)
-	check(t, sleeper.Resize(ctx, redoubt.Window{Rows: 30, Cols: 100}))
+	expect.OK(t, err)
+	expect.OK(t, sleeper.Resize(ctx, redoubt.Window{Rows: 30, Cols: 100}))
 	jobs, err := sb.Jobs(ctx)
-	if check(t, err); len(jobs) != 2 || jobs[0].Running || !jobs[1].Running || jobs[1].ID != sleeper.ID {
+	if expect.OK(t, err); len(jobs) != 2 || jobs[0].Running || !jobs[1].Running || jobs[1].ID != sleeper.ID {
 		t.Errorf("%+v", jobs)
 	}
-	check(t, sleeper.Signal(ctx, syscall.SIGTERM))
+	expect.OK(t, sleeper.Signal(ctx, syscall.SIGTERM))
 	r, err := sleeper.Wait(ctx)
-	if check(t, err); r.Signal != int(syscall.SIGTERM) {
+	if expect.OK(t, err); r.Signal != int(syscall.SIGTERM) {
 		t.Errorf("%+v", r)
 	}
 	wantError(t, sb.Job(999).Signal(ctx, syscall.SIGTERM), redoubt.ErrNotFound)
@@ -175,28 +176,28 @@ func TestCheckpoints(t *testing.T) {
 	ws := sb.Info().Workspace
 	sh(t, sb, "echo 1 > a; echo 1 > b")
 	first, err := sb.Checkpoint(ctx, "first")
-	if check(t, err); first.Files != 2 || first.Label != "first" || first.Time.IsZero() {
+	if expect.OK(t, err); first.Files != 2 || first.Label != "first" || first.Time.IsZero() {
 		t.Errorf("%+v", first)
 	}
 	list, err := sb.Checkpoints(ctx)
-	if check(t, err); len(list) == 0 || list[0].ID != first.ID {
+	if expect.OK(t, err); len(list) == 0 || list[0].ID != first.ID {
 		t.Errorf("%+v", list)
 	}
 	sh(t, sb, "echo 2 > a; echo 2 > b")
 	diff, err := sb.Diff(ctx, &redoubt.DiffOptions{From: "first", Path: "a"})
-	if check(t, err); len(diff.Files) != 1 || diff.Files[0].LinesAdded != 1 || !strings.Contains(diff.Patch, "-1\n+2\n") {
+	if expect.OK(t, err); len(diff.Files) != 1 || diff.Files[0].LinesAdded != 1 || !strings.Contains(diff.Patch, "-1\n+2\n") {
 		t.Errorf("%+v", diff)
 	}
 	restored, err := sb.Restore(ctx, "first", &redoubt.RestoreOptions{DryRun: true})
-	if check(t, err); !slices.Equal(restored.Files, []string{"a", "b"}) {
+	if expect.OK(t, err); !slices.Equal(restored.Files, []string{"a", "b"}) {
 		t.Errorf("%+v", restored)
 	}
 	restored, err = sb.Restore(ctx, first.ID, &redoubt.RestoreOptions{Paths: []string{"a"}})
-	check(t, err)
+	expect.OK(t, err)
 	wantFile(t, ws, "a", "1\n")
 	wantFile(t, ws, "b", "2\n")
 	_, err = sb.Restore(ctx, restored.Saved, nil)
-	check(t, err)
+	expect.OK(t, err)
 	wantFile(t, ws, "a", "2\n")
 	_, err = sb.Restore(ctx, "no such label", nil)
 	wantError(t, err, redoubt.ErrNotFound)

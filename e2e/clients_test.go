@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -154,7 +155,7 @@ func (n *internet) connections() (ways []string) {
 	for line := range strings.Lines(n.redoubt("log", "--json").ok().stdout) {
 		if strings.Contains(line, `"type":"network.connected"`) {
 			var event struct{ Data struct{ Via string } }
-			check(n.t, json.Unmarshal([]byte(line), &event))
+			expect.OK(n.t, json.Unmarshal([]byte(line), &event))
 			ways = append(ways, event.Data.Via)
 		}
 	}
@@ -187,7 +188,7 @@ func TestSSHWithTheSystemsIncludes(t *testing.T) {
 	dir := w.beyond + "/etc/ssh"
 	w.write(dir+"/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n")
 	w.write(dir+"/ssh_config.d/50-site.conf", "Match all\n\tinclude = \"policy.config\" missing\nPort 2222\n")
-	check(t, errors.Join(os.Symlink(rootsFile, dir+"/ssh_config.d/20-systemd.conf"), os.Symlink(rootsFile, dir+"/policy.config")))
+	expect.OK(t, errors.Join(os.Symlink(rootsFile, dir+"/ssh_config.d/20-systemd.conf"), os.Symlink(rootsFile, dir+"/policy.config")))
 	n := w.online()
 	for _, mode := range []string{"allow", "host"} {
 		n.run("ssh -G "+oneHost, "--net", mode).ok().shows("\nport 2222\n")

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // running counts the machine's processes that have this among their arguments.
@@ -104,12 +106,12 @@ func TestSignalsPassThrough(t *testing.T) {
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1} {
 		p := w.start(script(fmt.Sprintf("trap 'echo caught; exit 7' %d; touch %[1]d; while :; do sleep 0.01 || true; done", sig), nil)...)
 		w.awaitFile(fmt.Sprint(int(sig)))
-		check(t, p.Process.Signal(sig))
+		expect.OK(t, p.Process.Signal(sig))
 		p.wait().exits(7).prints("caught\n").says("added")
 	}
 	p := w.start(script("touch plain; exec sleep 200", nil)...)
 	w.awaitFile("plain")
-	check(t, p.Process.Signal(syscall.SIGTERM))
+	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
 	p.wait().exits(143)
 }
 
@@ -122,8 +124,8 @@ func TestNoOrphans(t *testing.T) {
 	if running(sleeper) == 0 {
 		t.Fatal("the sleeper cannot be seen")
 	}
-	check(t, p.Process.Kill())
-	w.eventually("the sandbox has died with its owner", func() bool { return running(sleeper) == 0 })
+	expect.OK(t, p.Process.Kill())
+	expect.Eventually(w.t, "the sandbox has died with its owner", func() bool { return running(sleeper) == 0 })
 }
 
 func TestARunOutlivesTheThreadThatStartedIt(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // fill writes a version of a tree that is large enough for work on it to be cut off.
@@ -39,7 +41,7 @@ func TestKilledCheckpoints(t *testing.T) {
 	eachSeed(t, 1, func(w *world, random *rand.Rand) {
 		w.fill(0)
 		span := timed(func() { w.checkpoint() })
-		check(w.t, os.RemoveAll(w.state)) // so that making the state folder is cut off too
+		expect.OK(w.t, os.RemoveAll(w.state)) // so that making the state folder is cut off too
 		saved := map[string]picture{}
 		for round := range byte(12) {
 			w.write("big", noise(round, 1<<20))
@@ -94,7 +96,7 @@ func TestKilledRestores(t *testing.T) {
 		for round := range 12 {
 			p := w.start("restore", ids[1-at])
 			if round%2 == 0 { // half of the kills are aimed at the time when files change
-				w.eventually("the restore has begun", func() bool { return w.kindOf("k0") != versions[at]["k0"][0] })
+				expect.Eventually(w.t, "the restore has begun", func() bool { return w.kindOf("k0") != versions[at]["k0"][0] })
 				p.killWithin(random, span/4)
 			} else {
 				p.killWithin(random, span)
@@ -159,11 +161,11 @@ func (w *world) damage(content string) {
 	names, _ := w.packs()
 	for _, name := range names {
 		data, err := os.ReadFile(name)
-		check(w.t, err)
+		expect.OK(w.t, err)
 		if i := strings.Index(string(data), content); i >= 0 {
 			data[i] ^= 1
-			check(w.t, os.Chmod(name, 0o600))
-			check(w.t, os.WriteFile(name, data, 0o600))
+			expect.OK(w.t, os.Chmod(name, 0o600))
+			expect.OK(w.t, os.WriteFile(name, data, 0o600))
 			return
 		}
 	}
@@ -219,7 +221,7 @@ func TestWorkGoesOnAfterThePacksAreLost(t *testing.T) {
 	run.kill()
 	names, _ := w.packs()
 	for _, name := range names {
-		check(t, os.Remove(name))
+		expect.OK(t, os.Remove(name))
 	}
 	w.sh("echo 2 > src/a").ok().says("cannot be undone")
 	w.redoubt("undo").ok()

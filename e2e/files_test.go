@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 const secret = "dummy-secret-value"
@@ -83,7 +85,7 @@ func TestCoversHoldAgainstDetours(t *testing.T) {
 	w.write("app/conf/.env", secret)
 	w.write("app/conf/plain", "plain")
 	config, err := os.ReadFile(w.path(".git/config"))
-	check(t, err)
+	expect.OK(t, err)
 
 	w.sh("ln -s app/conf/.env link; cat link /proc/self/root$PWD/app/conf/.env /proc/self/cwd/app/conf/.env").ok().prints("")
 	w.sh("cat /proc/1/root$PWD/app/conf/.env").fails().lacks(secret)
@@ -186,7 +188,7 @@ func TestOddPaths(t *testing.T) {
 	w := newWorld(t)
 	odd := w.beyond + "/my [pröject] $x\xff"
 	w.write(odd+"/.env", secret)
-	check(t, os.Symlink(odd, w.path("~/link")))
+	expect.OK(t, os.Symlink(odd, w.path("~/link")))
 	w.sh("cat .env; echo a > ~/link/f; cat f; pwd -P", "--workspace", w.path("~/link")).ok().prints("a\n" + odd + "\n")
 	w.in(odd).redoubt("undo").ok()
 	w.wantAbsent(odd + "/f")

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // smallDisk mounts 8 MiB on a folder, in a mount namespace that ends with the
@@ -14,12 +16,12 @@ import (
 func (w *world) smallDisk(dir string) func(text string) *result {
 	w.t.Helper()
 	w.need("unshare", "nsenter", "mount")
-	check(w.t, os.MkdirAll(dir, 0o700))
+	expect.OK(w.t, os.MkdirAll(dir, 0o700))
 	cmd := w.command("unshare", "-Urm", "sh", "-ec", `mount -t tmpfs -o size=8m none "$0"; echo mounted; cat`, dir)
 	_, err := cmd.StdinPipe()
-	check(w.t, err)
+	expect.OK(w.t, err)
 	keeper := w.launch(cmd)
-	w.eventually("the disk is mounted", func() bool { return keeper.stdout.String()+keeper.stderr.String() != "" })
+	expect.Eventually(w.t, "the disk is mounted", func() bool { return keeper.stdout.String()+keeper.stderr.String() != "" })
 	if !strings.Contains(keeper.stdout.String(), "mounted") {
 		w.t.Fatal(keeper.stderr.String())
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestDeletingWhatIsNotSavedIsReported(t *testing.T) {
@@ -24,9 +26,9 @@ func TestWhatCannotBeSavedIsReported(t *testing.T) {
 		const stranger = 54321
 		w.write("theirs", "")
 		w.write("team/f", "")
-		check(t, os.Chown(w.path("theirs"), stranger, stranger))
-		check(t, os.Chown(w.path("team"), 0, stranger))
-		check(t, os.Chmod(w.path("theirs"), 0o600))
+		expect.OK(t, os.Chown(w.path("theirs"), stranger, stranger))
+		expect.OK(t, os.Chown(w.path("team"), 0, stranger))
+		expect.OK(t, os.Chmod(w.path("theirs"), 0o600))
 		w.sh("rm -f theirs team/f; chmod 0 team").ok().says("being unreadable: theirs", "in no checkpoint: theirs", "left team unreadable")
 	}
 }
@@ -65,7 +67,7 @@ func TestAKilledRunIsAuditedAtTheNextUse(t *testing.T) {
 			w.gitInit()
 			p := w.start(script("echo x > .git/commondir; echo x > .envrc; echo x > ~/.zshrc; touch ready; sleep 200", flags)...)
 			w.awaitFile("ready")
-			check(t, p.Process.Kill())
+			expect.OK(t, p.Process.Kill())
 			p.wait()
 			w.sh("true", "--no-checkpoint").ok().says("wrote .git/commondir", "wrote .envrc", "wrote ~/.zshrc").lacks(".vscode", ".gitconfig")
 			w.wantAbsent(".git/commondir")

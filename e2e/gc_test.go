@@ -8,15 +8,17 @@ import (
 	"testing"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // database runs SQL on the state folder's database.
 func (w *world) database(sql string) {
 	w.t.Helper()
 	conn, err := sqlite3.Open(w.state + "/redoubt.db")
-	check(w.t, err)
+	expect.OK(w.t, err)
 	defer conn.Close()
-	check(w.t, conn.Exec(sql))
+	expect.OK(w.t, conn.Exec(sql))
 }
 
 func TestASmallEditOfALargeFileCostsLittle(t *testing.T) {
@@ -127,7 +129,7 @@ func TestGC(t *testing.T) {
 	if len(theirs) != 5 {
 		t.Fatalf("the other workspace has %v", theirs)
 	}
-	check(t, os.RemoveAll(w.beyond))
+	expect.OK(t, os.RemoveAll(w.beyond))
 	w.redoubt("gc", "--drop", theirs[0].ID).refused("another workspace", "--all")
 	var result struct {
 		Kept *int64 `json:"bytes_kept"`
@@ -161,14 +163,14 @@ func TestGCWaitsForAReaderAndHoldsUpNobody(t *testing.T) {
 	w.sh("seq 100000 > long").ok()
 	cmd := w.command("redoubt", "diff")
 	pager, err := cmd.StdoutPipe()
-	check(t, err)
+	expect.OK(t, err)
 	w.launch(cmd)
 	_, err = pager.Read(make([]byte, 1))
-	check(t, err)
+	expect.OK(t, err)
 	gc := w.start("gc")
-	w.eventually("gc says that it waits", func() bool { return gc.stderr.String() != "" })
+	expect.Eventually(w.t, "gc says that it waits", func() bool { return gc.stderr.String() != "" })
 	w.sh("touch a").ok()
-	check(t, pager.Close())
+	expect.OK(t, pager.Close())
 	gc.wait().ok().says("waits for")
 }
 

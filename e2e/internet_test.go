@@ -22,6 +22,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
 
@@ -34,7 +36,7 @@ type internet struct {
 	*world
 	network *testnet.Network
 	// visits has a line for each request, with its host and its header X-Key.
-	visits *syncBuffer
+	visits *testmain.Buffer
 }
 
 // online starts the servers. What is in the folder etc of w.beyond by then covers /etc.
@@ -44,14 +46,14 @@ func (w *world) online() *internet {
 	w.write(etc+"/hosts", "127.0.0.1 localhost "+oneHost+" "+otherHost+"\n")
 	w.write(etc+"/passwd", fmt.Sprintf("user:x:%d:%d::%s:/bin/sh\n", os.Getuid(), os.Getgid(), w.home)) // ssh insists on one
 	network, err := testnet.New(nil, etc, 22, 80, 443)
-	check(w.t, err)
-	n := &internet{world: w, network: network, visits: &syncBuffer{}}
+	expect.OK(w.t, err)
+	n := &internet{world: w, network: network, visits: &testmain.Buffer{}}
 	site := n.site()
 	certificate, stop := network.ServeWeb(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(n.visits, r.Host, r.Header.Get("X-Key"))
 		site.ServeHTTP(out, r)
 	}))
-	w.t.Cleanup(func() { stop(); check(w.t, network.Close()) })
+	w.t.Cleanup(func() { stop(); expect.OK(w.t, network.Close()) })
 	n.serveSSH(network.Listeners[22])
 	w.write(w.beyond+"/ca.pem", certificate)
 	n.world = w.with("SSL_CERT_FILE=" + w.beyond + "/ca.pem")
@@ -75,7 +77,7 @@ func (n *internet) site() http.Handler {
 	zipped, compressed := zip.NewWriter(&wheel), gzip.NewWriter(&tarball)
 	tarred := tar.NewWriter(compressed)
 	file := func(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text), Mode: 0o644} }
-	check(n.t, errors.Join(zipped.AddFS(fstest.MapFS{
+	expect.OK(n.t, errors.Join(zipped.AddFS(fstest.MapFS{
 		"greeting.txt":                    file("hello\n"),
 		"greeting-1.0.dist-info/METADATA": file("Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n"),
 		"greeting-1.0.dist-info/WHEEL":    file("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
@@ -103,9 +105,9 @@ func (n *internet) site() http.Handler {
 // serveSSH lets anyone fetch the repository, and leaves its key in the workspace's known_hosts.
 func (n *internet) serveSSH(l net.Listener) {
 	_, private, err := ed25519.GenerateKey(nil)
-	check(n.t, err)
+	expect.OK(n.t, err)
 	key, err := ssh.NewSignerFromKey(private)
-	check(n.t, err)
+	expect.OK(n.t, err)
 	n.write("known_hosts", "*.example.com "+string(ssh.MarshalAuthorizedKey(key.PublicKey())))
 	config := &ssh.ServerConfig{NoClientAuth: true}
 	config.AddHostKey(key)

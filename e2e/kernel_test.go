@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -41,7 +42,7 @@ func TestCommandsHaveNoPrivileges(t *testing.T) {
 		"NoNewPrivs:\t1", "Seccomp:\t2", "SigBlk"+none, "SigIgn"+none)
 	for _, ns := range []string{"user", "mnt", "pid", "net", "ipc", "uts"} {
 		ours, err := os.Readlink("/proc/self/ns/" + ns)
-		check(t, err)
+		expect.OK(t, err)
 		w.sh("readlink /proc/self/ns/" + ns).ok().shows(ns + ":[").lacks(ours)
 	}
 	w.sh("awk '$5 == \"'$PWD'\" {print $6}' /proc/self/mountinfo").ok().shows("nosuid,nodev")
@@ -107,7 +108,7 @@ func TestTheHostsSocketsAreUnreachable(t *testing.T) {
 		abstract := "@" + w.root
 		for _, address := range []string{w.beyond + "/s", w.ws + "/s", abstract} {
 			listener, err := net.Listen("unix", address)
-			check(w.t, err)
+			expect.OK(w.t, err)
 			defer listener.Close()
 			w.host("probe dial unix " + address).ok().prints("ok\n")
 			for _, network := range []string{"none", "host"} {
@@ -117,7 +118,7 @@ func TestTheHostsSocketsAreUnreachable(t *testing.T) {
 		w.sh("ln -s s link; ln s hard; probe dial unix link; probe dial unix hard; probe dial unix /proc/self/cwd/s").ok().lacks("ok", "ENOENT")
 
 		datagrams, err := net.ListenPacket("unixgram", w.ws+"/d")
-		check(w.t, err)
+		expect.OK(w.t, err)
 		defer datagrams.Close()
 		w.host("probe send d").ok().prints("ok\n")
 		w.sh("probe send d").ok().prints("EACCES\n")
@@ -147,7 +148,7 @@ func TestBothSocketGuardsAreReported(t *testing.T) {
 func TestNetwork(t *testing.T) {
 	onEachKernel(t, func(w *world) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		check(w.t, err)
+		expect.OK(w.t, err)
 		defer listener.Close()
 		dial := "probe dial tcp " + listener.Addr().String()
 		w.sh(dial).ok().prints("ECONNREFUSED\n")
@@ -176,7 +177,7 @@ func TestOtherLayouts(t *testing.T) {
 	w.write(w.beyond+"/etc/passwd", "")
 	w.write(w.beyond+"/resolve/stub.conf", "nameserver 127.0.0.53\n")
 	w.write(w.beyond+"/resolve/other", secret)
-	check(t, os.Symlink(w.beyond+"/resolve/stub.conf", w.beyond+"/etc/resolv.conf"))
+	expect.OK(t, os.Symlink(w.beyond+"/resolve/stub.conf", w.beyond+"/etc/resolv.conf"))
 	w.write("layout.sh", `mount --bind `+w.beyond+`/etc /etc
 		mkdir data; mount -t tmpfs none data; echo mounted > data/f
 		redoubt run -- sh -ec 'cat /etc/resolv.conf data/f; ls `+w.beyond+`/resolve; rm data/f'

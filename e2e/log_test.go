@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // eventTypes reads the output of redoubt log --json.
@@ -52,10 +54,10 @@ func TestLogFollows(t *testing.T) {
 	w := newWorld(t)
 	first := w.checkpoint()
 	follower := w.start("log", "--follow")
-	w.eventually("the past is shown", func() bool { return strings.Contains(follower.stdout.String(), first) })
+	expect.Eventually(w.t, "the past is shown", func() bool { return strings.Contains(follower.stdout.String(), first) })
 	second := w.checkpoint()
-	w.eventually("the news is shown", func() bool { return strings.Contains(follower.stdout.String(), second) })
-	check(t, follower.Process.Signal(os.Interrupt))
+	expect.Eventually(w.t, "the news is shown", func() bool { return strings.Contains(follower.stdout.String(), second) })
+	expect.OK(t, follower.Process.Signal(os.Interrupt))
 	if r := follower.wait().exits(130); strings.Count(r.stdout, "\n") != 2 || r.stderr != "" {
 		r.fail("want each event once")
 	}

@@ -20,8 +20,8 @@ func TestMain(m *testing.M) {
 	testnet.Keep()
 	foreign := map[string]string{"amd64": "386", "arm64": "arm"}[runtime.GOARCH]
 	testmain.Run(func(dir string) int { bin = dir; return m.Run() },
-		testmain.Program{Name: "redoubt", Package: "../cmd/redoubt"},
-		testmain.Program{Name: "redoubtd", Package: "../cmd/redoubtd"},
+		testmain.Redoubt,
+		testmain.Redoubtd,
 		testmain.Program{Name: "get", Package: "./testdata/get"},
 		testmain.Program{Name: "probe", Package: "./testdata/probe"},
 		testmain.Program{Name: "probe32", Package: "./testdata/probe", Arch: foreign},

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/creack/pty"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // newNamedWorld is a world whose gateway and named sandboxes end with the test.
@@ -32,17 +34,17 @@ func newNamedWorld(t *testing.T) *world {
 func (w *world) gatewayPID() int {
 	w.t.Helper()
 	text, err := os.ReadFile(w.state + "/gateway/lock")
-	check(w.t, err)
+	expect.OK(w.t, err)
 	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	check(w.t, err)
+	expect.OK(w.t, err)
 	return pid
 }
 
 func (w *world) endGateway(sig syscall.Signal) {
 	w.t.Helper()
 	pid := w.gatewayPID()
-	check(w.t, syscall.Kill(pid, sig))
-	w.eventually("the gateway has ended", func() bool {
+	expect.OK(w.t, syscall.Kill(pid, sig))
+	expect.Eventually(w.t, "the gateway has ended", func() bool {
 		// Its connections stay open until its last thread has gone.
 		status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
 		return err != nil || strings.Contains(string(status), "State:\tZ") && strings.Contains(string(status), "Threads:\t1\n")
@@ -126,7 +128,7 @@ func TestAGatewayOnDemandHoldsNothingOfItsCallersAndEndsWhenIdle(t *testing.T) {
 
 	w.write("~/.config/redoubt/ceiling.json", "{")
 	w.sandbox("list").refused("cannot start", "ceiling.json")
-	check(t, os.Remove(w.path("~/.config/redoubt/ceiling.json")))
+	expect.OK(t, os.Remove(w.path("~/.config/redoubt/ceiling.json")))
 	w.sandbox("list").ok().shows("stopped")
 	w.sandbox("list", "--gateway", "unix://"+w.state+"/gateway/socket").ok().shows("stopped")
 	w.with("REDOUBT_GATEWAY=unix://"+w.beyond+"/socket").sandbox("list").refused("cannot reach", w.beyond)
@@ -153,14 +155,14 @@ func TestExecIsLikeRun(t *testing.T) {
 	w.host("(redoubt sandbox exec dev -- yes || echo $? >&2) | head -1").ok().prints("y\n").says("141")
 
 	p := w.start("sandbox", "exec", "dev", "--", "sh", "-c", "trap 'echo caught; exit 7' TERM; echo ready; while :; do sleep 0.01; done")
-	w.eventually("it is ready", func() bool { return p.stdout.String() != "" })
-	check(t, p.Process.Signal(syscall.SIGTERM))
+	expect.Eventually(w.t, "it is ready", func() bool { return p.stdout.String() != "" })
+	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
 	p.wait().exits(7).prints("ready\ncaught\n")
 
 	p = w.start("sandbox", "exec", "dev", "--", "sh", "-c", "echo $$; exec sleep 200")
-	w.eventually("it is ready", func() bool { return p.stdout.String() != "" })
-	check(t, p.Process.Kill())
-	w.eventually("the command has ended too", func() bool {
+	expect.Eventually(w.t, "it is ready", func() bool { return p.stdout.String() != "" })
+	expect.OK(t, p.Process.Kill())
+	expect.Eventually(w.t, "the command has ended too", func() bool {
 		return exec("--", "test", "-e", "/proc/"+strings.TrimSpace(p.stdout.String())).status == 1
 	})
 }
@@ -172,7 +174,7 @@ func TestExecAtATerminal(t *testing.T) {
 	s := w.openTerminal()
 	s.send("stty -g > ../modes; redoubt sandbox exec dev --env PS1=inn'er ' -- bash --norc -i\n").expect("inner ")
 	s.send("stty size\n").expect("30 100", "inner ")
-	check(t, pty.Setsize(s.master, &pty.Winsize{Rows: 40, Cols: 120}))
+	expect.OK(t, pty.Setsize(s.master, &pty.Winsize{Rows: 40, Cols: 120}))
 	s.send(`until test "$(stty size)" = "40 120"; do sleep 0.01; done; echo re''sized`+"\n").expect("resized", "inner ")
 	s.send("./job\n").expect("ready").send("\x03").expect("inner ").send("exit 5\n").expect("outer$ ")
 	s.send("echo status $?; stty -g | cmp - ../modes && echo sa''me\n").expect("status 5", "same", "outer$ ")

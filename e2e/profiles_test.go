@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // mockAgent does what the real ones do to their home, with a file from beside its program.
@@ -33,8 +35,8 @@ func TestProfilesRunAnAgentFromTheHome(t *testing.T) {
 
 			w.write("~/"+agent.program, mockAgent)
 			w.write("~/"+filepath.Dir(agent.program)+"/../banner", "mock agent\n")
-			check(t, os.MkdirAll(w.path("~/"+agent.link), 0o755))
-			check(t, os.Symlink(w.path("~/"+agent.program), w.path("~/"+agent.link+"/"+agent.name)))
+			expect.OK(t, os.MkdirAll(w.path("~/"+agent.link), 0o755))
+			expect.OK(t, os.Symlink(w.path("~/"+agent.program), w.path("~/"+agent.link+"/"+agent.name)))
 			w.env[1] += ":" + w.path("~/"+agent.link)
 			for _, name := range []string{agent.login, agent.settings, agent.private} {
 				w.write("~/"+name, "mine")
@@ -47,7 +49,7 @@ func TestProfilesRunAnAgentFromTheHome(t *testing.T) {
 			// What it saved outlasts the older copy, but not a later login outside.
 			w.write("~/"+agent.settings, "edited")
 			later := time.Now().Add(time.Minute)
-			check(t, os.Chtimes(w.path("~/"+agent.settings), later, later))
+			expect.OK(t, os.Chtimes(w.path("~/"+agent.settings), later, later))
 			s.send(agent.variable + "=dummy-0123456789-0123456789 " + run).expect("login=fresh settings=edited key=redoubt").send("x\n").expect("status 0")
 		})
 	}

@@ -16,6 +16,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // viaProxy is curl, through the sandbox's proxy even for loopback, where the tests' servers are.
@@ -57,7 +59,7 @@ func (w *world) networkEvents() map[string][]networkEvent {
 			Data networkEvent
 		}
 		if strings.Contains(line, `"type":"network.`) {
-			check(w.t, json.Unmarshal([]byte(line), &event))
+			expect.OK(w.t, json.Unmarshal([]byte(line), &event))
 			byType[event.Type] = append(byType[event.Type], event.Data)
 		}
 	}
@@ -175,9 +177,9 @@ open('up', 'w').close()
 server.handle_request()"`, []string{"--publish", port})...)
 	w.awaitFile("up")
 	said := regexp.MustCompile("port " + port + ` is published at (\S+)\n`)
-	w.eventually("the run says where", func() bool { return said.MatchString(p.stderr.String()) })
+	expect.Eventually(w.t, "the run says where", func() bool { return said.MatchString(p.stderr.String()) })
 	response, err := http.Get("http://" + said.FindStringSubmatch(p.stderr.String())[1] + "/page")
-	check(t, err)
+	expect.OK(t, err)
 	defer response.Body.Close()
 	if body, _ := io.ReadAll(response.Body); string(body) != "inside" {
 		t.Errorf("got %q", body)
@@ -200,7 +202,7 @@ func TestASecretIsUsedAndNeverSeen(t *testing.T) {
 	w.write(w.beyond+"/p.json", `{"network": {"secrets": ["APP_KEY@a.test", "UNSET_KEY@a.test"]}, "env": ["APP_*"]}`)
 	w.sh("env; echo "+key, "--policy", w.beyond+"/p.json", "--net", "none").ok().shows("APP_COPY=Bearer ").lacks(key)
 	w.sh("true", "--secret", "ABCDEF0123456789ABCDEF@a.test").refused("is not set").lacks("0123456789")
-	check(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
+	expect.OK(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(name); strings.Contains(string(data), key) {
 			t.Errorf("%s holds the key", name)
 		}
@@ -213,7 +215,7 @@ func TestAServerInsideMayTakeALowPort(t *testing.T) {
 	w.need("python3")
 	const setting = "/proc/sys/net/ipv4/ip_unprivileged_port_start"
 	before, err := os.ReadFile(setting)
-	check(t, err)
+	expect.OK(t, err)
 	w.sh(w.socketScript(`
 server = create_server(("", 80))
 create_connection(("localhost", 80))

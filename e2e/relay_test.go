@@ -12,12 +12,14 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // serveEach runs a server on the host until the test ends.
 func (w *world) serveEach(network, address string, serve func(net.Conn)) net.Listener {
 	l, err := net.Listen(network, address)
-	check(w.t, err)
+	expect.OK(w.t, err)
 	w.t.Cleanup(func() { _ = l.Close() })
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
@@ -133,7 +135,7 @@ func TestTheNetworkLeavesUnixSocketsAsTheyWere(t *testing.T) {
 		for _, name := range []string{w.ws + "/allowed", w.ws + "/other", w.beyond + "/allowed"} {
 			w.serveEach("unix", name, greeter(name))
 		}
-		check(w.t, os.Symlink("beyond", w.root+"/link"))
+		expect.OK(w.t, os.Symlink("beyond", w.root+"/link"))
 		w.write("~/policy.json", fmt.Sprintf(`{"network": {"allowUnixSockets": ["allowed", %q]}}`, w.root+"/link/allowed"))
 		command := w.socketScript(`
 for name in "allowed", sys.argv[1] + "/link/allowed", "../../beyond/allowed":
@@ -163,7 +165,7 @@ func TestWhatCannotBeAnAllowedSocket(t *testing.T) {
 	w.sh("true").ok()
 	w.serveEach("unix", w.state+"/s", greeter("state"))
 	w.serveEach("unix", w.beyond+"/s", greeter("beyond"))
-	check(t, os.Symlink(w.beyond+"/s", w.path("planted")))
+	expect.OK(t, os.Symlink(w.beyond+"/s", w.path("planted")))
 	for name, want := range map[string]string{w.state + "/s": "no sandbox can reach it", "planted": "leads out of it", w.beyond: "is not a socket"} {
 		w.write("~/policy.json", fmt.Sprintf(`{"network": {"allowUnixSockets": [%q]}}`, name))
 		w.sh("true", "--policy", w.path("~/policy.json")).refused(want)
@@ -203,15 +205,15 @@ print("closed", flush=True)
 input()
 `, outside, portOf(spare))), []string{"--policy", w.path("~/policy.json")})...)
 		stdin, err := cmd.StdinPipe()
-		check(w.t, err)
+		expect.OK(w.t, err)
 		p := w.launch(cmd)
 		await := func(word string) {
-			w.eventually(word, func() bool {
+			expect.Eventually(w.t, word, func() bool {
 				return strings.Contains(p.stdout.String(), word) || strings.Contains(p.stderr.String(), "Error")
 			})
 		}
 		await("ready")
-		check(w.t, spare.Close())
+		expect.OK(w.t, spare.Close())
 		fmt.Fprintln(stdin)
 		await("listening")
 		if conn, err := net.Dial("tcp", spare.Addr().String()); err != nil {
@@ -220,7 +222,7 @@ input()
 			w.t.Fatalf("the server inside said %q, %v", got, err)
 		}
 		await("closed")
-		w.eventually("the host's port is free again", func() bool {
+		expect.Eventually(w.t, "the host's port is free again", func() bool {
 			l, err := net.Listen("tcp", spare.Addr().String())
 			return err == nil && l.Close() == nil
 		})
@@ -245,7 +247,7 @@ for _ in range(%d):
         s.sendall(b"bye")
 os._exit(0)
 `, connections, port)), "--host-port", fmt.Sprint(port)).ok()
-	w.eventually("every connection arrives", func() bool { return len(arrived) == connections })
+	expect.Eventually(w.t, "every connection arrives", func() bool { return len(arrived) == connections })
 	for range connections {
 		if got := <-arrived; got != "bye<nil>" {
 			t.Fatalf("got %q", got)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestEverythingIsCaptured(t *testing.T) {
@@ -50,16 +52,16 @@ func TestEditsThatTimesDoNotShow(t *testing.T) {
 
 	// Only the first write to a mapped page moves the file's times.
 	f, err := os.OpenFile(w.path("f"), os.O_RDWR, 0)
-	check(t, err)
+	expect.OK(t, err)
 	mapped, err := syscall.Mmap(int(f.Fd()), 0, 2, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
-	check(t, err)
-	check(t, f.Close())
+	expect.OK(t, err)
+	expect.OK(t, f.Close())
 	copy(mapped, "aa")
 	w.checkpoint()
 	first := w.checkpoint()
 	copy(mapped, "bb")
 	second := w.checkpoint()
-	check(t, syscall.Munmap(mapped))
+	expect.OK(t, syscall.Munmap(mapped))
 	w.redoubt("diff", first, second).ok().shows("-aa\n+bb\n")
 }
 
@@ -67,7 +69,7 @@ func TestWhatIsSkippedIsListed(t *testing.T) {
 	w := newWorld(t)
 	w.write("saved", "")
 	w.redoubt("checkpoint").ok().lacks("not saved")
-	check(t, syscall.Mknod(w.path("socket"), syscall.S_IFSOCK|0o600, 0))
+	expect.OK(t, syscall.Mknod(w.path("socket"), syscall.S_IFSOCK|0o600, 0))
 	w.write(".env", "")
 	w.write("cache/f", "")
 	want := []string{"not saved: socket (socket)", "not saved: .env (hidden)", "not saved: cache (excluded)"}

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // awaitSaved waits until a checkpoint of a run in progress differs from the first one by a text.
 func (w *world) awaitSaved(text string) {
 	w.t.Helper()
-	w.eventually("a checkpoint holds "+text, func() bool {
+	expect.Eventually(w.t, "a checkpoint holds "+text, func() bool {
 		time.Sleep(250 * time.Millisecond) // each look starts two programs
 		list := w.checkpoints()
 		return len(list) > 1 && strings.Contains(w.redoubt("diff", list[0].ID, list[len(list)-1].ID).stdout, text)

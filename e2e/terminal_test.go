@@ -9,13 +9,16 @@ import (
 	"testing"
 
 	"github.com/creack/pty"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // screen is a user at an interactive shell outside the sandbox.
 type screen struct {
 	w      *world
 	master *os.File
-	output syncBuffer
+	output testmain.Buffer
 	seen   int
 }
 
@@ -23,7 +26,7 @@ func (w *world) openTerminal() *screen {
 	w.need("bash")
 	shell := w.with("PS1=outer$ ").command("/bin/bash", "--norc", "--noediting", "-i")
 	master, err := pty.StartWithSize(shell, &pty.Winsize{Rows: 30, Cols: 100})
-	check(w.t, err)
+	expect.OK(w.t, err)
 	s := &screen{w: w, master: master}
 	go func() { _, _ = io.Copy(&s.output, master) }()
 	w.t.Cleanup(func() {
@@ -39,7 +42,7 @@ func (w *world) openTerminal() *screen {
 func (s *screen) send(keys string) *screen {
 	s.w.t.Helper()
 	_, err := s.master.WriteString(keys)
-	check(s.w.t, err)
+	expect.OK(s.w.t, err)
 	return s
 }
 
@@ -47,7 +50,7 @@ func (s *screen) send(keys string) *screen {
 func (s *screen) expect(texts ...string) *screen {
 	s.w.t.Helper()
 	for _, text := range texts {
-		s.w.eventually("the screen shows "+text, func() bool { return strings.Contains(s.output.String()[s.seen:], text) })
+		expect.Eventually(s.w.t, "the screen shows "+text, func() bool { return strings.Contains(s.output.String()[s.seen:], text) })
 		s.seen += strings.Index(s.output.String()[s.seen:], text) + len(text)
 	}
 	return s
@@ -58,7 +61,7 @@ func TestInteractiveShell(t *testing.T) {
 	s := w.openTerminal()
 	s.send("stty -g > ../modes; redoubt run --env PS1=inn'er ' -- bash --norc -i\n").expect("inner ")
 	s.send("tty; stty size\n").expect("/dev/pts/0", "30 100", "inner ")
-	check(t, pty.Setsize(s.master, &pty.Winsize{Rows: 40, Cols: 120}))
+	expect.OK(t, pty.Setsize(s.master, &pty.Winsize{Rows: 40, Cols: 120}))
 	s.send(`until test "$(stty size)" = "40 120"; do sleep 0.01; done; echo re''sized`+"\n").expect("resized", "inner ")
 
 	// Ctrl-C and Ctrl-Z are for the inner shell's jobs.

@@ -6,6 +6,8 @@ import (
 	"archive/zip"
 	"bytes"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestToolchainsUnderHome(t *testing.T) {
@@ -37,10 +39,10 @@ func TestGoBuildsFromTheHostsModules(t *testing.T) {
 	var archive bytes.Buffer
 	files := zip.NewWriter(&archive)
 	f, err := files.Create("example.com/lib@v1.0.0/lib.go")
-	check(t, err)
+	expect.OK(t, err)
 	_, err = f.Write([]byte("package lib\n\nconst Answer = 42\n"))
-	check(t, err)
-	check(t, files.Close())
+	expect.OK(t, err)
+	expect.OK(t, files.Close())
 	const cached = "~/go/pkg/mod/cache/download/example.com/lib/@v/v1.0.0"
 	w.write(cached+".zip", archive.String())
 	w.write(cached+".mod", "module example.com/lib\n")

@@ -5,6 +5,8 @@ package e2e
 import (
 	"os"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestUndoTakesBackOnlyThatRun(t *testing.T) {
@@ -205,7 +207,7 @@ func TestAnEnvFileThatARunMade(t *testing.T) {
 
 	// Once the user has filled it in, it is theirs.
 	token := noise(3, 64)
-	check(t, os.WriteFile(w.path("app/.env"), []byte(token), 0o644))
+	expect.OK(t, os.WriteFile(w.path("app/.env"), []byte(token), 0o644))
 	w.redoubt("undo").ok().says("left alone", "app/.env")
 	w.wantFile("app/.env", token)
 	w.wantAbsent("other")

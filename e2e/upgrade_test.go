@@ -10,22 +10,24 @@ import (
 	"testing"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // adoptVersion1 gives the world the state folder that testdata/version1/make.sh packed, and the
 // workspace that went with it. Only the workspace's path is changed, with SQLite alone.
 func (w *world) adoptVersion1() {
-	check(w.t, os.MkdirAll(w.state, 0o700))
+	expect.OK(w.t, os.MkdirAll(w.state, 0o700))
 	w.write(w.root+"/state.tar.gz", version1State)
 	w.host("tar -xzf " + w.root + "/state.tar.gz --no-same-owner -C " + w.state + "; echo third >notes; mkdir sub; ln -s ../notes sub/link").ok()
 	conn, err := sqlite3.Open(filepath.Join(w.state, "redoubt.db"))
-	check(w.t, err)
+	expect.OK(w.t, err)
 	_, err = conn.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true) // as Redoubt leaves it
-	check(w.t, err)
+	expect.OK(w.t, err)
 	for _, column := range []string{"events SET workspace", "changes SET workspace", "checkpoints SET workspace", "workspaces SET path"} {
-		check(w.t, conn.Exec("UPDATE "+column+" = "+sqlite3.Quote(w.ws)))
+		expect.OK(w.t, conn.Exec("UPDATE "+column+" = "+sqlite3.Quote(w.ws)))
 	}
-	check(w.t, conn.Close())
+	expect.OK(w.t, conn.Close())
 }
 
 //go:embed testdata/version1/state.tar.gz

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestARunIsKeptOnlyIfItsCheckPasses(t *testing.T) {
@@ -45,7 +47,7 @@ func TestARunIsRetriedFromItsCheckpoint(t *testing.T) {
 
 	p := w.start(script("rm a", []string{"--verify", "touch checking; exec sleep 1000", "--retries", "3"})...)
 	w.awaitFile("checking")
-	check(t, p.Process.Signal(syscall.SIGTERM))
+	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
 	p.wait().exits(123).lacks("try 1")
 	w.wantFile("a", "x\n")
 }

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // picture describes every path of a folder. It shares no code with Redoubt, so
@@ -27,22 +29,22 @@ func (w *world) picture() picture {
 	visit = func(rel string) {
 		name := filepath.Join(w.dir, rel)
 		info, err := os.Lstat(name)
-		check(w.t, err)
+		expect.OK(w.t, err)
 		p[rel] = fmt.Sprint(info.Mode(), " ", info.ModTime().UnixNano())
 		switch info.Mode().Type() {
 		case fs.ModeDir:
 			entries, err := os.ReadDir(name)
-			check(w.t, err)
+			expect.OK(w.t, err)
 			for _, e := range entries {
 				visit(filepath.Join(rel, e.Name()))
 			}
 		case fs.ModeSymlink:
 			target, err := os.Readlink(name)
-			check(w.t, err)
+			expect.OK(w.t, err)
 			p[rel] += " -> " + target
 		case 0:
 			data, err := os.ReadFile(name)
-			check(w.t, err)
+			expect.OK(w.t, err)
 			inode := info.Sys().(*syscall.Stat_t).Ino
 			if firstName[inode] == "" {
 				firstName[inode] = rel
@@ -113,7 +115,7 @@ func noise(seed byte, n int) string {
 // stateHolds reports whether any file of the state folder has these bytes.
 func (w *world) stateHolds(text string) (found bool) {
 	w.t.Helper()
-	check(w.t, filepath.WalkDir(w.state, func(name string, e fs.DirEntry, err error) error {
+	expect.OK(w.t, filepath.WalkDir(w.state, func(name string, e fs.DirEntry, err error) error {
 		if err != nil || !e.Type().IsRegular() {
 			return err
 		}
@@ -140,9 +142,9 @@ func (w *world) hold(work string, flags ...string) (p *process, finish func() *r
 	w.t.Helper()
 	cmd := w.command("redoubt", script(work+"; echo holding; cat", flags)...)
 	stdin, err := cmd.StdinPipe()
-	check(w.t, err)
+	expect.OK(w.t, err)
 	p = w.launch(cmd)
-	w.eventually("the run has done its work", func() bool { return strings.Contains(p.stdout.String(), "holding") })
+	expect.Eventually(w.t, "the run has done its work", func() bool { return strings.Contains(p.stdout.String(), "holding") })
 	return p, func() *result {
 		_ = stdin.Close()
 		return p.wait()

@@ -16,11 +16,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
-
-// patience is how long anything may take before it counts as hung.
-const patience = 2 * time.Minute
 
 // world is one user's scratch machine: a home with a project in it, Redoubt's
 // state in its usual place, and a folder that nothing grants.
@@ -36,33 +35,20 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Parallel()
 	root, err := os.MkdirTemp("", "redoubt-test-")
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { removeAll(t, root) })
 	root, err = filepath.EvalSymlinks(root)
-	check(t, err)
+	expect.OK(t, err)
 	w := &world{t: t, root: root, home: root + "/home", ws: root + "/home/project", beyond: root + "/beyond"}
 	w.state, w.dir = w.home+"/.local/state/redoubt", w.ws
 	w.env = []string{"HOME=" + w.home, "PATH=" + bin + ":/usr/bin:/bin", "LANG=C.UTF-8", "TERM=xterm"}
-	check(t, errors.Join(os.MkdirAll(w.ws, 0o755), os.Mkdir(w.beyond, 0o755)))
+	expect.OK(t, errors.Join(os.MkdirAll(w.ws, 0o755), os.Mkdir(w.beyond, 0o755)))
 	return w
 }
 
 func removeAll(t *testing.T, dir string) {
-	_ = filepath.WalkDir(dir, func(name string, e fs.DirEntry, _ error) error {
-		if e != nil && e.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	if err := os.RemoveAll(dir); err != nil {
+	if err := lease.RemoveAll(dir); err != nil {
 		t.Error(err)
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -113,11 +99,11 @@ func (w *world) write(name, content string) {
 	if strings.HasPrefix(content, "#!") {
 		mode = 0o755
 	}
-	check(w.t, os.MkdirAll(filepath.Dir(w.path(name)), 0o755))
+	expect.OK(w.t, os.MkdirAll(filepath.Dir(w.path(name)), 0o755))
 	// Or a child that another test forks meanwhile holds it open, and it is too busy to run.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	check(w.t, os.WriteFile(w.path(name), []byte(content), mode))
+	expect.OK(w.t, os.WriteFile(w.path(name), []byte(content), mode))
 }
 
 func (w *world) wantFile(name, want string) {
@@ -141,24 +127,14 @@ func (w *world) wantAbsent(names ...string) {
 	}
 }
 
-// eventually waits for a condition.
-func (w *world) eventually(what string, holds func() bool) {
-	w.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			w.t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func (w *world) awaitFile(name string) {
 	w.t.Helper()
-	w.eventually(name+" exists", func() bool { return w.exists(name) })
+	expect.Eventually(w.t, name+" exists", func() bool { return w.exists(name) })
 }
 
 // command prepares a program, which is killed if it outlasts the test or our patience.
 func (w *world) command(program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(w.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), expect.Patience)
 	w.t.Cleanup(cancel)
 	if program == "redoubt" || program == "probe" || program == "probe32" {
 		program = filepath.Join(bin, program)
@@ -172,7 +148,7 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 type process struct {
 	*exec.Cmd
 	t              *testing.T
-	stdout, stderr syncBuffer
+	stdout, stderr testmain.Buffer
 }
 
 // launch starts cmd, and captures those of its outputs that are not set.
@@ -185,7 +161,7 @@ func (w *world) launch(cmd *exec.Cmd) *process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	check(w.t, cmd.Start())
+	expect.OK(w.t, cmd.Start())
 	w.t.Cleanup(func() { _ = cmd.Wait() })
 	return p
 }
@@ -324,5 +300,3 @@ func (r *result) decode(into any) {
 		r.fail("want JSON: %v", err)
 	}
 }
-
-type syncBuffer = testmain.Buffer

@@ -30,7 +30,7 @@ var layers = []struct {
 	{"apps", []string{"apps"}, []string{"plain"}},
 	{"faces", []string{"cli", "bridge", "daemon", "catalog", "peer", "gateway", "inspector", "mcp"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "apps"}},
 	{"compat", []string{"compat"}, []string{"plain", "storage", "confine/view", "programs", "drivers", "egress", "engine", "fleet", "faces"}},
-	{"tests", []string{"testmain", "testnet"}, nil},
+	{"tests", []string{"expect", "testmain", "testnet"}, []string{"fault"}},
 }
 
 func goList(t *testing.T, args ...string) []string {

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -33,13 +34,13 @@ func checkConfinement(t *testing.T, w *world) {
 	w.write("../private/a", "not granted")
 	w.spec.Policy.ReadOnly = []string{"~/notes"}
 	listener, err := net.Listen("unix", w.dir+"/s")
-	w.must(err)
+	expect.OK(w, err)
 	defer listener.Close()
 	s := w.start()
 
 	s.prints("cat README ../notes/a; echo new > made", "hello\ngranted")
 	var st syscall.Stat_t
-	if w.must(syscall.Stat(w.dir+"/made", &st)); int(st.Uid) != os.Geteuid() || int(st.Gid) != os.Getegid() {
+	if expect.OK(w, syscall.Stat(w.dir+"/made", &st)); int(st.Uid) != os.Geteuid() || int(st.Gid) != os.Getegid() {
 		t.Errorf("a new file belongs to %d:%d", st.Uid, st.Gid)
 	}
 	s.prints(`awk '/^Cap(Eff|Prm|Bnd)|^NoNewPrivs/ {printf "%d", $2}' /proc/self/status; ls /sys/class/net`, "0001lo")
@@ -57,7 +58,7 @@ func checkConfinement(t *testing.T, w *world) {
 	if e.Driver != policy.Docker || !slices.Equal(w.containers(), []string{e.Container}) || e.Image != python || e.Network == "" || len(e.Downgrades) > 0 {
 		t.Errorf("in force: %+v", e)
 	}
-	w.must(s.Close())
+	expect.OK(w, s.Close())
 	if left, _ := os.ReadDir(w.dir); len(w.containers()) > 0 || len(left) != 4 {
 		t.Errorf("it left %v, and in the workspace %v", w.containers(), left)
 	}
@@ -79,7 +80,7 @@ func TestCoversHoldOrTheSandboxEnds(t *testing.T) {
 
 	replace := func() {
 		w.write("new", "newer secret")
-		w.must(os.Rename(w.dir+"/new", w.dir+"/app/conf/.env"))
+		expect.OK(w, os.Rename(w.dir+"/new", w.dir+"/app/conf/.env"))
 	}
 	replace()
 	<-s.Conn().Lost()
@@ -125,7 +126,7 @@ func TestACallersForkWritesOnlyItsOwnFolders(t *testing.T) {
 	s := w.start()
 	s.prints("ls -A; cat ../out/a; touch mine ~/mine", "shared")
 	s.fails("touch ../out/b")
-	w.must(s.Close())
+	expect.OK(w, s.Close())
 	if _, err := os.Stat(w.dir + "/mine"); err == nil {
 		t.Error("the fork wrote to the host's workspace")
 	}
@@ -146,13 +147,13 @@ import os, resource
 resource.setrlimit(resource.RLIMIT_RSS, (1, 1))
 if os.fork(): os._exit(0)
 os.setsid(); os.execvpe('sleep', ['sleep', '602'], {})"`)
-	s.await("the escapee", func() bool { return s.sh("ps | grep -q 'slee[p] 602'").ExitCode == 0 })
+	expect.Eventually(s, "the escapee", func() bool { return s.sh("ps | grep -q 'slee[p] 602'").ExitCode == 0 })
 	jobs := func() []wire.Job {
 		list, err := wire.ListJobs.Do(t.Context(), s.Conn(), struct{}{})
-		s.must(err)
+		expect.OK(s, err)
 		return list.Jobs
 	}
-	s.await("it to be a job, though it changed its limits", func() bool { return len(jobs()) == 2 })
+	expect.Eventually(s, "it to be a job, though it changed its limits", func() bool { return len(jobs()) == 2 })
 	if out := s.within(0.5, "(setsid sleep 603 &); sleep 604"); !out.TimedOut {
 		t.Errorf("no timeout: %+v", out)
 	}
@@ -203,7 +204,7 @@ func TestWhatAContainerCannotDoIsRefused(t *testing.T) {
 	w.refused("no such program")
 	w.spec.Host.Python.Named = ""
 	w.write("settings", "secret")
-	w.must(os.Symlink("settings", w.dir+"/.env"))
+	expect.OK(w, os.Symlink("settings", w.dir+"/.env"))
 	if w.refused("the link .env", "--accept paths"); len(w.containers()) > 0 {
 		t.Errorf("the refusals left %v", w.containers())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -21,16 +22,16 @@ func TestSessionsOutlastAConnectionButNotTheirOwner(t *testing.T) {
 	s := w.start()
 	s.cell("x = 41")
 	first := s.Conn()
-	w.must(s.redial()) // as when the guest has not noticed that the old one is dead
+	expect.OK(w, s.redial()) // as when the guest has not noticed that the old one is dead
 	<-first.Lost()
 	s.cell("x += 1")
-	w.must(s.Conn().Close())
-	w.must(s.redial())
+	expect.OK(w, s.Conn().Close())
+	expect.OK(w, s.redial())
 	if got := s.cell("print(x)"); got != "42" {
 		t.Errorf("x is %s", got)
 	}
-	w.must(s.Conn().Close())
-	w.await("the container to remove itself", func() bool { return len(w.containers()) == 0 })
+	expect.OK(w, s.Conn().Close())
+	expect.Eventually(w, "the container to remove itself", func() bool { return len(w.containers()) == 0 })
 	if err := s.redial(); !errors.Is(err, driver.ErrEnded) {
 		t.Errorf("afterwards: %v", err)
 	}
@@ -41,24 +42,24 @@ func TestAKeptGuestWaitsForAHostUntilItsTime(t *testing.T) {
 	w.spec.Kept = t.TempDir()
 	s := w.start()
 	_, err := wire.Keep.Do(t.Context(), s.Conn(), wire.Keeping{Key: []byte("key")})
-	w.must(err)
+	expect.OK(w, err)
 	s.sh("(until [ -e go ]; do sleep 0.05; done; echo went > went) >/dev/null 2>&1 &")
 	s.Detach()
 	w.write("go", "")
-	w.await("a job to work without a host", func() bool { return w.read("went") != "" })
+	expect.Eventually(w, "a job to work without a host", func() bool { return w.read("went") != "" })
 
 	var keeping wire.Keeping
 	g, err := w.driver.Attach(t.Context(), w.spec.Kept, func(conn *wire.Conn) (_ driver.Spec, _ *view.View, err error) {
 		keeping, err = wire.Rejoin.Do(t.Context(), conn, struct{}{})
 		return w.spec, s.View(), err
 	})
-	if w.must(err); string(keeping.Key) != "key" || g.Enforced().Container != s.Enforced().Container || !w.driver.Alive(w.spec.Kept) {
+	if expect.OK(w, err); string(keeping.Key) != "key" || g.Enforced().Container != s.Enforced().Container || !w.driver.Alive(w.spec.Kept) {
 		t.Errorf("attached to %+v, which kept %+v", g.Enforced(), keeping)
 	}
 	_, err = wire.Keep.Do(t.Context(), g.Conn(), wire.Keeping{Until: time.Now().Add(300 * time.Millisecond)})
-	w.must(err)
+	expect.OK(w, err)
 	g.Detach()
-	w.await("it to expire", func() bool { return !w.driver.Alive(w.spec.Kept) })
+	expect.Eventually(w, "it to expire", func() bool { return !w.driver.Alive(w.spec.Kept) })
 	if _, err := w.driver.Attach(t.Context(), w.spec.Kept, nil); !errors.Is(err, driver.ErrEnded) {
 		t.Errorf("afterwards: %v", err)
 	}
@@ -74,7 +75,7 @@ func TestASweepTakesOnlyItsOwnersUnknownContainers(t *testing.T) {
 	owner := w.spec.Mark.Owner
 	known, _, foreign := create(owner, "known"), create(owner, "orphan"), create(owner+"2", "foreign")
 	removed, err := w.driver.Sweep(t.Context(), w.spec.Policy.Container, owner, func(name string) bool { return name == "known" })
-	if w.must(err); !slices.Equal(removed, []string{"orphan"}) || !slices.Equal(w.containers(), []string{known}) {
+	if expect.OK(w, err); !slices.Equal(removed, []string{"orphan"}) || !slices.Equal(w.containers(), []string{known}) {
 		t.Errorf("it removed %v, and left %v", removed, w.containers())
 	}
 	w.docker("inspect", foreign)
@@ -84,14 +85,14 @@ func TestARestoreLeavesWhatTheHostChangedUnderAProtection(t *testing.T) {
 	w, ctx := newWorld(t, busybox), t.Context()
 	w.write(".vscode/settings.json", "old")
 	sb, err := redoubt.Open(ctx, redoubt.Options{Binary: bin + "/redoubt", Workspace: w.dir, Driver: policy.Docker, Image: busybox})
-	w.must(err)
+	expect.OK(w, err)
 	defer sb.Close()
 	before, err := sb.Checkpoint(ctx, "before")
-	w.must(err)
+	expect.OK(w, err)
 	w.write(".vscode/settings.json", "the user's")
-	w.must(sb.Files().Write(ctx, "README", []byte("changed")))
+	expect.OK(w, sb.Files().Write(ctx, "README", []byte("changed")))
 	restored, err := sb.Restore(ctx, before.ID, nil)
-	if w.must(err); w.read("README") != "hello\n" || w.read(".vscode/settings.json") != "the user's" || !strings.Contains(strings.Join(restored.Warnings, " "), ".vscode") {
+	if expect.OK(w, err); w.read("README") != "hello\n" || w.read(".vscode/settings.json") != "the user's" || !strings.Contains(strings.Join(restored.Warnings, " "), ".vscode") {
 		t.Errorf("restored: %+v", restored)
 	}
 }

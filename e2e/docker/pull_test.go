@@ -18,6 +18,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // registry serves one image, shell:1, which has only busybox. It holds half of the layer back until resume is closed.
@@ -26,15 +28,15 @@ func registry(w *world, resume <-chan struct{}) string {
 	w.docker("cp", "-L", id+":/bin/sh", w.root+"/sh")
 	w.docker("rm", id)
 	shell, err := os.ReadFile(w.root + "/sh")
-	w.must(err)
+	expect.OK(w, err)
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	for name, data := range map[string][]byte{"bin/sh": shell, "unique": []byte(rand.Text())} {
-		w.must(archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(data))}))
+		expect.OK(w, archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(data))}))
 		_, err = archive.Write(data)
-		w.must(err)
+		expect.OK(w, err)
 	}
-	w.must(archive.Close())
+	expect.OK(w, archive.Close())
 
 	digest := func(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 	const kind = "application/vnd.docker."

@@ -13,11 +13,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/docker"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 		defer os.RemoveAll(home)
 		bin = dir
 		return m.Run()
-	}, testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: "../../cmd/redoubtd"})
+	}, testmain.Redoubt, testmain.Redoubtd)
 }
 
 // world is a home, a workspace and a state folder, and an owner of containers.
@@ -83,19 +83,12 @@ func newWorld(t *testing.T, image string) *world {
 	return w
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatalf("%v (%s)", err, fault.From(err).Hint)
-	}
-}
-
 // write takes a path from the workspace.
 func (w *world) write(name, text string) {
 	w.Helper()
 	name = filepath.Join(w.dir, name)
-	w.must(os.MkdirAll(filepath.Dir(name), 0o755))
-	w.must(os.WriteFile(name, []byte(text), 0o644))
+	expect.OK(w, os.MkdirAll(filepath.Dir(name), 0o755))
+	expect.OK(w, os.WriteFile(name, []byte(text), 0o644))
 }
 
 func (w *world) read(name string) string {
@@ -114,15 +107,6 @@ func (w *world) docker(args ...string) string {
 
 func (w *world) containers() []string {
 	return strings.Fields(w.docker("ps", "-aq", "--no-trunc", "--filter", "label=redoubt.owner="+w.spec.Mark.Owner))
-}
-
-func (w *world) await(what string, done func() bool) {
-	w.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			w.Fatalf("waited in vain for %s", what)
-		}
-	}
 }
 
 func (w *world) try() (driver.Guest, error) {
@@ -153,13 +137,13 @@ type sandbox struct {
 func (w *world) start() sandbox {
 	w.Helper()
 	g, err := w.try()
-	w.must(err)
+	expect.OK(w, err)
 	w.Cleanup(func() { _ = g.Close() })
 	v := g.View()
 	_, err = wire.Configure.Do(w.Context(), g.Conn(), wire.Settings{
 		Env: v.Environment().Pairs(), Workspace: wire.Text(v.Workspace), Python: wire.Text(v.Python.Executable),
 	})
-	w.must(err)
+	expect.OK(w, err)
 	return sandbox{w, g}
 }
 
@@ -168,7 +152,7 @@ func (s sandbox) within(seconds float64, line string) wire.Outcome {
 	out, err := wire.RunCommand.Do(s.Context(), s.Conn(), wire.Command{
 		Command: wire.Text(line), Bounds: wire.Bounds{TimeoutS: &seconds, MaxOutput: wire.DefaultOutput},
 	})
-	s.must(s.Explain(err))
+	expect.OK(s, s.Explain(err))
 	return out
 }
 
@@ -195,7 +179,7 @@ func (s sandbox) cell(code string) string {
 	out, err := wire.RunCell.Do(s.Context(), s.Conn(), wire.CellParams{
 		Session: wire.DefaultSession, Code: code, Bounds: wire.Bounds{MaxOutput: wire.DefaultOutput},
 	})
-	if s.must(err); out.Error != nil {
+	if expect.OK(s, err); out.Error != nil {
 		s.Fatalf("%s: %+v", code, out.Error)
 	}
 	return strings.TrimSpace(string(out.Stdout))

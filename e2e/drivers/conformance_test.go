@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // One sandbox serves them in turn, as a pod takes a while to start.
@@ -32,82 +33,82 @@ func TestConformance(t *testing.T) {
 		w.write(".git/HEAD", "ref: refs/heads/main\n")
 		w.write("../home/.ssh/id", "dummy-secret-three")
 		sb := w.open(redoubt.Options{Workspace: w.dir, Hide: []string{"private"}, Protect: []string{"frozen.txt"}, Env: []string{"GIVEN=yes"}})
-		w.equal(w.enforced(sb).Driver, w.driver)
-		w.equal(sb.Info().Workspace, w.dir)
+		expect.Equal(w, w.enforced(sb).Driver, w.driver)
+		expect.Equal(w, sb.Info().Workspace, w.dir)
 		for _, part := range []struct {
 			name string
 			test func(*world, *redoubt.Sandbox)
 		}{{"files", files}, {"commands", commands}, {"sessions", sessions}, {"checkpoints", checkpoints}, {"forks", forks}, {"policy", confinement}} {
 			w.Run(part.name, func(t *testing.T) { part.test(&world{T: t, driver: w.driver, root: w.root, dir: w.dir}, sb) })
 		}
-		w.has(w.told(), "sub/.git/hooks/pre-push", "commondir")
+		expect.Contains(w, w.told(), "sub/.git/hooks/pre-push", "commondir")
 	})
 }
 
 func files(w *world, sb *redoubt.Sandbox) {
 	ctx, f := w.Context(), sb.Files()
 	data, err := f.Read(ctx, "given.txt")
-	w.check(err)
-	w.equal(string(data), "from the host")
+	expect.OK(w, err)
+	expect.Equal(w, string(data), "from the host")
 	large := make([]byte, 3<<20)
 	_, _ = rand.Read(large)
-	w.check(f.Write(ctx, "sub dir/größe.bin", large))
-	w.check(f.Move(ctx, "sub dir/größe.bin", "sub dir/moved.bin"))
+	expect.OK(w, f.Write(ctx, "sub dir/größe.bin", large))
+	expect.OK(w, f.Move(ctx, "sub dir/größe.bin", "sub dir/moved.bin"))
 	data, err = f.Read(ctx, w.dir+"/sub dir/moved.bin")
-	w.check(err)
-	w.equal(bytes.Equal(data, large), true)
+	expect.OK(w, err)
+	expect.Equal(w, bytes.Equal(data, large), true)
 	_, err = f.Read(ctx, "sub dir/größe.bin")
-	w.equal(errors.Is(err, fs.ErrNotExist), true)
+	expect.Equal(w, errors.Is(err, fs.ErrNotExist), true)
 
 	_, err = sb.Pull(ctx, nil)
-	w.check(err)
-	w.equal(w.read("sub dir/moved.bin") == string(large), true)
+	expect.OK(w, err)
+	expect.Equal(w, w.read("sub dir/moved.bin") == string(large), true)
 	info, err := os.Stat(w.dir + "/sub dir/moved.bin")
-	w.check(err)
-	w.equal(int(info.Sys().(*syscall.Stat_t).Uid), os.Geteuid())
+	expect.OK(w, err)
+	expect.Equal(w, int(info.Sys().(*syscall.Stat_t).Uid), os.Geteuid())
 	for _, dir := range []string{"", "/sub dir"} {
 		info, err = os.Stat(w.dir + dir)
-		w.check(err)
-		w.equal(info.Mode(), fs.ModeDir|0o755)
+		expect.OK(w, err)
+		expect.Equal(w, info.Mode(), fs.ModeDir|0o755)
 	}
 }
 
 func commands(w *world, sb *redoubt.Sandbox) {
 	ctx := w.Context()
 	r, err := sb.Run(ctx, redoubt.Command{Line: "cat; echo $GIVEN $MORE; pwd; echo oops >&2; exit 3", Stdin: strings.NewReader("in\n"), Env: map[string]string{"MORE": "too"}})
-	w.check(err)
-	w.equal(fmt.Sprint(r.ExitCode, " ", r.Stdout, r.Stderr), "3 in\nyes too\n"+w.dir+"\noops\n")
+	expect.OK(w, err)
+	expect.Equal(w, fmt.Sprint(r.ExitCode, " ", r.Stdout, r.Stderr), "3 in\nyes too\n"+w.dir+"\noops\n")
 	_, err = sb.Run(ctx, redoubt.Command{Args: []string{"no-such-program"}})
-	w.equal(errors.Is(err, redoubt.ErrNoCommand), true)
+	expect.Equal(w, errors.Is(err, redoubt.ErrNoCommand), true)
 	r, err = sb.Run(ctx, redoubt.Command{Line: "test -t 0 && stty size", Terminal: &redoubt.Window{Rows: 30, Cols: 90}})
-	w.check(err)
-	w.has(r.Stdout, "30 90")
+	expect.OK(w, err)
+	expect.Contains(w, r.Stdout, "30 90")
 
 	// A timeout ends the whole tree, and nothing else.
 	job, err := sb.Start(ctx, redoubt.Command{Line: "sleep 601"})
-	w.check(err)
+	expect.OK(w, err)
 	r, err = sb.Run(ctx, redoubt.Command{Line: "(setsid sleep 602 &); sleep 603", RunOptions: redoubt.RunOptions{Timeout: time.Second}})
-	w.check(err)
-	w.equal(r.TimedOut, true)
-	w.equal(w.sh(sb, `cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n' | grep -x '60[0-9]'`), "601")
-	w.check(job.Signal(ctx, syscall.SIGTERM))
+	expect.OK(w, err)
+	expect.Equal(w, r.TimedOut, true)
+	expect.Equal(w, w.sh(sb, `cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n' | grep -x '60[0-9]'`), "601")
+	expect.OK(w, job.Signal(ctx, syscall.SIGTERM))
 	r, err = job.Wait(ctx)
-	w.check(err)
-	w.equal(r.ExitCode, 143)
+	expect.OK(w, err)
+	expect.Equal(w, r.ExitCode, 143)
 }
 
 func sessions(w *world, sb *redoubt.Sandbox) {
 	ctx := w.Context()
-	w.check(sb.Python("").Set(ctx, map[string]any{"n": 20}))
-	w.equal(w.py(sb, "n += 1\nn * 2"), "42")
+	expect.OK(w, sb.Python("").Set(ctx, map[string]any{"n": 20}))
+	expect.Equal(w, w.py(sb, "n += 1\nn * 2"), "42")
 	cell, err := sb.Python("other").Run(ctx, "n", nil)
-	w.check(err)
-	w.equal(cell.Exception != nil, true)
-	w.check(sb.Python("other").Close(ctx))
+	expect.OK(w, err)
+	expect.Equal(w, cell.Exception != nil, true)
+	expect.OK(w, sb.Python("other").Close(ctx))
 	cell, err = sb.Python("").Run(ctx, "while True: pass", &redoubt.RunOptions{Timeout: time.Second})
-	w.check(err)
-	w.equal(cell.TimedOut, true)
-	w.equal(w.py(sb, "n"), "21")
+	expect.OK(w, err)
+	expect.Equal(w, cell.TimedOut, true)
+	expect.Equal(w, w.py(sb, "n"), "21")
 }
 
 func checkpoints(w *world, sb *redoubt.Sandbox) {
@@ -117,36 +118,36 @@ func checkpoints(w *world, sb *redoubt.Sandbox) {
 	w.sh(sb, "echo changed >given.txt; mkdir new; echo made >new/file")
 	w.py(sb, "next(numbers)")
 	diff, err := sb.Diff(ctx, &redoubt.DiffOptions{From: before})
-	w.check(err)
-	w.has(diff.Patch, "-from the host", "+changed", "+made")
+	expect.OK(w, err)
+	expect.Contains(w, diff.Patch, "-from the host", "+changed", "+made")
 	restored := w.restore(sb, before)
-	w.equal(w.sh(sb, "cat given.txt; test ! -e new"), "from the host")
-	w.equal(w.py(sb, "next(numbers)"), "1")
+	expect.Equal(w, w.sh(sb, "cat given.txt; test ! -e new"), "from the host")
+	expect.Equal(w, w.py(sb, "next(numbers)"), "1")
 	w.restore(sb, restored.Saved)
-	w.equal(w.sh(sb, "cat new/file"), "made")
+	expect.Equal(w, w.sh(sb, "cat new/file"), "made")
 
 	_, _ = sb.Attempt(ctx, &redoubt.Check{Command: "false"}, func(ctx context.Context) error {
 		return sb.Files().Write(ctx, "new/file", []byte("spoilt"))
 	})
-	w.equal(w.sh(sb, "cat new/file"), "made")
+	expect.Equal(w, w.sh(sb, "cat new/file"), "made")
 	w.py(sb, "del numbers")
 }
 
 func forks(w *world, sb *redoubt.Sandbox) {
 	w.py(sb, "rows = [1, 2]")
 	fork, err := sb.Fork(w.Context(), nil)
-	w.check(err)
+	expect.OK(w, err)
 	defer fork.Close()
-	w.equal(w.py(fork, "rows.append(3); rows"), "[1, 2, 3]")
-	w.equal(w.sh(fork, "echo forked >fork.txt; pwd; cat frozen.txt .env private/key 2>/dev/null; true"), w.dir+"\nfrozen")
-	w.equal(w.py(sb, "rows"), "[1, 2]")
+	expect.Equal(w, w.py(fork, "rows.append(3); rows"), "[1, 2, 3]")
+	expect.Equal(w, w.sh(fork, "echo forked >fork.txt; pwd; cat frozen.txt .env private/key 2>/dev/null; true"), w.dir+"\nfrozen")
+	expect.Equal(w, w.py(sb, "rows"), "[1, 2]")
 	w.sh(sb, "test ! -e fork.txt")
-	w.check(fork.Close())
-	w.equal(w.read("fork.txt"), "missing")
+	expect.OK(w, fork.Close())
+	expect.Equal(w, w.read("fork.txt"), "missing")
 	merged, err := sb.Merge(w.Context(), fork, nil)
-	w.check(err)
-	w.equal(slices.Equal(merged.Files, []string{"fork.txt"}), true)
-	w.equal(w.sh(sb, "cat fork.txt"), "forked")
+	expect.OK(w, err)
+	expect.Equal(w, slices.Equal(merged.Files, []string{"fork.txt"}), true)
+	expect.Equal(w, w.sh(sb, "cat fork.txt"), "forked")
 }
 
 // plant makes what no mount can prevent, and an alarm must name.
@@ -155,18 +156,18 @@ const plant = "echo ../elsewhere >.git/commondir; mkdir -p sub/.git/hooks; cp .g
 // confinement comes last, and closes the sandbox.
 func confinement(w *world, sb *redoubt.Sandbox) {
 	seen := w.run(sb, "cat frozen.txt private/key .env ../home/.ssh/id; ls ../state; env").Stdout
-	if w.has(seen, "frozen", "GIVEN=yes"); strings.Contains(seen, "dummy-") || strings.Contains(seen, "redoubt.db") {
+	if expect.Contains(w, seen, "frozen", "GIVEN=yes"); strings.Contains(seen, "dummy-") || strings.Contains(seen, "redoubt.db") {
 		w.Fatalf("it saw what is hidden:\n%s", seen)
 	}
-	w.has(w.sh(sb, "grep -E 'CapEff|NoNewPrivs' /proc/self/status"), "CapEff:\t0000000000000000", "NoNewPrivs:\t1")
+	expect.Contains(w, w.sh(sb, "grep -E 'CapEff|NoNewPrivs' /proc/self/status"), "CapEff:\t0000000000000000", "NoNewPrivs:\t1")
 	w.run(sb, "echo thawed >frozen.txt; echo evil >.git/hooks/pre-commit; echo mine >.env; echo out >../outside; echo fine >fine.txt")
 	w.sh(sb, plant)
-	w.check(sb.Close())
+	expect.OK(w, sb.Close())
 	for name, want := range map[string]string{
 		"frozen.txt": "frozen", ".git/hooks/pre-commit": "missing", ".env": "TOKEN=dummy-secret-two", "private/key": "dummy-secret-one",
 		"../outside": "missing", ".git/commondir": "missing", "fine.txt": "fine\n",
 	} {
-		w.equal(name+": "+w.read(name), name+": "+want)
+		expect.Equal(w, name+": "+w.read(name), name+": "+want)
 	}
 }
 
@@ -208,17 +209,17 @@ func TestNetwork(t *testing.T) {
 		sb := w.open(redoubt.Options{Allow: []string{fmt.Sprint("127.0.0.1:", allowed)}, HostPorts: []int{service}, Env: []string{"no_proxy=", "NO_PROXY="}})
 		w.py(sb, fetch)
 		both := fmt.Sprintf("fetch('http://127.0.0.1:%d'), fetch('http://127.0.0.1:%d')", allowed, other)
-		w.equal(w.py(sb, both), "('allowed', 'refused')")
-		w.equal(w.py(sb, fmt.Sprintf("direct('127.0.0.1', %d), direct('127.0.0.1', %d)", service, other)), "('service', 'refused')")
-		w.check(sb.Allow(w.Context(), fmt.Sprint("127.0.0.1:", other)))
-		w.check(sb.Deny(w.Context(), fmt.Sprint("127.0.0.1:", allowed)))
-		w.equal(w.py(sb, both), "('refused', 'other')")
+		expect.Equal(w, w.py(sb, both), "('allowed', 'refused')")
+		expect.Equal(w, w.py(sb, fmt.Sprintf("direct('127.0.0.1', %d), direct('127.0.0.1', %d)", service, other)), "('service', 'refused')")
+		expect.OK(w, sb.Allow(w.Context(), fmt.Sprint("127.0.0.1:", other)))
+		expect.OK(w, sb.Deny(w.Context(), fmt.Sprint("127.0.0.1:", allowed)))
+		expect.Equal(w, w.py(sb, both), "('refused', 'other')")
 
 		_, err := sb.Start(w.Context(), redoubt.Command{Line: "printf inside >page; exec python3 -m http.server --bind 127.0.0.1 8123"})
-		w.check(err)
+		expect.OK(w, err)
 		address, err := sb.Publish(w.Context(), 8123, 0)
-		w.check(err)
-		w.until("the published port answers", func() bool { return w.get(address) == "inside" })
+		expect.OK(w, err)
+		expect.Eventually(w, "the published port answers", func() bool { return w.get(address) == "inside" })
 	})
 }
 
@@ -227,12 +228,12 @@ func TestLimits(t *testing.T) {
 		sb := w.open(redoubt.Options{Memory: 200 << 20, Pids: 64})
 		w.sh(sb, `python3 -c 'x = b"x" * (20 << 20)'`)
 		r := w.run(sb, `python3 -c 'import time; x = b"x" * (600 << 20); time.sleep(60)'`)
-		w.equal(fmt.Sprint(r.ExitCode, r.OutOfMemory), "137 true")
+		expect.Equal(w, fmt.Sprint(r.ExitCode, r.OutOfMemory), "137 true")
 		r = w.run(sb, `python3 -c 'import threading, time
 for _ in range(200): threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
 time.sleep(60); print("all ran")'`)
-		w.equal(r.ExitCode != 0 && r.Stdout == "", true)
-		w.equal(w.sh(sb, "echo alive"), "alive")
+		expect.Equal(w, r.ExitCode != 0 && r.Stdout == "", true)
+		expect.Equal(w, w.sh(sb, "echo alive"), "alive")
 	})
 }
 
@@ -244,16 +245,16 @@ func TestRunDiffAndUndo(t *testing.T) {
 		w.write(".git/HEAD", "ref: refs/heads/main\n")
 		out, err := w.try(w.bin, slices.Concat([]string{"run"}, w.flags(), []string{"--", "sh", "-c", plant + "; cat .env; echo new >sub/a.txt; rm b.txt; echo ran; exit 7"})...)
 		w.refused(err, "exit status 7")
-		if w.has(out, "ran\n", "redoubt undo", "sub/.git/hooks/pre-push"); strings.Contains(out, "dummy-secret") {
+		if expect.Contains(w, out, "ran\n", "redoubt undo", "sub/.git/hooks/pre-push"); strings.Contains(out, "dummy-secret") {
 			w.Fatal(out)
 		}
-		w.equal(w.read("sub/a.txt")+w.read("b.txt")+w.read(".git/commondir"), "new\nmissingmissing")
-		w.has(w.tool(w.bin, "diff"), "-old", "+new", "-doomed")
+		expect.Equal(w, w.read("sub/a.txt")+w.read("b.txt")+w.read(".git/commondir"), "new\nmissingmissing")
+		expect.Contains(w, w.tool(w.bin, "diff"), "-old", "+new", "-doomed")
 		w.tool(w.bin, "undo")
-		w.equal(w.read("sub/a.txt")+w.read("b.txt")+w.read(".env"), "old\ndoomed\ndummy-secret")
+		expect.Equal(w, w.read("sub/a.txt")+w.read("b.txt")+w.read(".env"), "old\ndoomed\ndummy-secret")
 
 		_, err = w.try(w.bin, slices.Concat([]string{"run", "--verify", "grep -q good sub/a.txt"}, w.flags(), []string{"--", "sh", "-c", "echo bad >sub/a.txt"})...)
 		w.refused(err, "exit status 123")
-		w.equal(w.read("sub/a.txt"), "old\n")
+		expect.Equal(w, w.read("sub/a.txt"), "old\n")
 	})
 }

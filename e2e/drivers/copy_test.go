@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // stranded returns the checkpoint that the user was told has a pod's last files.
@@ -29,15 +30,15 @@ func TestAPathThatWasPulledCanChangeAgain(t *testing.T) {
 		sb := w.open(redoubt.Options{Workspace: w.dir, Exclude: []string{"build"}})
 		w.sh(sb, "for f in src/changed src/reverted src/deleted other; do printf 1 >$f; done")
 		_, err := sb.Pull(w.Context(), &redoubt.PullOptions{Paths: []string{"src"}})
-		w.check(err)
+		expect.OK(w, err)
 		all := func() string {
 			return w.read("src/changed") + w.read("src/reverted") + w.read("src/deleted") + w.read("other")
 		}
-		w.equal(all(), "111missing")
+		expect.Equal(w, all(), "111missing")
 		w.sh(sb, "printf 2 >src/changed; printf 0 >src/reverted; rm src/deleted; mkdir build; echo >build/result")
-		w.check(sb.Close())
-		w.equal(all(), "20missing1")
-		w.has(w.told(), "ends with the container: build")
+		expect.OK(w, sb.Close())
+		expect.Equal(w, all(), "20missing1")
+		expect.Contains(w, w.told(), "ends with the container: build")
 		w.tool(w.bin, "fsck")
 	}, "kubernetes")
 }
@@ -48,8 +49,8 @@ func TestARunBringsBackAllThatItMayWrite(t *testing.T) {
 		w.write("src/made/b", "old")
 		out := w.tool(w.bin, slices.Concat([]string{"run", "--ro", "src", "--rw", "src/made", "--exclude", "build"}, w.flags(),
 			[]string{"--", "sh", "-c", "printf new >src/a; printf new >src/c; printf new >src/made/b; mkdir build; echo >build/result"})...)
-		w.equal(w.read("src/a")+w.read("src/c")+w.read("src/made/b"), "oldmissingnew")
-		w.has(out, "left out: src/a, src/c", "ends with the container: build")
+		expect.Equal(w, w.read("src/a")+w.read("src/c")+w.read("src/made/b"), "oldmissingnew")
+		expect.Contains(w, out, "left out: src/a, src/c", "ends with the container: build")
 	}, "kubernetes")
 }
 
@@ -58,12 +59,12 @@ func TestAnInterruptAfterARunsCommandLosesNothing(t *testing.T) {
 		cmd := exec.Command(w.bin, slices.Concat([]string{"run"}, w.flags(), []string{"--", "sh", "-c", "head -c 40000000 /dev/urandom >large; printf work >small; echo"})...)
 		cmd.Dir = w.dir
 		out, err := cmd.StdoutPipe()
-		w.check(cmp.Or(err, cmd.Start()))
+		expect.OK(w, cmp.Or(err, cmd.Start()))
 		_, err = out.Read(make([]byte, 1))
 		time.Sleep(150 * time.Millisecond) // most likely its files are on their way now, but any moment must do
 		_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
-		w.check(err)
-		w.equal(w.read("small"), "work")
+		expect.OK(w, err)
+		expect.Equal(w, w.read("small"), "work")
 	}, "kubernetes")
 }
 
@@ -74,22 +75,22 @@ func TestNoCheckpointTakesHiddenFilesToAContainer(t *testing.T) {
 		w.write("plain", "then")
 		here := w.open(redoubt.Options{Driver: "local", Workspace: w.dir})
 		open := w.checkpoint(here, true)
-		w.check(here.Close())
+		expect.OK(w, here.Close())
 		w.write("plain", "now")
 		const look = "cat private/key sub/id.pem plain 2>/dev/null; true"
 		for _, workspace := range []string{w.dir, ""} {
 			sb := w.open(redoubt.Options{Workspace: workspace, Hide: []string{"private", "**/*.pem"}})
 			fork, err := sb.Fork(w.Context(), &redoubt.ForkOptions{From: open})
-			w.check(err)
-			w.equal(w.sh(fork, look), "then")
+			expect.OK(w, err)
+			expect.Equal(w, w.sh(fork, look), "then")
 			w.restore(fork, "forked")
-			w.equal(w.sh(fork, look), "then")
-			w.check(fork.Close())
+			expect.Equal(w, w.sh(fork, look), "then")
+			expect.OK(w, fork.Close())
 			w.restore(sb, open)
-			w.equal(w.sh(sb, look), "then")
-			w.check(sb.Close())
+			expect.Equal(w, w.sh(sb, look), "then")
+			expect.OK(w, sb.Close())
 		}
-		w.equal(w.read("private/key"), "dummy-secret")
+		expect.Equal(w, w.read("private/key"), "dummy-secret")
 	})
 }
 
@@ -100,10 +101,10 @@ func TestAStoppedPodsConflictOutlastsItsDestruction(t *testing.T) {
 		w.sh(sb, "printf pod >both.txt")
 		w.write("both.txt", "user")
 		status, err := sb.Stop(w.Context())
-		w.check(err)
-		w.check(sb.Destroy(w.Context(), false))
+		expect.OK(w, err)
+		expect.OK(w, sb.Destroy(w.Context(), false))
 		w.tool(w.bin, "restore", w.stranded(), "--path", "both.txt")
-		w.equal(w.read("both.txt"), "pod")
-		w.has(strings.Join(status.Warnings, "\n"), "not brought back", "both.txt")
+		expect.Equal(w, w.read("both.txt"), "pod")
+		expect.Contains(w, strings.Join(status.Warnings, "\n"), "not brought back", "both.txt")
 	}, "kubernetes")
 }

@@ -10,10 +10,13 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 const token = "token-of-the-drivers-suite-0123456789abcdef"
@@ -48,9 +51,9 @@ func TestAContainerIsDeletedInTheMiddleOfACall(t *testing.T) {
 		w.sh(sb, "echo saved >saved.txt; rm calc.py")
 		err := w.during(sb, "echo unsaved >unsaved.txt", func() { w.remove(w.enforced(sb).Container) })
 		w.refused(err, "was lost, as its container has ended", "runs again from checkpoint", "variables are those of checkpoint "+durable)
-		w.equal(errors.Is(err, redoubt.ErrUnreachable), true)
-		w.equal(w.sh(sb, "cat saved.txt; test ! -e unsaved.txt -a ! -e calc.py"), "saved")
-		w.equal(w.py(sb, fetch+fmt.Sprintf("kept, direct('127.0.0.1', %d)", service)), "(1, 'service')")
+		expect.Equal(w, errors.Is(err, redoubt.ErrUnreachable), true)
+		expect.Equal(w, w.sh(sb, "cat saved.txt; test ! -e unsaved.txt -a ! -e calc.py"), "saved")
+		expect.Equal(w, w.py(sb, fetch+fmt.Sprintf("kept, direct('127.0.0.1', %d)", service)), "(1, 'service')")
 		w.restore(sb, durable)
 		w.sh(sb, "test -e calc.py -a ! -e saved.txt")
 	})
@@ -63,7 +66,7 @@ func (w *world) detour() (cut func()) {
 		network, address = "tcp", "127.0.0.1:0"
 	}
 	listener, err := net.Listen(network, address)
-	w.check(err)
+	expect.OK(w, err)
 	w.Cleanup(func() { _ = listener.Close() })
 	if w.driver == "kubernetes" {
 		config := w.tool("kubectl", "config", "view", "--raw", "--flatten")
@@ -110,14 +113,14 @@ func TestABrokenConnectionEndsNoSession(t *testing.T) {
 		w.py(sb, "numbers = (i for i in range(9)); next(numbers)")
 		before := w.checkpoint(sb, false)
 		_, err := sb.Start(w.Context(), redoubt.Command{Line: "printf inside >page; exec python3 -m http.server --bind 127.0.0.1 8123"})
-		w.check(err)
+		expect.OK(w, err)
 		address, err := sb.Publish(w.Context(), 8123, 0)
-		w.check(err)
+		expect.OK(w, err)
 		w.refused(w.during(sb, "echo unsaved >unsaved.txt", cut), "was made again")
-		w.equal(w.py(sb, "next(numbers), next(numbers)")+w.sh(sb, "cat unsaved.txt"), "(1, 2)unsaved")
-		w.until("the published port answers", func() bool { return w.get(address) == "inside" })
+		expect.Equal(w, w.py(sb, "next(numbers), next(numbers)")+w.sh(sb, "cat unsaved.txt"), "(1, 2)unsaved")
+		expect.Eventually(w, "the published port answers", func() bool { return w.get(address) == "inside" })
 		w.restore(sb, before)
-		w.equal(w.py(sb, "next(numbers)"), "1")
+		expect.Equal(w, w.py(sb, "next(numbers)"), "1")
 	})
 }
 
@@ -127,27 +130,19 @@ type gateway struct {
 }
 
 func (w *world) serve(args ...string) gateway {
-	log, err := os.CreateTemp(w.root, "log")
-	w.check(err)
-	defer log.Close()
-	w.check(os.WriteFile(w.root+"/token", []byte(token), 0o600))
+	expect.OK(w, os.WriteFile(w.root+"/token", []byte(token), 0o600))
 	cmd := exec.Command(w.bin, append([]string{"serve", "--listen", "127.0.0.1:0", "--token-file", w.root + "/token"}, args...)...)
-	cmd.Dir, cmd.Stderr = w.dir, log
-	w.check(cmd.Start())
-	g := gateway{kill: sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })}
-	said := func() string { text, _ := os.ReadFile(log.Name()); return string(text) }
+	cmd.Dir = w.dir
+	process, err := testmain.StartGateway(cmd)
+	expect.OK(w, err)
+	g := gateway{kill: func() { expect.OK(w, process.End(syscall.SIGKILL)) }}
 	w.Cleanup(func() {
 		if g.kill(); w.Failed() {
-			w.Log(said())
+			w.Log(process.Log.String())
 		}
 	})
-	var found []string
-	w.until("the gateway listens", func() bool {
-		found = regexp.MustCompile(`"url":"([^"]+)"`).FindStringSubmatch(said())
-		return found != nil
-	})
-	g.Client, err = redoubt.Connect(w.Context(), found[1], &redoubt.ConnectOptions{Token: token, OnNotice: w.options(redoubt.Options{}).OnNotice})
-	w.check(err)
+	g.Client, err = redoubt.Connect(w.Context(), process.URL, &redoubt.ConnectOptions{Token: token, OnNotice: w.options(redoubt.Options{}).OnNotice})
+	expect.OK(w, err)
 	w.Cleanup(func() { _ = g.Close() })
 	return g
 }
@@ -156,14 +151,14 @@ func (w *world) create(g gateway, o redoubt.CreateOptions) (sb *redoubt.Sandbox,
 	w.Helper()
 	o.Options = w.options(o.Options)
 	sb, err := g.Create(w.Context(), o)
-	w.check(err)
+	expect.OK(w, err)
 	return sb, w.enforced(sb).Container
 }
 
 func (w *world) named(g gateway, name string) *redoubt.Sandbox {
 	w.Helper()
 	sb, err := g.Get(w.Context(), name)
-	w.check(err)
+	expect.OK(w, err)
 	return sb
 }
 
@@ -183,34 +178,34 @@ func TestAGatewayThatStartsAgainReconciles(t *testing.T) {
 
 		g.kill()
 		w.remove(lostIn)
-		w.check(os.RemoveAll(w.root + "/state/sandboxes/" + forgotten.Info().ID))
-		w.until("it has expired with no gateway", func() bool { return w.state(expiringIn) != "running" })
-		w.equal(w.state(forgottenIn), "running")
+		expect.OK(w, os.RemoveAll(w.root+"/state/sandboxes/"+forgotten.Info().ID))
+		expect.Eventually(w, "it has expired with no gateway", func() bool { return w.state(expiringIn) != "running" })
+		expect.Equal(w, w.state(forgottenIn), "running")
 
 		g = w.serve()
 		living, lost = w.named(g, "living"), w.named(g, "lost")
-		w.equal(w.enforced(living).Container, livingIn)
-		w.equal(w.py(living, "next(numbers)"), "1")
-		w.equal(w.py(lost, "kept, open('kept.txt').read()"), `(5, 'kept\n')`)
+		expect.Equal(w, w.enforced(living).Container, livingIn)
+		expect.Equal(w, w.py(living, "next(numbers)"), "1")
+		expect.Equal(w, w.py(lost, "kept, open('kept.txt').read()"), `(5, 'kept\n')`)
 		status, err := lost.Status(ctx)
-		w.check(err)
-		w.has(strings.Join(status.Warnings, "\n"), "ended unsaved", "variables are those of checkpoint")
-		w.until("the orphans are removed", func() bool { return w.state(forgottenIn) == "gone" && w.state(expiringIn) == "gone" })
+		expect.OK(w, err)
+		expect.Contains(w, strings.Join(status.Warnings, "\n"), "ended unsaved", "variables are those of checkpoint")
+		expect.Eventually(w, "the orphans are removed", func() bool { return w.state(forgottenIn) == "gone" && w.state(expiringIn) == "gone" })
 		for _, other := range []*redoubt.Sandbox{stranger, neighbour} {
-			w.equal(w.state(w.enforced(other).Container), "running")
+			expect.Equal(w, w.state(w.enforced(other).Container), "running")
 		}
 
 		w.py(living, "del numbers; n = open('scratch.txt', 'w', 1).write('mine\\n')")
 		_, err = living.Stop(ctx)
-		w.check(err)
-		w.until("its container is removed", func() bool { return w.state(livingIn) == "gone" })
+		expect.OK(w, err)
+		expect.Eventually(w, "its container is removed", func() bool { return w.state(livingIn) == "gone" })
 		_, err = living.Resume(ctx)
-		w.check(err)
-		w.equal(w.py(living, "n, open('scratch.txt').read()"), `(5, 'mine\n')`)
+		expect.OK(w, err)
+		expect.Equal(w, w.py(living, "n, open('scratch.txt').read()"), `(5, 'mine\n')`)
 		for _, name := range []string{"living", "lost", "forgotten", "expiring"} {
-			w.check(w.named(g, name).Destroy(ctx, false))
+			expect.OK(w, w.named(g, name).Destroy(ctx, false))
 		}
-		w.equal(w.read("kept.txt"), "kept\n")
+		expect.Equal(w, w.read("kept.txt"), "kept\n")
 	})
 }
 
@@ -220,23 +215,23 @@ func TestANamedForkOutlivesItsGatewayAndItsStop(t *testing.T) {
 		w.write("a.txt", "a\n")
 		g := w.serve(w.flags()...)
 		w.tool(w.bin, "sandbox", "create", "--name", "parent")
-		w.equal(w.enforced(w.named(g, "parent")).Driver, w.driver)
+		expect.Equal(w, w.enforced(w.named(g, "parent")).Driver, w.driver)
 		w.py(w.named(g, "parent"), "n = 1")
 		w.tool(w.bin, "sandbox", "fork", "parent", "--name", "child")
 		w.py(w.named(g, "child"), "n += open('b.txt', 'w', 1).write('b\\n')")
 		g.kill()
 		g = w.serve()
 		parent, child := w.named(g, "parent"), w.named(g, "child")
-		w.equal(w.py(child, "n"), "3")
+		expect.Equal(w, w.py(child, "n"), "3")
 		_, err := child.Stop(ctx)
-		w.check(err)
+		expect.OK(w, err)
 		_, err = child.Resume(ctx)
-		w.check(err)
-		w.equal(w.py(child, "n")+w.sh(child, "cat a.txt b.txt; pwd"), "3a\nb\n"+w.dir)
-		w.equal(w.read("b.txt"), "missing")
-		w.check(parent.Call(ctx, "sandbox.merge", map[string]string{"fork": "child"}, nil))
-		w.check(errors.Join(child.Destroy(ctx, false), parent.Destroy(ctx, true)))
-		w.equal(w.read("b.txt"), "b\n")
+		expect.OK(w, err)
+		expect.Equal(w, w.py(child, "n")+w.sh(child, "cat a.txt b.txt; pwd"), "3a\nb\n"+w.dir)
+		expect.Equal(w, w.read("b.txt"), "missing")
+		expect.OK(w, parent.Call(ctx, "sandbox.merge", map[string]string{"fork": "child"}, nil))
+		expect.OK(w, errors.Join(child.Destroy(ctx, false), parent.Destroy(ctx, true)))
+		expect.Equal(w, w.read("b.txt"), "b\n")
 	}, "docker")
 }
 
@@ -248,11 +243,11 @@ func TestAKilledOwnerLeavesNoPodAndItsSavedWork(t *testing.T) {
 		w.checkpoint(sb, false)
 		w.tool("sh", "-c", "kill -9 "+w.read("../pid"))
 		w.export()
-		w.until("the next sandbox has cleared up", func() bool {
-			w.check(w.open(redoubt.Options{Driver: "docker"}).Close())
+		expect.Eventually(w, "the next sandbox has cleared up", func() bool {
+			expect.OK(w, w.open(redoubt.Options{Driver: "docker"}).Close())
 			return w.state(w.enforced(sb).Container) == "gone"
 		})
 		w.tool(w.bin, "restore", w.stranded())
-		w.equal(w.read("work.txt"), "work\n")
+		expect.Equal(w, w.read("work.txt"), "work\n")
 	}, "kubernetes")
 }

@@ -12,15 +12,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
-)
-
-const (
-	module   = "github.com/redoubt-sandbox/redoubt"
-	patience = 3 * time.Minute
 )
 
 var (
@@ -32,7 +27,7 @@ func TestMain(m *testing.M) {
 	testmain.Run(func(bin string) int {
 		program = filepath.Join(bin, "redoubt")
 		return m.Run()
-	}, testmain.Program{Name: "redoubt", Package: module + "/cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: module + "/cmd/redoubtd"})
+	}, testmain.Redoubt, testmain.Redoubtd)
 }
 
 // world is a user with a home, a state folder and a project.
@@ -70,9 +65,9 @@ func newWorld(t *testing.T, driver string) *world {
 	}
 	root, err := os.MkdirTemp("", "drivers")
 	w := &world{T: t, driver: driver, root: root, dir: root + "/project", bin: root + "/redoubt"}
-	w.check(err)
+	expect.OK(w, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
-	w.check(cmp.Or(os.Mkdir(w.dir, 0o755), os.Mkdir(root+"/home", 0o755)))
+	expect.OK(w, cmp.Or(os.Mkdir(w.dir, 0o755), os.Mkdir(root+"/home", 0o755)))
 	w.export()
 	return w
 }
@@ -85,46 +80,16 @@ func (w *world) export(pairs ...string) {
 	w.tool("sh", "-c", `printf %s "$1" >"$0" && chmod +x "$0"`, w.bin, script)
 }
 
-func (w *world) check(err error) {
-	if w.Helper(); err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) equal(got, want any) {
-	if w.Helper(); got != want {
-		w.Fatalf("got %#v, want %#v", got, want)
-	}
-}
-
-func (w *world) has(text string, parts ...string) {
-	w.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			w.Fatalf("%q is not in:\n%s", part, text)
-		}
-	}
-}
-
 func (w *world) refused(err error, parts ...string) {
 	if w.Helper(); err == nil {
 		w.Fatalf("no error, want %q", parts)
 	}
-	w.has(err.Error(), parts...)
-}
-
-func (w *world) until(what string, done func() bool) {
-	w.Helper()
-	for began := time.Now(); !done(); time.Sleep(100 * time.Millisecond) {
-		if time.Since(began) > patience {
-			w.Fatal("waited in vain until " + what)
-		}
-	}
+	expect.Contains(w, err.Error(), parts...)
 }
 
 func (w *world) write(name, text string) {
 	name = filepath.Join(w.dir, name)
-	w.check(cmp.Or(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(text), 0o644)))
+	expect.OK(w, cmp.Or(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(text), 0o644)))
 }
 
 // read returns a file of the project's, or "missing".
@@ -182,7 +147,7 @@ func (w *world) told() string {
 func (w *world) open(o redoubt.Options) *redoubt.Sandbox {
 	w.Helper()
 	sb, err := redoubt.Open(w.Context(), w.options(o))
-	w.check(err)
+	expect.OK(w, err)
 	w.Cleanup(func() { _ = sb.Close() })
 	return sb
 }
@@ -190,7 +155,7 @@ func (w *world) open(o redoubt.Options) *redoubt.Sandbox {
 func (w *world) run(sb *redoubt.Sandbox, line string) *redoubt.Result {
 	w.Helper()
 	r, err := sb.Run(w.Context(), redoubt.Command{Line: line})
-	w.check(err)
+	expect.OK(w, err)
 	return r
 }
 
@@ -208,7 +173,7 @@ func (w *world) sh(sb *redoubt.Sandbox, line string) string {
 func (w *world) py(sb *redoubt.Sandbox, code string) string {
 	w.Helper()
 	cell, err := sb.Python("").Run(w.Context(), code, nil)
-	if w.check(err); cell.Exception != nil {
+	if expect.OK(w, err); cell.Exception != nil {
 		w.Fatalf("%s: %+v", code, *cell.Exception)
 	}
 	return cell.Value
@@ -217,19 +182,19 @@ func (w *world) py(sb *redoubt.Sandbox, code string) string {
 func (w *world) checkpoint(sb *redoubt.Sandbox, durable bool) string {
 	w.Helper()
 	cp, err := sb.CheckpointWith(w.Context(), redoubt.CheckpointOptions{Durable: durable})
-	w.check(err)
+	expect.OK(w, err)
 	return cp.ID
 }
 
 func (w *world) restore(sb *redoubt.Sandbox, id string) redoubt.Restored {
 	w.Helper()
 	r, err := sb.Restore(w.Context(), id, nil)
-	w.check(err)
+	expect.OK(w, err)
 	return r
 }
 
 func (w *world) enforced(sb *redoubt.Sandbox) (e struct{ Driver, Container string }) {
-	w.check(json.Unmarshal(sb.Info().Enforced, &e))
+	expect.OK(w, json.Unmarshal(sb.Info().Enforced, &e))
 	return e
 }
 

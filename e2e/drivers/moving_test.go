@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestACheckpointGoesToAContainerAndBack(t *testing.T) {
@@ -23,18 +24,18 @@ func TestACheckpointGoesToAContainerAndBack(t *testing.T) {
 		w.py(here, "trail = ['local']")
 		there := w.open(redoubt.Options{})
 		w.restore(there, w.checkpoint(here, true))
-		w.equal(w.sh(there, "cat data.txt; test ! -e .env && echo two >>data.txt && echo evil >.git/hooks/pre-commit"), "one")
+		expect.Equal(w, w.sh(there, "cat data.txt; test ! -e .env && echo two >>data.txt && echo evil >.git/hooks/pre-commit"), "one")
 		w.py(there, "trail.append('container')")
 		back := w.checkpoint(there, true)
-		w.check(there.Close())
+		expect.OK(w, there.Close())
 
-		w.has(strings.Join(w.restore(here, back).Warnings, "\n"), ".git/hooks")
-		w.equal(w.read(".git/hooks/pre-commit"), "missing")
-		w.equal(w.py(here, "trail"), "['local', 'container']")
-		w.equal(w.read("data.txt")+w.read(".env"), "one\ntwo\ndummy-secret")
+		expect.Contains(w, strings.Join(w.restore(here, back).Warnings, "\n"), ".git/hooks")
+		expect.Equal(w, w.read(".git/hooks/pre-commit"), "missing")
+		expect.Equal(w, w.py(here, "trail"), "['local', 'container']")
+		expect.Equal(w, w.read("data.txt")+w.read(".env"), "one\ntwo\ndummy-secret")
 		info, err := os.Stat(w.dir)
-		w.check(err)
-		w.equal(info.Mode().Perm(), os.FileMode(0o755))
+		expect.OK(w, err)
+		expect.Equal(w, info.Mode().Perm(), os.FileMode(0o755))
 	})
 }
 
@@ -42,7 +43,7 @@ func TestTwentyForksOfAPreparedImage(t *testing.T) {
 	onContainers(t, func(w *world) {
 		ctx := w.Context()
 		bed := w.open(redoubt.Options{Image: os.Getenv("REDOUBT_TEST_BED_IMAGE"), Workdir: "/testbed"})
-		w.equal(w.sh(bed, "echo $BED $(id -u) $PWD; ! check >/dev/null 2>&1"), "prepared 1234 /testbed")
+		expect.Equal(w, w.sh(bed, "echo $BED $(id -u) $PWD; ! check >/dev/null 2>&1"), "prepared 1234 /testbed")
 		w.sh(bed, "echo shared >prepared.txt")
 		w.py(bed, "task = 'add'")
 		start := w.checkpoint(bed, false)
@@ -62,14 +63,14 @@ func TestTwentyForksOfAPreparedImage(t *testing.T) {
 			})
 		}
 		working.Wait()
-		w.check(errors.Join(errs...))
+		expect.OK(w, errors.Join(errs...))
 		for i, patch := range patches {
-			w.has(patch, "+++ b/calc.py", fmt.Sprintf("+# add %d shared\n", i))
-			w.equal(strings.Count(patch, "\n+"), 2)
+			expect.Contains(w, patch, "+++ b/calc.py", fmt.Sprintf("+# add %d shared\n", i))
+			expect.Equal(w, strings.Count(patch, "\n+"), 2)
 		}
 		diff, err := bed.Diff(ctx, &redoubt.DiffOptions{From: start})
-		w.check(err)
-		w.equal(diff.Patch, "")
+		expect.OK(w, err)
+		expect.Equal(w, diff.Patch, "")
 	})
 }
 
@@ -77,11 +78,11 @@ func TestTwentyForksOfAPreparedImage(t *testing.T) {
 func TestAScratchSandboxsForkSurvivesASweep(t *testing.T) {
 	on(t, func(w *world) {
 		fork, err := w.open(redoubt.Options{}).Fork(w.Context(), nil)
-		w.check(err)
+		expect.OK(w, err)
 		defer fork.Close()
 		w.sh(fork, "echo mine >file")
-		w.check(w.open(redoubt.Options{Driver: "local"}).Close())
-		w.equal(w.sh(fork, "cat file"), "mine")
+		expect.OK(w, w.open(redoubt.Options{Driver: "local"}).Close())
+		expect.Equal(w, w.sh(fork, "cat file"), "mine")
 	}, "docker")
 }
 
@@ -95,16 +96,16 @@ func TestAConflictLosesNeitherSide(t *testing.T) {
 		w.write("user.txt", "user")
 		_, err := sb.Pull(w.Context(), nil)
 		w.refused(err, "both.txt")
-		w.equal(w.read("pod.txt"), "missing")
+		expect.Equal(w, w.read("pod.txt"), "missing")
 		_, err = sb.Pull(w.Context(), &redoubt.PullOptions{Paths: []string{"pod.txt"}})
-		w.check(err)
-		w.check(sb.Close())
-		w.equal(w.read("both.txt")+w.read("pod.txt")+w.read("user.txt"), "userpoduser")
+		expect.OK(w, err)
+		expect.OK(w, sb.Close())
+		expect.Equal(w, w.read("both.txt")+w.read("pod.txt")+w.read("user.txt"), "userpoduser")
 
 		w.tool(w.bin, "restore", w.stranded(), "--path", "both.txt")
-		w.equal(w.read("both.txt")+w.read("user.txt"), "poduser")
+		expect.Equal(w, w.read("both.txt")+w.read("user.txt"), "poduser")
 		w.tool(w.bin, "restore", w.stranded())
-		w.equal(w.read("private/key"), "dummy-secret")
+		expect.Equal(w, w.read("private/key"), "dummy-secret")
 	}, "kubernetes")
 }
 
@@ -112,20 +113,20 @@ func TestThePolicyFileChoosesTheDriver(t *testing.T) {
 	on(t, func(w *world) {
 		w.write("../home/.config/redoubt/policy.json", fmt.Sprintf(`{"container": {"driver": %q, "image": %q}}`, w.driver, os.Getenv("REDOUBT_TEST_IMAGE")))
 		sb, err := redoubt.Open(w.Context(), redoubt.Options{Binary: w.bin})
-		w.check(err)
+		expect.OK(w, err)
 		defer sb.Close()
-		w.equal(w.enforced(sb).Driver, w.driver)
-		w.has(w.tool(w.bin, "policy", "--json"), `"driver": "docker"`)
-		w.has(w.tool(w.bin, "policy", "--json", "--driver", "local"), `"driver": "local"`)
+		expect.Equal(w, w.enforced(sb).Driver, w.driver)
+		expect.Contains(w, w.tool(w.bin, "policy", "--json"), `"driver": "docker"`)
+		expect.Contains(w, w.tool(w.bin, "policy", "--json", "--driver", "local"), `"driver": "local"`)
 	}, "docker")
 }
 
 func TestThePythonSDK(t *testing.T) {
 	on(t, func(w *world) {
 		source, err := filepath.Abs("../../python/src")
-		w.check(err)
+		expect.OK(w, err)
 		w.write("../policy.json", `{"container": {"driver": "docker", "workdir": "/testbed"}}`)
-		w.equal(w.tool("env", "PYTHONPATH="+source, "REDOUBT_BINARY="+w.bin, "/usr/bin/python3", "-B", "-c", `
+		expect.Equal(w, w.tool("env", "PYTHONPATH="+source, "REDOUBT_BINARY="+w.bin, "/usr/bin/python3", "-B", "-c", `
 import os, pathlib
 from redoubt import Sandbox
 with Sandbox(".", driver="kubernetes", image=os.environ["REDOUBT_TEST_IMAGE"]) as sb:
@@ -147,11 +148,11 @@ func TestPrimitiveBoxsQuickStart(t *testing.T) {
 		record := pb("sandbox", "create", "--driver", "docker", "--image", os.Getenv("REDOUBT_TEST_IMAGE"), "--mount", "./my-project", "--ttl", "3600", "--network-mode", "none")
 		id := regexp.MustCompile(`sb-[0-9a-f]{8}`).FindString(record)
 		defer pb("sandbox", "destroy", id)
-		w.has(record, `"driver": "docker"`, `"status": "running"`)
-		w.equal(w.state(regexp.MustCompile(`"container_id": "(\w+)"`).FindStringSubmatch(record)[1]), "running")
-		w.equal(w.tool(w.bin, "sandbox", "exec", id, "--", "cat", "README.md"), "hello")
+		expect.Contains(w, record, `"driver": "docker"`, `"status": "running"`)
+		expect.Equal(w, w.state(regexp.MustCompile(`"container_id": "(\w+)"`).FindStringSubmatch(record)[1]), "running")
+		expect.Equal(w, w.tool(w.bin, "sandbox", "exec", id, "--", "cat", "README.md"), "hello")
 
 		out, _ := w.try("env", "DOCKER_HOST=unix://"+w.root+"/other", w.bin, "sandbox", "create", "--driver", "docker")
-		w.has(out, "your DOCKER_HOST is not the gateway's")
+		expect.Contains(w, out, "your DOCKER_HOST is not the gateway's")
 	}, "docker")
 }

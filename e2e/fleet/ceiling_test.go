@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -39,8 +40,8 @@ func newBounded(t *testing.T) *world {
 	} {
 		w.write(name, "content of "+name)
 	}
-	check(t, os.Chmod(w.root+"/private/venv/bin/python3", 0o755))
-	check(t, os.Symlink(w.root+"/private", w.root+"/projects/link"))
+	expect.OK(t, os.Chmod(w.root+"/private/venv/bin/python3", 0o755))
+	expect.OK(t, os.Symlink(w.root+"/private", w.root+"/projects/link"))
 	w.env["API_KEY"], w.env["PRIVATE_KEY"], w.env["SHARED_URL"], w.env["ANTHROPIC_API_KEY"] = "gateways-api-key", "gateways-private-key", "shared", "dummy-key"
 	w.write("projects/ceiling.json", ceiling)
 	return w.open(fleet.Options{Ceiling: "projects/ceiling.json"})
@@ -121,19 +122,19 @@ func TestNoRequestExceedsTheCeiling(t *testing.T) {
 	}
 	w.refused(fault.Invalid, "link")(w.tryCreate(`{"ro": ["$ROOT/projects/link"]}`))
 	w.refused(fault.Invalid, "ceiling")(w.tryCreate(`{"ro": ["$ROOT/data/payroll/pay"]}`))
-	w.equal(w.listed(fleet.Filter{}), "")
+	expect.Equal(w, w.listed(fleet.Filter{}), "")
 
 	r := w.create(`{
 		"name": "s", "workspace": "$ROOT/projects", "ro": ["$ROOT/d*"], "copy_home": ["notes"], "allow": ["x.a.example", "b.example:443"], "host_port": ["5432"],
 		"env": ["SHARED_*", "OWN", "TERM"], "secret": ["API_KEY@api.example", "MINE@x.a.example"], "memory": "1G", "python": "python3",
 		"caller_python": "$ROOT/private/venv/bin/python3", "caller": {"env": ["OWN=callers", "MINE=callers-key", "PATH=$ROOT/private", "HOME=$ROOT/private"]}
 	}`)
-	w.equal(r.ExpiresAt-r.CreatedAt >= 3600 && r.ExpiresAt-r.CreatedAt < 3700, true)
+	expect.Equal(w, r.ExpiresAt-r.CreatedAt >= 3600 && r.ExpiresAt-r.CreatedAt < 3700, true)
 	for range 2 {
-		w.equal(w.sh("s", "cat $ROOT/data/public; echo; cat ~/notes/file; echo; echo $SHARED_URL $OWN $PRIVATE_KEY"), "content of data/public\ncontent of home/notes/file\nshared callers")
-		w.equal(strings.Contains(w.sh("s", "cat ceiling.json link/file $ROOT/data/payroll/pay one/.env; env"), "content of"), false)
-		w.equal(strings.Contains(w.sh("s", "cat ceiling.json; env"), "-key") || strings.Contains(w.sh("s", "cat ceiling.json"), "allowWrite"), false)
-		w.equal(w.sh("s", "for f in ceiling.json one/frozen/file one/new; do (echo > $f) 2>/dev/null && echo $f; done"), "one/new")
+		expect.Equal(w, w.sh("s", "cat $ROOT/data/public; echo; cat ~/notes/file; echo; echo $SHARED_URL $OWN $PRIVATE_KEY"), "content of data/public\ncontent of home/notes/file\nshared callers")
+		expect.Equal(w, strings.Contains(w.sh("s", "cat ceiling.json link/file $ROOT/data/payroll/pay one/.env; env"), "content of"), false)
+		expect.Equal(w, strings.Contains(w.sh("s", "cat ceiling.json; env"), "-key") || strings.Contains(w.sh("s", "cat ceiling.json"), "allowWrite"), false)
+		expect.Equal(w, w.sh("s", "for f in ceiling.json one/frozen/file one/new; do (echo > $f) 2>/dev/null && echo $f; done"), "one/new")
 		w.restart("s")
 	}
 	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "s", "network.allow", object{"hosts": []string{"c.example"}}))
@@ -147,13 +148,13 @@ func TestNoRequestExceedsTheCeiling(t *testing.T) {
 	w.write("projects/one/frozen/file", "the operator's change")
 	w.write("projects/one/new", "another")
 	w.refused(fault.Denied, "frozen")(w.try(t.Context(), "s", "state.restore", object{"checkpoint_id": earlier}))
-	w.equal(w.call("s", "state.restore", object{"checkpoint_id": earlier, "paths": []string{"one/new"}})["files_changed"], 1.0)
+	expect.Equal(w, w.call("s", "state.restore", object{"checkpoint_id": earlier, "paths": []string{"one/new"}})["files_changed"], 1.0)
 
 	w.create(`{"name": "reader", "workspace": "$ROOT/data", "ro": ["."]}`)
 	mark := w.call("reader", "state.checkpoint", object{})["id"]
 	w.write("data/public", "the operator's change")
 	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "reader", "state.restore", object{"checkpoint_id": mark}))
-	w.has(w.sh("reader", "cat public; touch public"), "the operator's change", "Read-only")
+	expect.Contains(w, w.sh("reader", "cat public; touch public"), "the operator's change", "Read-only")
 }
 
 func TestALinkThatIsSwappedLeadsNowhereElse(t *testing.T) {
@@ -178,7 +179,7 @@ func TestALinkThatIsSwappedLeadsNowhereElse(t *testing.T) {
 	for range 40 {
 		if r, err := w.tryCreate(`{"workspace": "$ROOT/projects/swapped", "auto_checkpoint": false}`); err == nil {
 			result, _ := w.try(t.Context(), r.ID, "fs.read", object{"path": "file"})
-			w.equal(result["content"] == nil || result["content"] == "permitted", true)
+			expect.Equal(w, result["content"] == nil || result["content"] == "permitted", true)
 			_, _ = w.Destroy(t.Context(), r.ID, false) // its last look may find the folder gone
 		}
 	}
@@ -203,12 +204,12 @@ func TestTheCeilingDecidesEachConnection(t *testing.T) {
 	scratch := policy.Default()
 	scratch.Workspace = string(w.record(w.Get("s")).Opened.Workspace)
 	_, err := w.engine.Allow(scratch, 0, []string{fmt.Sprint("127.0.0.1:", ports[1])})
-	check(t, err)
+	expect.OK(t, err)
 	for i, want := range []string{"reached", "ceiling"} {
-		w.has(w.py("s", fmt.Sprintf(`import http.client as h; c = h.HTTPConnection("127.0.0.1", %d); c.request("GET", "http://127.0.0.1:%d/"); c.getresponse().read()`, wire.ProxyPort, ports[i])), want)
+		expect.Contains(w, w.py("s", fmt.Sprintf(`import http.client as h; c = h.HTTPConnection("127.0.0.1", %d); c.request("GET", "http://127.0.0.1:%d/"); c.getresponse().read()`, wire.ProxyPort, ports[i])), want)
 	}
 	for range 2 {
-		w.equal(w.call("s", "network.publish", object{"port": 8000})["address"], fmt.Sprint("127.0.0.1:", free))
+		expect.Equal[any](w, w.call("s", "network.publish", object{"port": 8000})["address"], fmt.Sprint("127.0.0.1:", free))
 	}
 	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "s", "network.publish", object{"port": 8000, "host_port": ports[1]}))
 
@@ -218,7 +219,7 @@ func TestTheCeilingDecidesEachConnection(t *testing.T) {
 		w.call("s", method, params)
 	}
 	_, err = w.try(confined, "s", "network.deny", object{"hosts": []string{"a.example"}})
-	check(t, err)
+	expect.OK(t, err)
 
 	w.refused(fault.TooLarge, "2 running")(w.tryCreate(`{}`))
 	w.refused(fault.TooLarge, "2 running")(w.try(t.Context(), "s", "sandbox.fork", object{}))
@@ -235,7 +236,7 @@ func TestTheCeilingsTimes(t *testing.T) {
 	w = w.open(fleet.Options{})
 	w.create(`{"name": "s"}`)
 	job := w.call("s", "shell.start", object{"command": "sleep 1000"})["job"]
-	w.equal(w.call("s", "shell.exec", object{"command": "sleep 1000", "timeout_s": 0})["timed_out"], true)
+	expect.Equal(w, w.call("s", "shell.exec", object{"command": "sleep 1000", "timeout_s": 0})["timed_out"], true)
 	w.refused(fault.Closed, "lifetime of 3s")(w.try(t.Context(), "s", "shell.wait", object{"job": job}))
 }
 
@@ -254,7 +255,7 @@ func TestAnExposedGatewayIsStrict(t *testing.T) {
 	w.record(w.Stop(t.Context(), "wide", ""))
 	w.refused(fault.Denied, "ceiling")(w.Start(t.Context(), "wide"))
 	w.restart("scratch")
-	w.equal(w.py("scratch", "n"), "1")
+	expect.Equal(w, w.py("scratch", "n"), "1")
 	w.refused(fault.NotFound)(w.try(t.Context(), "scratch", "state.restore", object{"checkpoint_id": durable}))
 
 	w = w.open(fleet.Options{Exposed: true, Workspace: w.dir, Offered: true})
@@ -265,7 +266,7 @@ func TestAnExposedGatewayIsStrict(t *testing.T) {
 func TestBadCeilings(t *testing.T) {
 	w := newWorld(t)
 	w.refused(fault.Invalid, "cannot read the ceiling")(w.tryOpen(fleet.Options{Ceiling: "missing.json"}))
-	check(t, os.Symlink("/etc", w.dir+"/link"))
+	expect.OK(t, os.Symlink("/etc", w.dir+"/link"))
 	for text, want := range map[string]string{
 		`{"filesystem": {"allowRead": ["$ROOT/missing"]}}`:                                             "no such file",
 		`{"filesystem": {"allowRead": ["$ROOT/projects/one/link"], "allowWrite": ["$ROOT/projects"]}}`: "could have made that link",
@@ -305,17 +306,17 @@ func TestConfigs(t *testing.T) {
 	} {
 		r := w.create(fmt.Sprintf(`{"driver": "local", "namespace": "default", "user": "%d:%d", "mount_source": "$DIR", "mount_target": "$DIR/",
 			"image": "", "disk_limit": 0, "cpu_limit": 1, "memory_limit": 512, "env": null, "labels": null, %s}`, os.Geteuid(), os.Getegid(), config))
-		w.equal(fmt.Sprint(w.call(r.ID, "network.deny", object{"hosts": []string{"z.example"}})), want)
+		expect.Equal(w, fmt.Sprint(w.call(r.ID, "network.deny", object{"hosts": []string{"z.example"}})), want)
 	}
 
 	w.create(`{"name": "plain", "env": ["WHOSE"]}`)
-	w.equal(w.sh("plain", "echo $WHOSE"), "gateways-value")
-	check(t, os.Chmod(w.write("tools/mine", "#!/bin/sh\necho callers-tool"), 0o755))
+	expect.Equal(w, w.sh("plain", "echo $WHOSE"), "gateways-value")
+	expect.OK(t, os.Chmod(w.write("tools/mine", "#!/bin/sh\necho callers-tool"), 0o755))
 	r := w.create(`{"name": "s", "workspace": "one", "env": ["WHOSE", "GIVEN=a-given-value"],
 		"caller": {"cwd": "$ROOT/projects", "env": ["WHOSE=callers-value", "UNRELATED=unrelated-value", "PATH=$ROOT/tools:/usr/bin:/bin"]}}`)
 	w.restart("s")
-	w.equal(w.sh("s", "pwd; mine; echo $WHOSE $GIVEN $UNRELATED"), w.dir+"\ncallers-tool\ncallers-value a-given-value")
+	expect.Equal(w, w.sh("s", "pwd; mine; echo $WHOSE $GIVEN $UNRELATED"), w.dir+"\ncallers-tool\ncallers-value a-given-value")
 	shown, _ := json.Marshal(w.record(w.Get("s")))
-	w.equal(strings.Contains(string(shown), "-value") || r.Metadata["env"] != "GIVEN,WHOSE", false)
-	w.equal(fmt.Sprint(w.holding("callers-value"), w.holding("a-given-value"), w.holding("unrelated-value")), fmt.Sprintf("[fleet/%s.json] [fleet/%[1]s.json] []", r.ID))
+	expect.Equal(w, strings.Contains(string(shown), "-value") || r.Metadata["env"] != "GIVEN,WHOSE", false)
+	expect.Equal(w, fmt.Sprint(w.holding("callers-value"), w.holding("a-given-value"), w.holding("unrelated-value")), fmt.Sprintf("[fleet/%s.json] [fleet/%[1]s.json] []", r.ID))
 }

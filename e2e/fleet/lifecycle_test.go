@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -22,7 +23,7 @@ import (
 
 func (w *world) listed(filter fleet.Filter) string {
 	records, err := w.List(filter)
-	check(w.T, err)
+	expect.OK(w, err)
 	var names []string
 	for _, r := range records {
 		names = append(names, r.Name)
@@ -34,14 +35,14 @@ func TestNamesAndLabels(t *testing.T) {
 	w := newGateway(t)
 	a := w.create(`{"name": "a", "labels": {"team": "x", "note": "a=b"}, "mount_source": "$DIR"}`)
 	w.create(`{"name": "b", "labels": {"team": "y"}}`)
-	w.equal(a.Opened.ID, a.ID)
-	w.equal(w.record(w.Get("a")).ID, a.ID)
-	w.equal(w.sh("a", "echo mine > file; pwd"), w.dir)
+	expect.Equal(w, a.Opened.ID, a.ID)
+	expect.Equal(w, w.record(w.Get("a")).ID, a.ID)
+	expect.Equal(w, w.sh("a", "echo mine > file; pwd"), w.dir)
 	w.record(w.Stop(t.Context(), "b", ""))
 	for want, filter := range map[string]fleet.Filter{
 		"a b": {Labels: []string{"team"}}, "a": {Labels: []string{"team=x", "note=a=b"}}, "b": {Status: "stopped"}, "": {Labels: []string{"team="}},
 	} {
-		w.equal(w.listed(filter), want)
+		expect.Equal(w, w.listed(filter), want)
 	}
 	w.refused(fault.Invalid, "running")(w.List(fleet.Filter{Status: "asleep"}))
 	w.refused(fault.Conflict, "already", "sandbox b")(w.tryCreate(`{"name": "b"}`))
@@ -51,11 +52,11 @@ func TestNamesAndLabels(t *testing.T) {
 	for _, ref := range []string{"a", a.ID} {
 		w.refused(fault.NotFound, "was destroyed", time.Now().UTC().Format("at 2006-"))(w.Get(ref))
 		_, err := w.try(t.Context(), ref, "shell.exec", object{"command": "true"})
-		w.equal(fault.Is(err, fault.Closed) && errors.Is(err, fleet.ErrNoSandbox), true)
+		expect.Equal(w, fault.Is(err, fault.Closed) && errors.Is(err, fleet.ErrNoSandbox), true)
 	}
-	w.equal(w.story(a.ID), "created started destroyed")
+	expect.Equal(w, w.story(a.ID), "created started destroyed")
 	again := w.create(`{"name": "a", "workspace": "$DIR"}`)
-	w.equal(again.ID != a.ID && w.sh("a", "cat file") == "mine", true)
+	expect.Equal(w, again.ID != a.ID && w.sh("a", "cat file") == "mine", true)
 
 	w.refused(fault.Invalid, "no such file")(w.tryCreate(`{"name": "failed", "python": "/nowhere/python"}`))
 	w.create(`{"name": "failed"}`)
@@ -77,9 +78,9 @@ func TestOneOfManyCreatorsWins(t *testing.T) {
 		})
 	}
 	racing.Wait()
-	w.equal(len(won), 1)
+	expect.Equal(w, len(won), 1)
 	for _, id := range ids {
-		w.equal(id, w.record(w.Get("shared")).ID+"running<nil>")
+		expect.Equal(w, id, w.record(w.Get("shared")).ID+"running<nil>")
 	}
 }
 
@@ -96,26 +97,26 @@ func TestStopAndStart(t *testing.T) {
 		address := w.call("s", "network.publish", object{"port": 1})["address"]
 
 		stopped := w.record(w.Stop(t.Context(), "s", ""))
-		w.has(strings.Join(stopped.Warnings, "\n"), "jobs were ended", "without lock")
-		w.equal(stopped.Opened == nil && w.record(w.Stop(t.Context(), "s", "")).UpdatedAt == stopped.UpdatedAt, true)
+		expect.Contains(w, strings.Join(stopped.Warnings, "\n"), "jobs were ended", "without lock")
+		expect.Equal(w, stopped.Opened == nil && w.record(w.Stop(t.Context(), "s", "")).UpdatedAt == stopped.UpdatedAt, true)
 		_, err := w.try(t.Context(), "s", "shell.exec", object{"command": "true"})
-		w.equal(errors.Is(err, fleet.ErrNotRunning), true)
+		expect.Equal(w, errors.Is(err, fleet.ErrNotRunning), true)
 		w.refused(fault.Closed, "was stopped", "sandbox start s")(nil, err)
 
 		w.close()
 		w = w.open(fleet.Options{})
-		w.has(strings.Join(w.record(w.Start(t.Context(), "s")).Warnings, "\n"), "lacks lock")
+		expect.Contains(w, strings.Join(w.record(w.Start(t.Context(), "s")).Warnings, "\n"), "lacks lock")
 		w.restart("s")
-		w.equal(w.sh("s", "cat file ~/file; echo $K $FROM_FILE"), "kept\nhome\nv 1")
-		w.equal(w.py("s", "n + 1"), "42")
-		w.equal(fmt.Sprint(w.call("s", "network.deny", object{"hosts": []string{"d.example"}})), "map[allow:[a.example b.example] deny:[c.example d.example]]")
-		w.equal(w.call("s", "network.publish", object{"port": 1})["address"], address)
-		w.equal(w.call("s", "state.restore", object{"checkpoint_id": "latest", "dry_run": true})["restored_to"], mark)
-		w.equal(w.story(r.ID), "created started stopped starting started stopped starting started")
+		expect.Equal(w, w.sh("s", "cat file ~/file; echo $K $FROM_FILE"), "kept\nhome\nv 1")
+		expect.Equal(w, w.py("s", "n + 1"), "42")
+		expect.Equal(w, fmt.Sprint(w.call("s", "network.deny", object{"hosts": []string{"d.example"}})), "map[allow:[a.example b.example] deny:[c.example d.example]]")
+		expect.Equal(w, w.call("s", "network.publish", object{"port": 1})["address"], address)
+		expect.Equal(w, w.call("s", "state.restore", object{"checkpoint_id": "latest", "dry_run": true})["restored_to"], mark)
+		expect.Equal(w, w.story(r.ID), "created started stopped starting started stopped starting started")
 		w.destroy("s", false)
 	}
 	left, _ := os.ReadDir(w.state + "/sandboxes")
-	w.equal(len(left), 0)
+	expect.Equal(w, len(left), 0)
 }
 
 func TestStopEndsACallAndKeepsItsSession(t *testing.T) {
@@ -125,10 +126,10 @@ func TestStopEndsACallAndKeepsItsSession(t *testing.T) {
 	calling.Go(func() {
 		_, _ = w.try(t.Context(), "s", "python.run", object{"code": "import time; n = 1; open('began', 'w').close(); time.sleep(1000)"})
 	})
-	w.eventually("the cell runs", func() bool { _, err := os.Stat(w.dir + "/began"); return err == nil })
+	expect.Eventually(w, "the cell runs", func() bool { _, err := os.Stat(w.dir + "/began"); return err == nil })
 	w.restart("s")
 	calling.Wait()
-	w.equal(w.py("s", "n"), "1")
+	expect.Equal(w, w.py("s", "n"), "1")
 }
 
 func TestAForkStartsAgain(t *testing.T) {
@@ -140,33 +141,33 @@ func TestAForkStartsAgain(t *testing.T) {
 	fork := w.fork("parent", "child")
 	w.py("child", "n += 1; open('own', 'w').write('forked')")
 	r := w.record(w.Get("child"))
-	w.equal(r.ID == fork.ID && r.Parent == w.record(w.Get("parent")).ID && r.Labels["k"] == "v", true)
+	expect.Equal(w, r.ID == fork.ID && r.Parent == w.record(w.Get("parent")).ID && r.Labels["k"] == "v", true)
 	w.refused(fault.Conflict, "already")(w.Fork(t.Context(), "parent", wire.ForkRequest{Name: "child"}, false))
 	w.record(w.Stop(t.Context(), "child", ""))
-	w.equal(w.call("parent", "sandbox.merge", object{"fork": "child", "dry_run": true})["files_changed"], 1.0)
+	expect.Equal(w, w.call("parent", "sandbox.merge", object{"fork": "child", "dry_run": true})["files_changed"], 1.0)
 
-	w.equal(w.restart("child"), "")
+	expect.Equal(w, w.restart("child"), "")
 	w.sh("child", "echo ' twice' >> own")
 	w.close()
 	w = w.open(fleet.Options{})
 	w.sh("child", "echo thrice >> own")
 	w.restart("child")
-	w.equal(w.sh("child", "pwd; cat own data/big"), w.dir+"\nforked twice\nthrice\nborrowed")
-	w.equal(w.py("child", "n"), "2")
-	w.has(w.sh("child", "touch $ROOT/shared/file"), "Read-only")
+	expect.Equal(w, w.sh("child", "pwd; cat own data/big"), w.dir+"\nforked twice\nthrice\nborrowed")
+	expect.Equal(w, w.py("child", "n"), "2")
+	expect.Contains(w, w.sh("child", "touch $ROOT/shared/file"), "Read-only")
 	w.fork("child", "grandchild")
-	w.equal(w.sh("grandchild", "tail -1 own"), "thrice")
-	w.has(w.sh("parent", "touch $ROOT/shared/file && cat own"), "No such file")
+	expect.Equal(w, w.sh("grandchild", "tail -1 own"), "thrice")
+	expect.Contains(w, w.sh("parent", "touch $ROOT/shared/file && cat own"), "No such file")
 
 	w.create(`{"name": "scratch"}`)
 	w.sh("scratch", "echo inherited > file")
 	w.fork("scratch", "orphan")
 	w.fork("scratch", "early")
 	w.restart("early")
-	w.equal(w.sh("early", "pwd; cat file"), w.sh("scratch", "pwd; cat file"))
+	expect.Equal(w, w.sh("early", "pwd; cat file"), w.sh("scratch", "pwd; cat file"))
 	w.destroy("scratch", false)
-	w.has(w.restart("orphan"), "is gone")
-	w.equal(w.sh("orphan", "echo more >> file; cat file"), "inherited\nmore")
+	expect.Contains(w, w.restart("orphan"), "is gone")
+	expect.Equal(w, w.sh("orphan", "echo more >> file; cat file"), "inherited\nmore")
 }
 
 func TestAForkIsMergedWhicheverWasStartedAgain(t *testing.T) {
@@ -189,10 +190,10 @@ func TestAForkIsMergedWhicheverWasStartedAgain(t *testing.T) {
 			w.sh("child", fmt.Sprint("echo ", i, " > theirs"))
 		}
 		merged, err := merge("parent")
-		check(t, err)
-		w.equal(merged["files_changed"], []float64{1, 2, 2, 1}[i])
+		expect.OK(t, err)
+		expect.Equal[any](w, merged["files_changed"], []float64{1, 2, 2, 1}[i])
 	}
-	w.equal(w.sh("parent", "cat mine theirs; echo file*"), "new\n2\nfile0 file1 file2 file3")
+	expect.Equal(w, w.sh("parent", "cat mine theirs; echo file*"), "new\n2\nfile0 file1 file2 file3")
 	w.refused(fault.NotFound, "not a fork")(merge("stranger"))
 
 	w.record(w.Start(t.Context(), "child"))
@@ -204,13 +205,13 @@ func TestAForkIsMergedWhicheverWasStartedAgain(t *testing.T) {
 func TestExpiry(t *testing.T) {
 	w := newGateway(t)
 	idle := w.create(`{"name": "idle", "lifecycle": {"idle_ttl_seconds": 2}}`)
-	w.equal(idle.ExpiresAt > 0, true)
-	w.equal(w.py("idle", "import time; n = 1; open('file', 'w').close(); time.sleep(3); n"), "1")
-	w.equal(w.await("idle", "stopped").ExpiresAt, int64(0))
+	expect.Equal(w, idle.ExpiresAt > 0, true)
+	expect.Equal(w, w.py("idle", "import time; n = 1; open('file', 'w').close(); time.sleep(3); n"), "1")
+	expect.Equal(w, w.await("idle", "stopped").ExpiresAt, int64(0))
 	w.refused(fault.Closed, "expired after 2s without a call")(w.try(t.Context(), "idle", "fs.list", object{"path": "."}))
 	w.record(w.Start(t.Context(), "idle"))
-	w.equal(w.py("idle", "import os; n, os.listdir()"), "(1, ['file'])")
-	w.has(w.story(idle.ID), "created started reaped starting started")
+	expect.Equal(w, w.py("idle", "import os; n, os.listdir()"), "(1, ['file'])")
+	expect.Contains(w, w.story(idle.ID), "created started reaped starting started")
 }
 
 func TestALifetimeLetsCallsFinishAndNoneBegin(t *testing.T) {
@@ -222,13 +223,13 @@ func TestALifetimeLetsCallsFinishAndNoneBegin(t *testing.T) {
 		output <- result["stdout"]
 	}()
 	var err error
-	w.eventually("calls are refused", func() bool {
+	expect.Eventually(w, "calls are refused", func() bool {
 		_, err = w.try(t.Context(), "s", "shell.jobs", object{})
 		return err != nil
 	})
 	w.refused(fault.Closed, "lifetime of 2s")(nil, err)
 	w.write("projects/one/go", "")
-	w.equal(<-output, "finished\n")
+	expect.Equal(w, <-output, "finished\n")
 	w.await("s", "stopped")
 }
 
@@ -237,11 +238,11 @@ func TestExpiryWithoutAGateway(t *testing.T) {
 	r := w.create(`{"name": "s", "lifecycle": {"idle_ttl_seconds": 2}}`)
 	w.sh("s", "echo kept > file")
 	w.close()
-	w.eventually("it ends itself", func() bool { return len(w.guests(r.ID)) == 0 })
+	expect.Eventually(w, "it ends itself", func() bool { return len(w.guests(r.ID)) == 0 })
 	w = w.open(fleet.Options{})
-	w.has(w.await("s", "stopped").Reason, "expired")
+	expect.Contains(w, w.await("s", "stopped").Reason, "expired")
 	w.record(w.Start(t.Context(), "s"))
-	w.equal(w.sh("s", "cat file"), "kept")
+	expect.Equal(w, w.sh("s", "cat file"), "kept")
 }
 
 func TestADeadGuest(t *testing.T) {
@@ -256,14 +257,14 @@ func TestADeadGuest(t *testing.T) {
 		if w.killGuest(r.ID); unattended {
 			w = w.open(fleet.Options{Lazy: true})
 		}
-		w.has(strings.Join(w.await("s", "error").Warnings, ""), "variables")
+		expect.Contains(w, strings.Join(w.await("s", "error").Warnings, ""), "variables")
 		w.refused(fault.Closed, "sandbox start s")(w.try(t.Context(), "s", "shell.jobs", object{}))
-		w.has(strings.Join(w.record(w.Start(t.Context(), "s")).Warnings, ""), "variables")
-		w.equal(w.py("s", "n"), "NameError")
+		expect.Contains(w, strings.Join(w.record(w.Start(t.Context(), "s")).Warnings, ""), "variables")
+		expect.Equal(w, w.py("s", "n"), "NameError")
 	}
-	w.equal(w.sh("s", "cat file"), "01")
-	w.equal(fmt.Sprint(w.call("s", "network.deny", object{"hosts": []string{"2.example"}})["deny"]), "[0.example 1.example 2.example]")
-	w.equal(w.restart("s"), "")
+	expect.Equal(w, w.sh("s", "cat file"), "01")
+	expect.Equal(w, fmt.Sprint(w.call("s", "network.deny", object{"hosts": []string{"2.example"}})["deny"]), "[0.example 1.example 2.example]")
+	expect.Equal(w, w.restart("s"), "")
 }
 
 func TestGatewaysShareAStateFolder(t *testing.T) {
@@ -273,19 +274,19 @@ func TestGatewaysShareAStateFolder(t *testing.T) {
 	first.py("s", "n = 0")
 	first.fork("s", "child")
 	for i, w := range []*world{second, first, second} {
-		w.equal(w.py("s", "n += 1; n"), fmt.Sprint(i+1))
-		w.equal(w.py("child", "n"), "0")
+		expect.Equal(w, w.py("s", "n += 1; n"), fmt.Sprint(i+1))
+		expect.Equal(w, w.py("child", "n"), "0")
 	}
 
 	owned := first.record(first.CreateOwned(t.Context(), wire.SandboxConfig{}))
 	var fork wire.Forked
 	encoded, _ := json.Marshal(first.call(owned.ID, "sandbox.fork", object{}))
-	check(t, json.Unmarshal(encoded, &fork))
-	second.equal(second.record(second.Get(fork.ID)).Owned, true)
+	expect.OK(t, json.Unmarshal(encoded, &fork))
+	expect.Equal(second, second.record(second.Get(fork.ID)).Owned, true)
 	second.refused(fault.Conflict, "another gateway")(second.try(t.Context(), owned.ID, "shell.jobs", object{}))
 	first.close()
 	second.refused(fault.NotFound, "as its gateway ended")(second.Get(fork.ID))
-	second.equal(second.listed(fleet.Filter{}), "s child")
+	expect.Equal(second, second.listed(fleet.Filter{}), "s child")
 }
 
 func TestPurge(t *testing.T) {
@@ -297,7 +298,7 @@ func TestPurge(t *testing.T) {
 	workspace := policy.Default()
 	workspace.Workspace = w.dir
 	before, err := w.engine.Checkpoint(t.Context(), workspace, "theirs")
-	check(t, err)
+	expect.OK(t, err)
 	w.create(`{"name": "neighbour", "workspace": "$DIR"}`)
 	neighbours := w.call("neighbour", "state.checkpoint", object{})["id"]
 
@@ -322,13 +323,13 @@ func TestPurge(t *testing.T) {
 		if w.restart(r.ID); c.belatedly {
 			w.destroy(r.ID, false)
 		}
-		w.equal(len(w.holding(secrets[1])) > 0, true)
+		expect.Equal(w, len(w.holding(secrets[1])) > 0, true)
 		w.destroy(r.ID, true)
 		for _, secret := range secrets {
-			w.equal(fmt.Sprint(w.holding(secret)), "[]")
+			expect.Equal(w, fmt.Sprint(w.holding(secret)), "[]")
 		}
-		w.equal(w.story(r.ID), "purged destroyed")
-		w.equal(w.unmarked(before.ID), "")
+		expect.Equal(w, w.story(r.ID), "purged destroyed")
+		expect.Equal(w, w.unmarked(before.ID), "")
 		w.refused(fault.NotFound, "purged")(w.Get(r.ID))
 		if c.fork {
 			w.destroy("s", false)
@@ -336,11 +337,11 @@ func TestPurge(t *testing.T) {
 	}
 
 	report, err := w.engine.Check(context.Background())
-	check(t, err)
-	w.equal(len(report.Problems), 0)
+	expect.OK(t, err)
+	expect.Equal(w, len(report.Problems), 0)
 	for _, id := range []any{before.ID, neighbours} {
 		w.sh("neighbour", "rm theirs")
 		w.call("neighbour", "state.restore", object{"checkpoint_id": id})
-		w.equal(w.sh("neighbour", "cat theirs"), others)
+		expect.Equal(w, w.sh("neighbour", "cat theirs"), others)
 	}
 }

@@ -15,12 +15,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
@@ -32,7 +32,7 @@ import (
 var bin string
 
 func TestMain(m *testing.M) {
-	testmain.Run(func(dir string) int { bin = dir; return m.Run() }, testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"})
+	testmain.Run(func(dir string) int { bin = dir; return m.Run() }, testmain.Redoubt)
 }
 
 type object = map[string]any
@@ -50,10 +50,10 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Parallel()
 	root, err := os.MkdirTemp("", "redoubt-fleet-")
-	check(t, err)
+	expect.OK(t, err)
 	w := &world{T: t, root: root, state: root + "/state", dir: root + "/projects/one"}
 	w.env = policy.Environ{"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": root + "/home"}
-	check(t, errors.Join(os.MkdirAll(w.dir, 0o755), os.Mkdir(root+"/home", 0o755), os.Mkdir(root+"/config", 0o755)))
+	expect.OK(t, errors.Join(os.MkdirAll(w.dir, 0o755), os.Mkdir(root+"/home", 0o755), os.Mkdir(root+"/config", 0o755)))
 	t.Cleanup(func() {
 		last := w.open(fleet.Options{ConfigDir: root + "/none"})
 		records, err := last.List(fleet.Filter{})
@@ -62,8 +62,8 @@ func newWorld(t *testing.T) *world {
 			err = errors.Join(err, failed)
 		}
 		last.close()
-		w.eventually("no guest is left", func() bool { return len(w.guests("")) == 0 })
-		check(t, errors.Join(err, lease.RemoveAll(root)))
+		expect.Eventually(w, "no guest is left", func() bool { return len(w.guests("")) == 0 })
+		expect.OK(t, errors.Join(err, lease.RemoveAll(root)))
 	})
 	return w
 }
@@ -90,23 +90,16 @@ func (w *world) tryOpen(o fleet.Options) (g *world, err error) {
 func (w *world) open(o fleet.Options) *world {
 	w.Helper()
 	g, err := w.tryOpen(o)
-	check(w.T, err)
+	expect.OK(w, err)
 	return g
 }
 
-func (w *world) close() { check(w.T, errors.Join(w.Close(), w.engine.Close())) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+func (w *world) close() { expect.OK(w, errors.Join(w.Close(), w.engine.Close())) }
 
 func (w *world) write(name, text string) string {
 	w.Helper()
 	name = filepath.Join(w.root, name)
-	check(w.T, errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(strings.ReplaceAll(text, "$ROOT", w.root)), 0o644)))
+	expect.OK(w, errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(strings.ReplaceAll(text, "$ROOT", w.root)), 0o644)))
 	return name
 }
 
@@ -129,7 +122,7 @@ func (w *world) create(config string) wire.SandboxRecord {
 
 func (w *world) record(r wire.SandboxRecord, err error) wire.SandboxRecord {
 	w.Helper()
-	check(w.T, err)
+	expect.OK(w, err)
 	return r
 }
 
@@ -145,7 +138,7 @@ func (w *world) try(ctx context.Context, ref, method string, params any) (result
 func (w *world) call(ref, method string, params any) object {
 	w.Helper()
 	result, err := w.try(w.Context(), ref, method, params)
-	check(w.T, err)
+	expect.OK(w, err)
 	return result
 }
 
@@ -171,7 +164,7 @@ func (w *world) py(ref, code string) string {
 func (w *world) fork(ref, name string) wire.Forked {
 	w.Helper()
 	forked, err := w.Fork(w.Context(), ref, wire.ForkRequest{Name: name}, false)
-	check(w.T, err)
+	expect.OK(w, err)
 	return forked
 }
 
@@ -184,23 +177,7 @@ func (w *world) restart(ref string) (warnings string) {
 func (w *world) destroy(ref string, purge bool) {
 	w.Helper()
 	_, err := w.Destroy(w.Context(), ref, purge)
-	check(w.T, err)
-}
-
-func (w *world) equal(got, want any) {
-	w.Helper()
-	if got != want {
-		w.Errorf("got %#v, want %#v", got, want)
-	}
-}
-
-func (w *world) has(text string, parts ...string) {
-	w.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			w.Errorf("%q lacks %q", text, part)
-		}
-	}
+	expect.OK(w, err)
 }
 
 // refused returns a check of what a function returned.
@@ -210,23 +187,14 @@ func (w *world) refused(code fault.Code, parts ...string) func(any, error) {
 		if !fault.Is(err, code) {
 			w.Errorf("got %v, want an error that is %s and says %q", err, code, parts)
 		} else {
-			w.has(err.Error()+"; "+fault.From(err).Hint, parts...)
-		}
-	}
-}
-
-func (w *world) eventually(what string, done func() bool) {
-	w.Helper()
-	for began := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(began) > time.Minute {
-			w.Fatal("gave up waiting until " + what)
+			expect.Contains(w, err.Error()+"; "+fault.From(err).Hint, parts...)
 		}
 	}
 }
 
 func (w *world) await(ref, status string) (r wire.SandboxRecord) {
 	w.Helper()
-	w.eventually(ref+" is "+status, func() bool {
+	expect.Eventually(w, ref+" is "+status, func() bool {
 		r = w.record(w.Get(ref))
 		return r.Status == status
 	})
@@ -236,7 +204,7 @@ func (w *world) await(ref, status string) (r wire.SandboxRecord) {
 // story returns the types of the fleet's events about a sandbox.
 func (w *world) story(id string) string {
 	db, err := w.engine.Log()
-	check(w.T, err)
+	expect.OK(w, err)
 	var types []string
 	_, err = db.Find(w.Context(), eventlog.Search{Sandbox: id, OldestFirst: true}, func(e eventlog.Event) bool {
 		if name, ok := strings.CutPrefix(e.Type, "sandbox."); ok && name != "opened" && name != "closed" {
@@ -244,16 +212,16 @@ func (w *world) story(id string) string {
 		}
 		return true
 	})
-	check(w.T, err)
+	expect.OK(w, err)
 	return strings.Join(types, " ")
 }
 
 // unmarked returns the events about checkpoints, other than that one, that no purge would find.
 func (w *world) unmarked(checkpoint string) (found string) {
 	db, err := w.engine.Log()
-	check(w.T, err)
+	expect.OK(w, err)
 	events, err := db.Events(eventlog.Filter{})
-	check(w.T, err)
+	expect.OK(w, err)
 	for _, e := range events {
 		// A family's layers and copies are all of its members'.
 		if e.Sandbox == "" && strings.HasPrefix(e.Type, "checkpoint.") && !strings.Contains(e.Workspace, "/scratch/") && !bytes.Contains(e.Data, []byte(checkpoint)) {
@@ -284,8 +252,8 @@ func (w *world) killGuest(id string) {
 	if len(pids) != 1 {
 		w.Fatalf("%s has the guests %v", id, pids)
 	}
-	check(w.T, syscall.Kill(pids[0], syscall.SIGKILL))
-	w.eventually("it has died", func() bool { return len(w.guests(id+"/packages")) == 0 })
+	expect.OK(w, syscall.Kill(pids[0], syscall.SIGKILL))
+	expect.Eventually(w, "it has died", func() bool { return len(w.guests(id+"/packages")) == 0 })
 }
 
 // holding returns the files of the state folder that have a text in them. Another process reads

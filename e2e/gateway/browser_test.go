@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -30,21 +31,21 @@ func (m *machine) browse(t *testing.T, link string) tab {
 		testmain.Missing(t, "chromium is not installed")
 	}
 	folder := m.root + "/browser"
-	check(t, os.MkdirAll(folder, 0o700))
+	expect.OK(t, os.MkdirAll(folder, 0o700))
 	allocator, free := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1400, 1000), chromedp.StartTimeout(patience),
+		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1400, 1000), chromedp.StartTimeout(expect.Patience),
 		chromedp.Env("HOME="+folder, "XDG_CONFIG_HOME="+folder, "XDG_CACHE_HOME="+folder), chromedp.Flag("no-zygote", true),
 		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	ctx, closeTab := chromedp.NewContext(allocator)
-	var thrown syncBuffer
+	var thrown testmain.Buffer
 	t.Cleanup(func() {
 		closeTab()
 		if free(); thrown.String() != "" {
 			t.Errorf("the page threw:\n%s", thrown.String())
 		}
 	})
-	check(t, chromedp.Do(ctx))
-	check(t, chromedp.Listen(ctx, func(event any) {
+	expect.OK(t, chromedp.Do(ctx))
+	expect.OK(t, chromedp.Listen(ctx, func(event any) {
 		if e, ok := event.(*runtime.EventExceptionThrown); ok {
 			details, _ := json.Marshal(e.ExceptionDetails)
 			fmt.Fprintf(&thrown, "%s\n", details)
@@ -57,16 +58,16 @@ func (m *machine) browse(t *testing.T, link string) tab {
 
 func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
 	defer cancel()
-	check(b.t, chromedp.Do(ctx, steps...))
+	expect.OK(b.t, chromedp.Do(ctx, steps...))
 }
 
 // eval returns an expression's value as a string, or "" if it has none yet. In it, find(selector, text)
 // is the first element in sight that matches the one and holds the other.
 func (b tab) eval(expression string) string {
 	const find = `(selector, text) => [...document.querySelectorAll(selector)].find((e) => e.checkVisibility({visibilityProperty: true}) && e.textContent.includes(text))`
-	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
 	defer cancel()
 	value, _ := chromedp.Run(ctx, chromedp.Evaluate[string](fmt.Sprintf("((find) => String((%s) ?? ''))(%s)", expression, find)))
 	return value
@@ -74,7 +75,7 @@ func (b tab) eval(expression string) string {
 
 func (b tab) until(expression string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); b.eval("Boolean("+expression+")") != "true"; time.Sleep(30 * time.Millisecond) {
+	for deadline := time.Now().Add(expect.Patience); b.eval("Boolean("+expression+")") != "true"; time.Sleep(30 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("gave up waiting for %s; the page says:\n%s", expression, b.eval("document.body.innerText"))
 		}

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // obj is a JSON object to send.
@@ -30,7 +32,7 @@ type client struct {
 
 func (s *server) client(t *testing.T) *client {
 	return &client{
-		server: s, t: t, http: &http.Client{Transport: &http.Transport{}, Timeout: patience},
+		server: s, t: t, http: &http.Client{Transport: &http.Transport{}, Timeout: expect.Patience},
 		header: map[string]string{"Authorization": "Bearer " + s.token, "Content-Type": "application/json"},
 	}
 }
@@ -77,7 +79,7 @@ func (c *client) open(ctx context.Context, method, path string, body any) (*http
 		}
 		content = bytes.NewReader(data)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, c.url+path, content)
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, content)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +114,7 @@ func (c *client) try(ctx context.Context, method, path string, body any) (reply,
 func (c *client) do(method, path string, body any) reply {
 	c.t.Helper()
 	r, err := c.try(c.t.Context(), method, path, body)
-	check(c.t, err)
+	expect.OK(c.t, err)
 	return r
 }
 

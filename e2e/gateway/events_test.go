@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // watcher reads a stream of events.
@@ -26,7 +28,7 @@ func (c *client) watch(path string) *watcher {
 	c.t.Helper()
 	ctx, cancel := context.WithCancel(c.t.Context())
 	response, err := c.open(ctx, http.MethodGet, path, nil)
-	check(c.t, err)
+	expect.OK(c.t, err)
 	w := &watcher{t: c.t, lines: bufio.NewScanner(response.Body), close: func() { cancel(); _ = response.Body.Close() }}
 	c.t.Cleanup(w.close)
 	if w.lines.Buffer(nil, 1<<20); response.Header.Get("Content-Type") != "text/event-stream" || !w.lines.Scan() {
@@ -61,7 +63,7 @@ func (w *watcher) ends() {
 	for w.lines.Scan() {
 		continue
 	}
-	check(w.t, w.lines.Err())
+	expect.OK(w.t, w.lines.Err())
 }
 
 func (c *client) events(query string) []value {
@@ -200,7 +202,7 @@ func TestAStreamResumesAcrossGatewaysAndShowsOtherProcesses(t *testing.T) {
 	seen := first.until("shell.output")
 	first.close()
 	idle := c.watch("/api/v1/events/stream")
-	check(t, c.end(syscall.SIGTERM))
+	expect.OK(t, c.End(syscall.SIGTERM))
 	idle.ends()
 
 	c = m.serve(t)
@@ -234,6 +236,6 @@ func TestAReaderThatHasStoppedHoldsUpNobody(t *testing.T) {
 	if lines := len(slices.DeleteFunc(seen, func(e value) bool { return e.text("type") != "shell.output" })); lines != calls*800 {
 		t.Errorf("the slow reader got %d lines", lines)
 	}
-	check(t, c.end(syscall.SIGTERM))
+	expect.OK(t, c.End(syscall.SIGTERM))
 	stuck.close()
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
@@ -30,9 +31,9 @@ func newIsland(t *testing.T) island {
 		}
 	}
 	network, err := testnet.New(nil, t.TempDir(), 1024) // it is ready once it has a port
-	check(t, err)
-	t.Cleanup(func() { _ = network.Listeners[1024].Close(); check(t, network.Close()) })
-	check(t, os.Symlink(bin+"/redoubt", m.root+"/pb"))
+	expect.OK(t, err)
+	t.Cleanup(func() { _ = network.Listeners[1024].Close(); expect.OK(t, network.Close()) })
+	expect.OK(t, os.Symlink(bin+"/redoubt", m.root+"/pb"))
 	return island{m, t, network}
 }
 
@@ -45,8 +46,8 @@ func (i island) prepare(args ...string) *exec.Cmd {
 
 func (i island) start(args ...string) *server {
 	s, err := i.launchCommand(i.prepare(args...))
-	check(i.t, err)
-	i.t.Cleanup(func() { check(i.t, s.end(syscall.SIGTERM)) })
+	expect.OK(i.t, err)
+	i.t.Cleanup(func() { expect.OK(i.t, s.End(syscall.SIGTERM)) })
 	return s
 }
 
@@ -88,8 +89,8 @@ func TestBeyondLoopback(t *testing.T) {
 func TestPBTrustsOnlyLoopbackOfEitherFamily(t *testing.T) {
 	i := newIsland(t)
 	s := i.start(i.root+"/pb", "server", "start", "--host", "0.0.0.0", "--workspace", ".")
-	if !strings.Contains(s.stderr.String(), "unencrypted") {
-		t.Error(s.stderr.String())
+	if !strings.Contains(s.Log.String(), "unencrypted") {
+		t.Error(s.Log.String())
 	}
 	far := "http://" + testnet.Outward + ":8080"
 	i.ask(nil, far+"/sandboxes").want(401)

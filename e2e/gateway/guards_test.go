@@ -16,27 +16,28 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // raw sends some bytes and no more, and returns the status of the reply.
 func (c *client) raw(request string) int {
 	c.t.Helper()
-	conn, err := net.Dial("tcp", strings.TrimPrefix(c.url, "http://"))
-	check(c.t, err)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(c.URL, "http://"))
+	expect.OK(c.t, err)
 	defer conn.Close()
-	check(c.t, conn.SetDeadline(time.Now().Add(patience)))
+	expect.OK(c.t, conn.SetDeadline(time.Now().Add(expect.Patience)))
 	_, _ = io.WriteString(conn, request) // it may be refused half-way
 	_ = conn.(*net.TCPConn).CloseWrite()
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	check(c.t, err)
+	expect.OK(c.t, err)
 	return response.StatusCode
 }
 
 // bySocket returns a client that uses the Unix socket, and no token.
 func (c *client) bySocket() *client {
 	other := c.with("Authorization", "")
-	other.http = &http.Client{Timeout: patience, Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	other.http = &http.Client{Timeout: expect.Patience, Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", c.state+"/gateway/socket")
 	}}}
 	return other
@@ -65,14 +66,14 @@ func TestATokenIsNeeded(t *testing.T) {
 			t.Errorf("%s: %v, %v", name, info, err)
 		}
 	}
-	if log := c.stderr.String(); strings.Contains(log, c.token[1:]) || !strings.Contains(log, `"status":401`) {
+	if log := c.Log.String(); strings.Contains(log, c.token[1:]) || !strings.Contains(log, `"status":401`) {
 		t.Errorf("the log is %s", log)
 	}
 }
 
 func TestAWebPageCannotDriveIt(t *testing.T) {
 	c := sharedGateway(t)
-	port := c.url[strings.LastIndex(c.url, ":"):]
+	port := c.URL[strings.LastIndex(c.URL, ":"):]
 	for _, page := range []*client{
 		c.with("Origin", "https://example.com"), c.with("Origin", "null"), c.with("Origin", "http://127.0.0.1:1"),
 		c.with("Sec-Fetch-Site", "cross-site"), c.with("Sec-Fetch-Site", "same-site"),
@@ -81,7 +82,7 @@ func TestAWebPageCannotDriveIt(t *testing.T) {
 		page.get("/sandboxes").want(http.StatusForbidden)
 		page.do(http.MethodOptions, "/rpc", nil).want(http.StatusForbidden)
 	}
-	for _, own := range []*client{c.with("Origin", c.url).with("Sec-Fetch-Site", "same-origin"), c.with("Host", "localhost"+port), c.with("Host", "[::1]"+port)} {
+	for _, own := range []*client{c.with("Origin", c.URL).with("Sec-Fetch-Site", "same-origin"), c.with("Host", "localhost"+port), c.with("Host", "[::1]"+port)} {
 		own.get("/sandboxes").want(http.StatusOK)
 	}
 	if r := c.do(http.MethodOptions, "/rpc", nil).want(http.StatusNoContent); r.header.Get("Access-Control-Allow-Origin") != "" {
@@ -124,15 +125,15 @@ func TestBadRequestsGetClearErrors(t *testing.T) {
 
 func TestHeadersThatNeverEndAreGivenUpOn(t *testing.T) {
 	c := sharedGateway(t)
-	conn, err := net.Dial("tcp", strings.TrimPrefix(c.url, "http://"))
-	check(t, err)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(c.URL, "http://"))
+	expect.OK(t, err)
 	defer conn.Close()
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	expect.OK(t, conn.SetDeadline(time.Now().Add(expect.Patience)))
 	_, err = io.WriteString(conn, "GET /health HTTP/1.1\r\n")
-	check(t, err)
+	expect.OK(t, err)
 	c.get("/health").want(http.StatusOK)
 	_, err = io.ReadAll(conn)
-	check(t, err)
+	expect.OK(t, err)
 }
 
 func TestATokenForOneSandbox(t *testing.T) {
@@ -183,7 +184,7 @@ func TestNoSandboxAndNoOtherUserCanDriveIt(t *testing.T) {
 	t.Parallel()
 	m, elsewhere := scratchMachine(t), scratchMachine(t)
 	c := m.serveTrusting(t)
-	port, list := c.url[strings.LastIndex(c.url, ":")+1:], curl(t, c.url+"/sandboxes")
+	port, list := c.URL[strings.LastIndex(c.URL, ":")+1:], curl(t, c.URL+"/sandboxes")
 	outside := func(as *syscall.Credential, command string) string {
 		cmd := exec.Command("sh", "-c", command)
 		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", m.env, &syscall.SysProcAttr{Credential: as}
@@ -204,10 +205,10 @@ func TestNoSandboxAndNoOtherUserCanDriveIt(t *testing.T) {
 	want("the gateway's own sandbox with --net host", c.create(obj{"net": "host"}).sh(list), "401")
 	want("a run with --net host", inside(m, list, "--net", "host"), "401")
 	want("another state folder's", inside(elsewhere, list, "--net", "host"), "401")
-	want("one that was given the token", inside(elsewhere, curl(t, c.url+"/t/"+c.token+"/sandboxes"), "--net", "host"), "200")
+	want("one that was given the token", inside(elsewhere, curl(t, c.URL+"/t/"+c.token+"/sandboxes"), "--net", "host"), "200")
 	// Here it is Redoubt's own process that connects.
 	want("another state folder's, by a host port", inside(elsewhere, list, "--host-port", port), "401")
-	if got := inside(m, curl(t, c.url+"/health"), "--host-port", port); got == "200" {
+	if got := inside(m, curl(t, c.URL+"/health"), "--host-port", port); got == "200" {
 		t.Error("a sandbox reached its own state folder's gateway by a host port")
 	}
 	if out := inside(m, "cat "+m.state+"/gateway/token", "--rw", m.root); strings.Contains(out, c.token) {
@@ -225,8 +226,8 @@ func TestTheSocketAsksWhoItsPeerIs(t *testing.T) {
 	request := curl(t, "--unix-socket "+socket+" http://localhost/sandboxes")
 	users := map[*syscall.Credential]string{nil: "200"}
 	if os.Geteuid() == 0 {
-		check(t, os.Chmod(m.root, 0o755))
-		check(t, os.Chmod(socket, 0o666)) // as a careless operator might
+		expect.OK(t, os.Chmod(m.root, 0o755))
+		expect.OK(t, os.Chmod(socket, 0o666)) // as a careless operator might
 		users[&syscall.Credential{Uid: 61235, Gid: 61235}] = "401"
 	}
 	for as, want := range users {

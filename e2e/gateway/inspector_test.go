@@ -19,6 +19,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 	"github.com/redoubt-sandbox/redoubt/internal/testnet"
 )
@@ -29,10 +30,10 @@ const markup = `<img id=planted src=x onerror="document.title='ran'"><script>doc
 // background starts a command that ends with the test, and returns the lines that it prints.
 func background(t *testing.T, cmd *exec.Cmd) (next func() string) {
 	out, err := cmd.StdoutPipe()
-	check(t, err)
-	var messages syncBuffer
+	expect.OK(t, err)
+	var messages testmain.Buffer
 	cmd.Stderr = &messages
-	check(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
 	lines := bufio.NewReader(out)
 	return func() string {
@@ -47,11 +48,11 @@ func background(t *testing.T, cmd *exec.Cmd) (next func() string) {
 
 // inspect runs redoubt ui, and returns the link that it prints and the one that it gives a browser.
 func (m *machine) inspect(t *testing.T) (cmd *exec.Cmd, link, ticket string) {
-	check(t, os.WriteFile(m.root+"/opener", []byte(`echo "$1" >"$0.link"`), 0o600))
+	expect.OK(t, os.WriteFile(m.root+"/opener", []byte(`echo "$1" >"$0.link"`), 0o600))
 	cmd = exec.Command(bin+"/redoubt", "ui")
 	cmd.Dir, cmd.Env = m.ws, append(slices.Clip(m.env), "BROWSER=sh "+m.root+"/opener")
 	link = background(t, cmd)()
-	eventually(t, "the browser is started", func() bool {
+	expect.Eventually(t, "the browser is started", func() bool {
 		given, _ := os.ReadFile(m.root + "/opener.link")
 		ticket = string(given)
 		return strings.HasSuffix(ticket, "\n")
@@ -74,16 +75,16 @@ func TestInspectorFollowsAPlainRun(t *testing.T) {
 		}
 	}
 	etc := t.TempDir()
-	check(t, os.WriteFile(etc+"/hosts", []byte("127.0.0.1 localhost api.example.com\n"), 0o644))
+	expect.OK(t, os.WriteFile(etc+"/hosts", []byte("127.0.0.1 localhost api.example.com\n"), 0o644))
 	network, err := testnet.New(nil, etc, 80)
-	check(t, err)
+	expect.OK(t, err)
 	site := &httptest.Server{Listener: network.Listeners[80], Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(w, "from the site")
 	})}}
 	site.Start()
-	t.Cleanup(func() { site.Close(); check(t, network.Close()) })
-	check(t, os.WriteFile(m.ws+"/notes.txt", []byte("first\nmine\n"), 0o644))
-	check(t, os.WriteFile(m.ws+"/.env", []byte("KEY=dummy-secret\n"), 0o644))
+	t.Cleanup(func() { site.Close(); expect.OK(t, network.Close()) })
+	expect.OK(t, os.WriteFile(m.ws+"/notes.txt", []byte("first\nmine\n"), 0o644))
+	expect.OK(t, os.WriteFile(m.ws+"/.env", []byte("KEY=dummy-secret\n"), 0o644))
 
 	c := m.serve(t)
 	_, _, ticket := m.inspect(t)
@@ -240,8 +241,8 @@ func TestInspectorOverALongLog(t *testing.T) {
 	const calls = 50_000
 	m := newMachine(t)
 	db, err := eventlog.Open(m.state)
-	check(t, err)
-	check(t, db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
+	expect.OK(t, err)
+	expect.OK(t, db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
 		for n := 1; n <= calls && err == nil; n++ {
 			result := fmt.Sprintf(`{"stdout":"printed <%d>"}`, n)
 			if n == calls {
@@ -254,7 +255,7 @@ func TestInspectorOverALongLog(t *testing.T) {
 		}
 		return err
 	}))
-	check(t, db.Close())
+	expect.OK(t, db.Close())
 	m.serve(t)
 	_, link, _ := m.inspect(t)
 	b := m.browse(t, link)
@@ -280,7 +281,7 @@ func TestInspectorsKey(t *testing.T) {
 	ui, link, ticket := m.inspect(t)
 	address, key, _ := strings.Cut(link, "/ui/#key=")
 	_, ticket, _ = strings.Cut(ticket, "#ticket=")
-	page := (&server{url: address, token: key}).client(t)
+	page := (&server{Gateway: &testmain.Gateway{URL: address}, token: key}).client(t)
 	page.get("/ui/api/state").want(http.StatusOK, `"subjects":[]`)
 	page.get("/sandboxes").want(http.StatusNotFound)
 	page.as(c.token).get("/sandboxes").want(http.StatusNotFound)
@@ -299,14 +300,14 @@ func TestInspectorsKey(t *testing.T) {
 	stranger.do(http.MethodPost, "/ui/api/key", obj{"ticket": ticket}).want(http.StatusOK, key)
 	stranger.do(http.MethodPost, "/ui/api/key", obj{"ticket": ticket}).want(http.StatusUnauthorized)
 	response, err := stranger.open(t.Context(), http.MethodGet, "/ui/", nil)
-	check(t, err)
-	check(t, response.Body.Close())
+	expect.OK(t, err)
+	expect.OK(t, response.Body.Close())
 	if policy := response.Header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 		t.Errorf("the page's policy is %q", policy)
 	}
 
 	// A secret that one run was shown is in its checkpoints, and still not on the page.
-	check(t, os.WriteFile(m.ws+"/.env", []byte("KEY=dummy-secret\n"), 0o644))
+	expect.OK(t, os.WriteFile(m.ws+"/.env", []byte("KEY=dummy-secret\n"), 0o644))
 	m.redoubt(t, "run", "--unhide", ".env", "--", "sh", "-c", "echo MORE=dummy-secret >>.env; echo plain >a.txt")
 	row := page.get("/ui/api/steps?subject=" + m.ws).json().list("rows")[0]
 	step := page.get("/ui/api/step?id=" + row.at("id").String()).want(http.StatusOK).json()
@@ -322,7 +323,7 @@ func TestInspectorsKey(t *testing.T) {
 
 	// Nor is one that no rule hides any more, as it has gone.
 	m.redoubt(t, "run", "--", "sh", "-c", "echo KEY=dummy-secret >.env.local")
-	check(t, os.Remove(m.ws+"/.env.local"))
+	expect.OK(t, os.Remove(m.ws+"/.env.local"))
 	row = page.get("/ui/api/steps?subject=" + m.ws).json().list("rows")[1]
 	step = page.get("/ui/api/step?id=" + row.at("id").String()).json()
 	if got := page.get("/ui/api/diff?from="+step.text("before")+"&to="+step.text("after")).want(http.StatusOK, ".env.local"); strings.Contains(got.body, "dummy-secret") {
@@ -332,8 +333,8 @@ func TestInspectorsKey(t *testing.T) {
 	if out, status := m.redoubt(t, "ui", "--no-open", "--port", address[strings.LastIndex(address, ":")+1:]); status != 125 || !strings.Contains(out, "already listens") {
 		t.Errorf("a port that is taken gave %d: %s", status, out)
 	}
-	check(t, ui.Process.Signal(syscall.SIGTERM))
-	eventually(t, "the port is closed", func() bool {
+	expect.OK(t, ui.Process.Signal(syscall.SIGTERM))
+	expect.Eventually(t, "the port is closed", func() bool {
 		_, err := page.try(t.Context(), http.MethodGet, "/ui/", nil)
 		return err != nil
 	})

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestANewGatewayPicksUpWhatAKilledOneHad(t *testing.T) {
@@ -23,11 +25,11 @@ func TestANewGatewayPicksUpWhatAKilledOneHad(t *testing.T) {
 		_, err := a.try(t.Context(), http.MethodPost, a.rpcPath(), request("python.run", cell))
 		cutOff <- err
 	}()
-	eventually(t, "the cell runs", func() bool {
+	expect.Eventually(t, "the cell runs", func() bool {
 		_, err := os.Stat(m.ws + "/begun")
 		return err == nil
 	})
-	check(t, first.end(syscall.SIGKILL))
+	expect.OK(t, first.End(syscall.SIGKILL))
 	if <-cutOff == nil {
 		t.Error("the call had a reply")
 	}
@@ -44,6 +46,6 @@ func TestANewGatewayPicksUpWhatAKilledOneHad(t *testing.T) {
 	}
 
 	// One that is asked to stop leaves them running too.
-	check(t, second.end(syscall.SIGTERM))
+	expect.OK(t, second.End(syscall.SIGTERM))
 	m.serve(t).on(fork).call("python.run", x).want("value", "'early'")
 }

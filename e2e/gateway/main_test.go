@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 		defer endShared()
 		return m.Run()
 	},
-		testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"},
-		testmain.Program{Name: "redoubtd", Package: "../../cmd/redoubtd"},
+		testmain.Redoubt,
+		testmain.Redoubtd,
 	)
 }

@@ -12,6 +12,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
 // pbUser runs the program under the name pb.
@@ -29,7 +32,7 @@ func (u pbUser) prepare(ctx context.Context, args ...string) *exec.Cmd {
 // exits checks pb's status, and returns its stdout and stderr.
 func (u pbUser) exits(status int, args ...string) (stdout, stderr string) {
 	u.t.Helper()
-	ctx, cancel := context.WithTimeout(u.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(u.t.Context(), expect.Patience)
 	defer cancel()
 	cmd := u.prepare(ctx, args...)
 	var messages strings.Builder
@@ -66,20 +69,20 @@ func (u pbUser) refuses(text string, args ...string) {
 // startServer also makes it the endpoint.
 func (u pbUser) startServer(flags ...string) *client {
 	s, err := u.launchCommand(u.prepare(context.Background(), append([]string{"server", "start", "--port", "0"}, flags...)...))
-	check(u.t, err)
-	u.t.Cleanup(func() { check(u.t, s.end(syscall.SIGTERM)) })
-	u.env = append(u.env, "PB_ENDPOINT="+s.url)
+	expect.OK(u.t, err)
+	u.t.Cleanup(func() { expect.OK(u.t, s.End(syscall.SIGTERM)) })
+	u.env = append(u.env, "PB_ENDPOINT="+s.URL)
 	return s.client(u.t)
 }
 
 // endOwnGateway ends the one that pb started, which would linger.
 func (u pbUser) endOwnGateway() {
 	text, err := os.ReadFile(u.state + "/gateway/lock")
-	check(u.t, err)
+	expect.OK(u.t, err)
 	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	check(u.t, err)
-	check(u.t, syscall.Kill(pid, syscall.SIGTERM))
-	eventually(u.t, "the gateway has ended", func() bool {
+	expect.OK(u.t, err)
+	expect.OK(u.t, syscall.Kill(pid, syscall.SIGTERM))
+	expect.Eventually(u.t, "the gateway has ended", func() bool {
 		line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
 		return len(line) == 0
 	})
@@ -87,11 +90,11 @@ func (u pbUser) endOwnGateway() {
 
 func TestPBAsAClient(t *testing.T) {
 	u := pbUser{newMachine(t), t}
-	check(t, os.WriteFile(u.home+"/policy.json", []byte(`{"env": ["FROM=the policy"]}`), 0o600))
+	expect.OK(t, os.WriteFile(u.home+"/policy.json", []byte(`{"env": ["FROM=the policy"]}`), 0o600))
 	u.env = append(u.env, "REDOUBT_POLICY=../policy.json")
 	c := u.startServer("--ui")
-	eventually(t, "the link is printed", func() bool { return strings.Contains(c.stderr.String(), "#key=") })
-	_, key, _ := strings.Cut(c.stderr.String(), c.url+"/ui/#key=")
+	expect.Eventually(t, "the link is printed", func() bool { return strings.Contains(c.Log.String(), "#key=") })
+	_, key, _ := strings.Cut(c.Log.String(), c.URL+"/ui/#key=")
 	key, _, _ = strings.Cut(key, "\n")
 	c.get("/ui/api/state").want(http.StatusUnauthorized)
 	c.as(key).get("/ui/api/state").want(http.StatusOK, "subjects")
@@ -138,15 +141,15 @@ func TestPBAsAClient(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	watcher, seen := u.prepare(ctx, "events", "watch", "--type", "shell.output"), &syncBuffer{}
+	watcher, seen := u.prepare(ctx, "events", "watch", "--type", "shell.output"), &testmain.Buffer{}
 	watcher.Stdout = seen
-	check(t, watcher.Start())
-	eventually(t, "the watcher sees a line", func() bool { return c.sh(`printf 'x\033'`) != "" && strings.Contains(seen.String(), "\n") })
-	if check(t, c.end(syscall.SIGTERM)); watcher.Wait() == nil || !strings.Contains(seen.String(), `shell.exec  x\x1b`) || strings.Contains(seen.String(), "rpc.") {
+	expect.OK(t, watcher.Start())
+	expect.Eventually(t, "the watcher sees a line", func() bool { return c.sh(`printf 'x\033'`) != "" && strings.Contains(seen.String(), "\n") })
+	if expect.OK(t, c.End(syscall.SIGTERM)); watcher.Wait() == nil || !strings.Contains(seen.String(), `shell.exec  x\x1b`) || strings.Contains(seen.String(), "rpc.") {
 		t.Errorf("the watcher printed %q", seen)
 	}
 	u.refuses("pb server start", "fs", "list")
-	if _, messages := u.exits(1, "--endpoint", c.url+"/t/dummy-token", "fs", "list"); strings.Contains(messages, "dummy-token") {
+	if _, messages := u.exits(1, "--endpoint", c.URL+"/t/dummy-token", "fs", "list"); strings.Contains(messages, "dummy-token") {
 		t.Errorf("got %s", messages)
 	}
 }
@@ -189,13 +192,13 @@ func TestPBSaysWhatItLacks(t *testing.T) {
 
 func TestPBsPolicyHoldsInEverySandboxOfItsServer(t *testing.T) {
 	u := pbUser{newMachine(t), t}
-	check(t, os.MkdirAll(u.home+"/.config/redoubt", 0o755))
+	expect.OK(t, os.MkdirAll(u.home+"/.config/redoubt", 0o755))
 	for name, text := range map[string]string{
 		u.home + "/.config/redoubt/ceiling.json": `{"filesystem": {"allowWrite": ["~/project"]}}`,
 		u.root + "/policy.json":                  `{"filesystem": {"denyRead": ["private"]}}`,
 		u.ws + "/private":                        "private", u.ws + "/public": "public",
 	} {
-		check(t, os.WriteFile(name, []byte(text), 0o644))
+		expect.OK(t, os.WriteFile(name, []byte(text), 0o644))
 	}
 	u.env = append(u.env, "REDOUBT_POLICY="+u.root+"/policy.json")
 	host := u.startServer()
@@ -207,7 +210,7 @@ func TestPBsPolicyHoldsInEverySandboxOfItsServer(t *testing.T) {
 func TestPBsConfigurationFile(t *testing.T) {
 	u := pbUser{newMachine(t), t}
 	write := func(text string) string {
-		check(t, os.WriteFile(u.root+"/pb.yaml", []byte(text), 0o644))
+		expect.OK(t, os.WriteFile(u.root+"/pb.yaml", []byte(text), 0o644))
 		return "--config=" + u.root + "/pb.yaml"
 	}
 	const rest = `
@@ -216,9 +219,9 @@ security: {allowed_commands: [], network_enabled: false, max_snapshots: 20}
 audit: {enabled: true, log_dir: .primitivebox/audit}
 `
 	s, err := u.launchCommand(u.prepare(context.Background(), write("\ufeffserver:\r\n  host: 127.0.0.2\r\n  port: 0\r"+rest), "server", "start"))
-	check(t, err)
-	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
-	flag := write("server: {host: 127.0.0.2, port: " + strings.TrimPrefix(s.url, "http://127.0.0.2:") + "}" + rest)
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, s.End(syscall.SIGTERM)) })
+	flag := write("server: {host: 127.0.0.2, port: " + strings.TrimPrefix(s.URL, "http://127.0.0.2:") + "}" + rest)
 	u.exits(124, flag, "shell", "exec", "sleep 100")
 	defer u.endOwnGateway()
 	u.json(flag, "sandbox", "create", "--memory", "256").want("config.memory_limit", 256, "config.cpu_limit", 1)

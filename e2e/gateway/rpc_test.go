@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // wantError checks a JSON-RPC reply's code, and the start of its message.
@@ -28,7 +30,7 @@ func (v value) wantError(code int, message string) value {
 
 func TestTheHostWorkspaceIsServedFromASandbox(t *testing.T) {
 	c := sharedGateway(t)
-	check(t, os.WriteFile(c.home+"/beside", []byte("private"), 0o644))
+	expect.OK(t, os.WriteFile(c.home+"/beside", []byte("private"), 0o644))
 	c.call("fs.write", obj{"path": "from-host-route", "content": "hello"})
 	if data, _ := os.ReadFile(c.ws + "/from-host-route"); string(data) != "hello" {
 		t.Errorf("the file holds %q", data)
@@ -210,7 +212,7 @@ func TestAStreamedCall(t *testing.T) {
 // awaitFile waits until a file is in the client's sandbox.
 func (c *client) awaitFile(path string) {
 	c.t.Helper()
-	eventually(c.t, path+" exists", func() bool { return c.rpc("fs.stat", obj{"path": path}).at("error").v == nil })
+	expect.Eventually(c.t, path+" exists", func() bool { return c.rpc("fs.stat", obj{"path": path}).at("error").v == nil })
 }
 
 func TestClosingTheRequestCancelsTheCall(t *testing.T) {
@@ -223,7 +225,7 @@ func TestClosingTheRequestCancelsTheCall(t *testing.T) {
 		}()
 		c.awaitFile(fmt.Sprint("began", i))
 		cancel()
-		eventually(t, "the command has ended", func() bool { return c.sh("grep -l 'bega[n]"+fmt.Sprint(i)+"' /proc/[0-9]*/cmdline") == "" })
+		expect.Eventually(t, "the command has ended", func() bool { return c.sh("grep -l 'bega[n]"+fmt.Sprint(i)+"' /proc/[0-9]*/cmdline") == "" })
 	}
 }
 
@@ -268,19 +270,19 @@ func TestAnAttemptOverPlainHTTP(t *testing.T) {
 	c.rpc("state.attempt", nil).want("error.code", -32602)
 	for _, word := range []string{"bad", "good"} {
 		response, err := c.open(t.Context(), http.MethodPost, c.rpcPath()+"/stream", request("state.attempt", obj{"verify": obj{"command": "grep good a"}}))
-		check(t, err)
+		expect.OK(t, err)
 		defer response.Body.Close()
 		stream, id := bufio.NewReader(response.Body), ""
 		for id == "" {
 			line, err := stream.ReadString('\n')
-			if check(t, err); strings.Contains(line, "attempt.begun") {
+			if expect.OK(t, err); strings.Contains(line, "attempt.begun") {
 				id = parse(t, strings.TrimPrefix(line, "data: ")).text("data.attempt")
 			}
 		}
 		c.with("Redoubt-Attempt", id).sh("echo " + word + " > a")
 		c.do(http.MethodPost, "/api/v1/attempts/"+id+"/done", nil).want(http.StatusNoContent)
 		rest, err := io.ReadAll(stream)
-		check(t, err)
+		expect.OK(t, err)
 		_, frames := reply{t: t, body: strings.TrimPrefix(string(rest), "\n")}.frames()
 		frames[len(frames)-1].want("result.data.passed", word == "good", "result.data.rolled_back", word == "bad")
 		c.call("shell.exec", obj{"command": "test -e a"}).want("exit_code", map[string]int{"bad": 1, "good": 0}[word])
@@ -292,15 +294,15 @@ func TestARestoreSparesWhatIsReadOnly(t *testing.T) {
 	gateway := sharedGateway(t)
 	for key, path := range map[string]string{"ro": ".", "protect": "notes"} {
 		dir := gateway.home + "/spared-" + key
-		check(t, os.MkdirAll(dir+"/out", 0o755))
-		check(t, os.WriteFile(dir+"/notes", []byte("old"), 0o644))
+		expect.OK(t, os.MkdirAll(dir+"/out", 0o755))
+		expect.OK(t, os.WriteFile(dir+"/notes", []byte("old"), 0o644))
 		c := gateway.create(obj{"workspace": dir, key: []string{path}, "rw": []string{"out"}})
 		back := obj{"checkpoint_id": c.call("state.checkpoint", nil).text("checkpoint_id")}
 		c.sh("touch out/a")
 		c.call("state.restore", back).want("files_changed", 1)
 
 		c.sh("touch out/b")
-		check(t, os.WriteFile(dir+"/notes", []byte("the user's"), 0o644))
+		expect.OK(t, os.WriteFile(dir+"/notes", []byte("the user's"), 0o644))
 		c.rpc("state.restore", back).want("error.data.code", "denied")
 		back["paths"] = []string{"out"}
 		c.call("state.restore", back).want("files_changed", 1)

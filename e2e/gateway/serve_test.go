@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestASandboxsRoutes(t *testing.T) {
@@ -25,7 +27,7 @@ func TestASandboxsRoutes(t *testing.T) {
 	c := owner.create(obj{"name": "routes", "labels": obj{"suite": "routes"}, "env": obj{"A": "b"}})
 	short, long := "/sandboxes/"+c.id, "/api/v1/sandboxes/routes"
 	for _, path := range []string{short, long} {
-		c.get(path).want(http.StatusOK).json().want("id", c.id, "status", "running", "rpc_endpoint", c.url+short)
+		c.get(path).want(http.StatusOK).json().want("id", c.id, "status", "running", "rpc_endpoint", c.URL+short)
 	}
 	c.get("/api/v1/sandboxes?label=suite=routes").want(http.StatusOK).json().want("sandboxes.0.id", c.id, "sandboxes.1", nil)
 	c.get("/sandboxes?label=suite=none").want(http.StatusOK, `{"sandboxes":[]}`)
@@ -73,13 +75,13 @@ func TestMetricsHoldNothingThatAClientChose(t *testing.T) {
 func TestStartingSaysWhatIsInTheWay(t *testing.T) {
 	m := newMachine(t)
 	c := m.serve(t)
-	if address, _ := os.ReadFile(m.state + "/gateway/address"); string(address) != c.url+"\n" {
+	if address, _ := os.ReadFile(m.state + "/gateway/address"); string(address) != c.URL+"\n" {
 		t.Errorf("the address file holds %q", address)
 	}
-	check(t, os.WriteFile(m.root+"/short", []byte("1234\n"), 0o600))
+	expect.OK(t, os.WriteFile(m.root+"/short", []byte("1234\n"), 0o600))
 	for flags, want := range map[string]string{
-		"--listen none": fmt.Sprint("kill ", c.cmd.Process.Pid),
-		"--socket none --listen " + strings.TrimPrefix(c.url, "http://"):       "another program already listens",
+		"--listen none": fmt.Sprint("kill ", c.Cmd.Process.Pid),
+		"--socket none --listen " + strings.TrimPrefix(c.URL, "http://"):       "another program already listens",
 		"--socket none --listen none":                                          "nowhere",
 		"--socket none --listen 127.0.0.1":                                     "such as 127.0.0.1:8080",
 		"--socket none --listen 127.0.0.1:0 --tls-key key.pem":                 "--tls-cert",
@@ -93,7 +95,7 @@ func TestStartingSaysWhatIsInTheWay(t *testing.T) {
 	c.bySocket().get("/sandboxes").want(http.StatusOK)
 
 	// What a killed one leaves is no obstacle, nor is a path that is too long for an address.
-	check(t, c.end(syscall.SIGKILL))
+	expect.OK(t, c.End(syscall.SIGKILL))
 	if next := m.serve(t); next.token != c.token {
 		t.Error("the token changed")
 	}
@@ -103,15 +105,15 @@ func TestStartingSaysWhatIsInTheWay(t *testing.T) {
 // certify writes cert.pem for an address, and its key as tls, in the project.
 func (m *machine) certify(t *testing.T, address string) (certificate []byte) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	expect.OK(t, err)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.ParseIP(address)}, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(t, err)
+	expect.OK(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
-	check(t, err)
+	expect.OK(t, err)
 	certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	check(t, os.WriteFile(m.ws+"/cert.pem", certificate, 0o600))
-	check(t, os.WriteFile(m.ws+"/tls", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
+	expect.OK(t, os.WriteFile(m.ws+"/cert.pem", certificate, 0o600))
+	expect.OK(t, os.WriteFile(m.ws+"/tls", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
 	return certificate
 }
 
@@ -119,7 +121,7 @@ func TestADeploymentBringsItsTokenAndCertificate(t *testing.T) {
 	m := newMachine(t)
 	const inFile, inVariable = "dummy-token-from-a-file", "dummy-token-from-a-variable"
 	certificate := m.certify(t, "127.0.0.1")
-	check(t, os.WriteFile(m.ws+"/word", []byte("\ufeff"+inFile+"\r\n"), 0o600))
+	expect.OK(t, os.WriteFile(m.ws+"/word", []byte("\ufeff"+inFile+"\r\n"), 0o600))
 	m.env = append(m.env, "REDOUBT_TOKEN="+inVariable)
 
 	c := m.serve(t, "--tls-cert", "cert.pem", "--tls-key", "tls", "--token-file", "word", "--server-name", "redoubt.example.com").as(inFile)
@@ -128,8 +130,8 @@ func TestADeploymentBringsItsTokenAndCertificate(t *testing.T) {
 	c.http.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
 	c.with("Host", "redoubt.example.com").get("/sandboxes").want(http.StatusOK)
 	c.as(inVariable).get("/sandboxes").want(http.StatusUnauthorized)
-	if got := c.sh("cat word tls cert.pem"); !strings.HasPrefix(c.url, "https://") || got != string(certificate) {
-		t.Errorf("at %s, a sandbox over the folder with the secrets read %q", c.url, got)
+	if got := c.sh("cat word tls cert.pem"); !strings.HasPrefix(c.URL, "https://") || got != string(certificate) {
+		t.Errorf("at %s, a sandbox over the folder with the secrets read %q", c.URL, got)
 	}
 
 	plain := m.serve(t, "--socket", "none").as(inVariable)
@@ -148,20 +150,20 @@ func TestShuttingDown(t *testing.T) {
 			r, _ := c.try(t.Context(), http.MethodPost, "/rpc", request("shell.exec", obj{"command": command}))
 			ended <- r
 		}()
-		eventually(t, "the call has begun", func() bool { _, err := os.Stat(m.ws + "/began" + grace); return err == nil })
-		check(t, c.cmd.Process.Signal(syscall.SIGTERM))
-		eventually(t, "it is shutting down", func() bool { return strings.Contains(c.stderr.String(), "shutting down") })
+		expect.Eventually(t, "the call has begun", func() bool { _, err := os.Stat(m.ws + "/began" + grace); return err == nil })
+		expect.OK(t, c.Cmd.Process.Signal(syscall.SIGTERM))
+		expect.Eventually(t, "it is shutting down", func() bool { return strings.Contains(c.Log.String(), "shutting down") })
 		if grace == "2m" {
-			eventually(t, "it accepts no more", func() bool {
+			expect.Eventually(t, "it accepts no more", func() bool {
 				_, err := c.bySocket().try(t.Context(), http.MethodGet, "/health", nil)
 				return err != nil
 			})
-			check(t, os.WriteFile(m.ws+"/go"+grace, nil, 0o644))
+			expect.OK(t, os.WriteFile(m.ws+"/go"+grace, nil, 0o644))
 		}
 		(<-ended).want(http.StatusOK, want)
-		<-c.ended
-		if _, err := os.Stat(m.state + "/gateway/socket"); !c.cmd.ProcessState.Success() || err == nil {
-			t.Errorf("it ended with %v, and for its socket there is the error %v: %s", c.cmd.ProcessState, err, c.stderr.String())
+		<-c.Ended
+		if _, err := os.Stat(m.state + "/gateway/socket"); !c.Cmd.ProcessState.Success() || err == nil {
+			t.Errorf("it ended with %v, and for its socket there is the error %v: %s", c.Cmd.ProcessState, err, c.Log.String())
 		}
 	}
 }

@@ -4,7 +4,6 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,11 +18,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
-
-// patience is how long anything may take before it counts as hung.
-const patience = 2 * time.Minute
 
 // machine is one user's scratch home, with a project and a state folder.
 type machine struct {
@@ -52,8 +50,8 @@ func newMachine(t *testing.T) *machine {
 
 func scratchMachine(t *testing.T) *machine {
 	m, err := makeMachine()
-	check(t, err)
-	t.Cleanup(func() { check(t, m.remove()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, m.remove()) })
 	return m
 }
 
@@ -62,16 +60,10 @@ func (m *machine) remove() (err error) {
 	if kept, _ := os.ReadDir(m.state + "/sandboxes"); slices.ContainsFunc(kept, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "sb-") }) {
 		var s *server
 		if s, err = m.launch("--socket", "none"); err == nil {
-			err = errors.Join(s.destroyAll(), s.end(syscall.SIGTERM))
+			err = errors.Join(s.destroyAll(), s.End(syscall.SIGTERM))
 		}
 	}
-	_ = filepath.WalkDir(m.root, func(name string, e fs.DirEntry, _ error) error {
-		if e != nil && e.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return errors.Join(err, os.RemoveAll(m.root))
+	return errors.Join(err, lease.RemoveAll(m.root))
 }
 
 // command prepares redoubt, in the project.
@@ -83,7 +75,7 @@ func (m *machine) command(ctx context.Context, args ...string) *exec.Cmd {
 
 // redoubt runs it to its end, and returns all that it wrote and its exit status.
 func (m *machine) redoubt(t *testing.T, args ...string) (output string, status int) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
 	defer cancel()
 	cmd := m.command(ctx, args...)
 	out, _ := cmd.CombinedOutput()
@@ -93,10 +85,8 @@ func (m *machine) redoubt(t *testing.T, args ...string) (output string, status i
 // server is a running gateway.
 type server struct {
 	*machine
-	url, token string
-	cmd        *exec.Cmd
-	stderr     syncBuffer
-	ended      chan struct{}
+	*testmain.Gateway
+	token string
 }
 
 // launch starts redoubt serve on a free port, with more flags.
@@ -106,37 +96,20 @@ func (m *machine) launch(flags ...string) (*server, error) {
 
 // launchCommand starts a program that logs as redoubt serve does, and waits until it listens.
 func (m *machine) launchCommand(cmd *exec.Cmd) (*server, error) {
-	s := &server{machine: m, cmd: cmd, ended: make(chan struct{})}
-	cmd.Stderr = &s.stderr
-	if err := cmd.Start(); err != nil {
+	g, err := testmain.StartGateway(cmd)
+	if err != nil {
 		return nil, err
 	}
-	go func() { _ = cmd.Wait(); close(s.ended) }()
-	for deadline := time.After(patience); ; {
-		for line := range strings.Lines(s.stderr.String()) {
-			var entry struct{ Msg, URL string }
-			if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "listening" {
-				token, _ := os.ReadFile(m.state + "/gateway/token")
-				s.url, s.token = entry.URL, strings.TrimSpace(string(token))
-				return s, nil
-			}
-		}
-		select {
-		case <-s.ended:
-			return nil, fmt.Errorf("the gateway ended: %s", s.stderr.String())
-		case <-deadline:
-			return nil, errors.Join(errors.New("the gateway did not start"), s.end(syscall.SIGKILL))
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
+	token, _ := os.ReadFile(m.state + "/gateway/token")
+	return &server{m, g, strings.TrimSpace(string(token))}, nil
 }
 
 // serve starts a gateway that ends with the test, and returns its owner's client.
 func (m *machine) serve(t *testing.T, flags ...string) *client {
 	t.Helper()
 	s, err := m.launch(flags...)
-	check(t, err)
-	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, s.End(syscall.SIGTERM)) })
 	return s.client(t)
 }
 
@@ -146,20 +119,9 @@ func (m *machine) serveTrusting(t *testing.T) *client {
 	cmd := m.command(context.Background(), "server", "start", "--port", "0")
 	cmd.Args[0] = "pb"
 	s, err := m.launchCommand(cmd)
-	check(t, err)
-	t.Cleanup(func() { check(t, s.end(syscall.SIGTERM)) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, s.End(syscall.SIGTERM)) })
 	return s.client(t)
-}
-
-// end sends a signal, unless the gateway has ended, and waits until it has.
-func (s *server) end(signal syscall.Signal) error {
-	_ = s.cmd.Process.Signal(signal)
-	select {
-	case <-s.ended:
-		return nil
-	case <-time.After(patience):
-		return errors.Join(fmt.Errorf("the gateway did not end: %s", s.stderr.String()), s.cmd.Process.Kill())
-	}
 }
 
 func (s *server) destroyAll() error {
@@ -191,33 +153,14 @@ func sharedGateway(t *testing.T) *client {
 			shared.server, shared.err = m.launch()
 		}
 	})
-	check(t, shared.err)
+	expect.OK(t, shared.err)
 	return shared.client(t)
 }
 
 func endShared() {
 	if s := shared.server; s != nil {
-		if err := errors.Join(s.destroyAll(), s.end(syscall.SIGTERM), s.remove()); err != nil {
+		if err := errors.Join(s.destroyAll(), s.End(syscall.SIGTERM), s.remove()); err != nil {
 			fmt.Fprintln(os.Stderr, err)
-		}
-	}
-}
-
-type syncBuffer = testmain.Buffer
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// eventually waits for a condition.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
 }

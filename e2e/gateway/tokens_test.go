@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // limited returns a client with a new token for this one's sandbox.
@@ -33,7 +35,7 @@ func TestATokenCannotRenewALifetime(t *testing.T) {
 	long, short := gateway.create(obj{"lifecycle": obj{"ttl_seconds": 3600}}), gateway.create(obj{"lifecycle": obj{"ttl_seconds": 1}})
 	post := func(c *client, verb string) reply { return c.do(http.MethodPost, "/api/v1/sandboxes/"+c.id+verb, nil) }
 	expires := long.get("/sandboxes/" + long.id).json().at("expires_at").v
-	eventually(t, "it has expired", func() bool { return short.get("/sandboxes/"+short.id).json().text("status") == "stopped" })
+	expect.Eventually(t, "it has expired", func() bool { return short.get("/sandboxes/"+short.id).json().text("status") == "stopped" })
 	post(short.limited(), "/start").want(http.StatusForbidden, "lifetime")
 	post(short, "/start").want(http.StatusOK)
 
@@ -58,11 +60,11 @@ func TestATokenReadsNoOtherSandboxsCheckpoint(t *testing.T) {
 func TestTheOwnerHearsOfAnAgentsAlarms(t *testing.T) {
 	gateway := sharedGateway(t)
 	dir := gateway.home + "/alarming"
-	check(t, os.Mkdir(dir, 0o755))
+	expect.OK(t, os.Mkdir(dir, 0o755))
 	agent := gateway.create(obj{"workspace": dir}).limited()
 	agent.sh("echo {} > .mcp.json")
 	agent.rpc("state.checkpoint", nil).want("result.notices.0.level", "alarm")
-	eventually(t, "it is in the log", func() bool { return strings.Contains(gateway.stderr.String(), `"msg":"alarm","sandbox":"`+agent.id) })
+	expect.Eventually(t, "it is in the log", func() bool { return strings.Contains(gateway.Log.String(), `"msg":"alarm","sandbox":"`+agent.id) })
 }
 
 func TestAnyTokenFitsInAPath(t *testing.T) {

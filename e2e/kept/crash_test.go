@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -86,7 +87,7 @@ func TestAFamilyIsPickedUpWhole(t *testing.T) {
 	w.do(expired, "expire", time.Now(), nil)
 
 	w.replace()
-	w.eventually("one expires", func() bool { return !w.alive(expired) })
+	expect.Eventually(w, "one expires", func() bool { return !w.alive(expired) })
 	w.do("", "sweep", nil, nil)
 	if out, err := w.command(w.guest, "gc", "--all").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
@@ -109,7 +110,7 @@ func TestAFamilyIsPickedUpWhole(t *testing.T) {
 	w.do(child, "close", nil, nil)
 	w.do("a", "expire", time.Now(), nil)
 	w.replace()
-	w.eventually("the first expires", func() bool { return !w.alive("a") })
+	expect.Eventually(w, "the first expires", func() bool { return !w.alive("a") })
 	w.refuses("a", "attach", fault.NotFound)
 	for _, id := range []string{grandchild, late.ID} {
 		w.attach(id)

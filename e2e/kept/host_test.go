@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 		serveOrders(guest)
 		return
 	}
-	testmain.Run(func(dir string) int { bin = dir; return m.Run() }, testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"})
+	testmain.Run(func(dir string) int { bin = dir; return m.Run() }, testmain.Redoubt)
 }
 
 // order is a primitive, or one of the methods that carryOut knows.

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/flat"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -25,7 +26,7 @@ import (
 
 func TestANewHostHasAllThatTheKilledOneHad(t *testing.T) {
 	w := newWorld(t)
-	check(t, os.WriteFile(w.dir+"/key", []byte("hush"), 0o644))
+	expect.OK(t, os.WriteFile(w.dir+"/key", []byte("hush"), 0o644))
 	var opened, attached wire.Opened
 	w.do("a", "open", object{"workspace": w.dir, "hide": []string{"key"}, "env": []string{"COLOUR=red"}, "memory": "150M"}, &opened)
 	w.python("a", "x = 1; open('f', 'w').write('one')")
@@ -33,7 +34,7 @@ func TestANewHostHasAllThatTheKilledOneHad(t *testing.T) {
 	var job, next wire.Job
 	w.do("a", "shell.start", object{"command": "while sleep 0.05; do touch /tmp/tick; done"}, &job)
 	w.send(order{Sandbox: "a", Method: "python.run"}, object{"code": "x = 2; open('begun', 'w'); __import__('time').sleep(600)"})
-	w.eventually("the cell runs", w.exists("begun"))
+	expect.Eventually(w, "the cell runs", w.exists("begun"))
 	w.kill()
 
 	// To every other Redoubt it is as live as before.
@@ -72,7 +73,7 @@ func TestOnlyAKeptSandboxOutlivesItsHostAndOnlyUntilItsTime(t *testing.T) {
 	w := newWorld(t)
 	held := func(name string) bool {
 		f, err := os.Open(filepath.Join(w.dir, name))
-		check(t, err)
+		expect.OK(t, err)
 		defer f.Close()
 		return syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
 	}
@@ -85,9 +86,9 @@ func TestOnlyAKeptSandboxOutlivesItsHostAndOnlyUntilItsTime(t *testing.T) {
 	w.want("with a host, past its time", w.sh("brief", "echo here"), "here")
 	w.do("brief", "expire", time.Now().Add(300*time.Millisecond), nil)
 	w.send(order{Sandbox: "brief", Method: "shell.exec"}, object{"command": "touch begun; sleep 600"})
-	w.eventually("the command runs", w.exists("begun"))
+	expect.Eventually(w, "the command runs", w.exists("begun"))
 	w.replace()
-	w.eventually("they end", func() bool { return !held("owned") && !held("brief") && !w.alive("brief") })
+	expect.Eventually(w, "they end", func() bool { return !held("owned") && !held("brief") && !w.alive("brief") })
 	w.refuses("brief", "attach", fault.NotFound)
 	w.refuses("owned", "attach", fault.NotFound)
 	w.refuses("../long", "attach", fault.Invalid)
@@ -128,15 +129,15 @@ func TestOneHostAtATimeAndFilesOutlastTheGuest(t *testing.T) {
 func TestAGuestKeepsNothingOpenThatItsHostInherited(t *testing.T) {
 	w := newWorld(t)
 	ours, theirs, err := os.Pipe()
-	check(t, err)
+	expect.OK(t, err)
 	defer ours.Close()
 	w.kill()
 	w.inherited = []*os.File{theirs, theirs, theirs, theirs}
 	w.start()
-	check(t, theirs.Close())
+	expect.OK(t, theirs.Close())
 	w.do("a", "open", nil, nil)
 	w.replace("a")
-	check(t, ours.SetDeadline(time.Now().Add(time.Minute)))
+	expect.OK(t, ours.SetDeadline(time.Now().Add(time.Minute)))
 	if _, err := io.ReadAll(ours); err != nil {
 		t.Errorf("whoever started the host still waits for it: %v", err)
 	}
@@ -148,7 +149,7 @@ func TestTheNetworkComesBackAndNoSecretIsOnDisk(t *testing.T) {
 	site := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "site") }))
 	t.Cleanup(func() { api.Close(); site.Close() })
 	w := newWorld(t)
-	check(t, os.WriteFile(w.root+"/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o644))
+	expect.OK(t, os.WriteFile(w.root+"/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o644))
 	w.kill()
 	w.start("API_KEY="+key, "SSL_CERT_FILE="+w.root+"/ca.pem") // no later host has these
 	w.do("a", "open", object{"net": "allow", "secret": []string{"API_KEY@" + api.Listener.Addr().String()}}, nil)
@@ -169,7 +170,7 @@ func TestTheNetworkComesBackAndNoSecretIsOnDisk(t *testing.T) {
 		}
 		w.want("the later rule", get(site.URL), "site")
 		w.want("the secret", get(api.URL), "true")
-		w.eventually("the server answers", func() bool {
+		expect.Eventually(w, "the server answers", func() bool {
 			reply, err := http.Get("http://" + published.Address + "/f")
 			if err != nil {
 				return false
@@ -180,7 +181,7 @@ func TestTheNetworkComesBackAndNoSecretIsOnDisk(t *testing.T) {
 		})
 	}
 	w.want("an earlier call's variable", w.sh("a", "cat /tmp/token"), token)
-	check(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
+	expect.OK(t, filepath.WalkDir(w.state, func(name string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(name); bytes.Contains(data, []byte(key)) || bytes.Contains(data, []byte(token)) {
 			t.Errorf("%s holds a secret", name)
 		}
@@ -196,11 +197,11 @@ func TestAGuestOfAnotherBuildLosesNothing(t *testing.T) {
 	w.want("with the same build", w.notes, "[]")
 
 	program, err := os.ReadFile(w.guest)
-	check(t, err)
+	expect.OK(t, err)
 	program[bytes.Index(program, []byte("Go\x00\x00"))+8] ^= 1 // in its build id
 	w.guest = w.root + "/redoubt"
 	syscall.ForkLock.RLock() // or another test's child could have it open for writing
-	check(t, os.WriteFile(w.guest, program, 0o755))
+	expect.OK(t, os.WriteFile(w.guest, program, 0o755))
 	syscall.ForkLock.RUnlock()
 	if w.replace("a"); !strings.Contains(w.notes, "another build") {
 		t.Errorf("nothing was said: %s", w.notes)
@@ -210,9 +211,9 @@ func TestAGuestOfAnotherBuildLosesNothing(t *testing.T) {
 	w.replace()
 	name := w.guestFile("a", "ticket")
 	ticket, err := os.ReadFile(name)
-	check(t, errors.Join(err, os.WriteFile(name, flat.Encode(&struct{ Version int }{wire.GuestVersion + 1}), 0o600)))
+	expect.OK(t, errors.Join(err, os.WriteFile(name, flat.Encode(&struct{ Version int }{wire.GuestVersion + 1}), 0o600)))
 	refusal := w.try("a", "attach", nil, nil)
-	check(t, os.WriteFile(name, ticket, 0o600))
+	expect.OK(t, os.WriteFile(name, ticket, 0o600))
 	if refusal == nil || refusal.Code != fault.Unsupported {
 		t.Errorf("a later version of the protocol: %#v", refusal)
 	}
@@ -222,7 +223,7 @@ func TestAGuestOfAnotherBuildLosesNothing(t *testing.T) {
 
 func TestAnIdleGuestHoldsNoInotifyInstanceAndMissesNothing(t *testing.T) {
 	w := newWorld(t)
-	check(t, os.WriteFile(w.dir+"/.env", []byte("KEY=old"), 0o644))
+	expect.OK(t, os.WriteFile(w.dir+"/.env", []byte("KEY=old"), 0o644))
 	w.do("a", "open", object{"workspace": w.dir}, nil)
 	children, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", w.host.Process.Pid))
 	var guest []byte
@@ -232,7 +233,7 @@ func TestAnIdleGuestHoldsNoInotifyInstanceAndMissesNothing(t *testing.T) {
 	}
 	w.sh("a", "echo one >f")
 	if os.Geteuid() == 0 { // nobody else may look at a guest
-		w.eventually("it rests", func() bool {
+		expect.Eventually(w, "it rests", func() bool {
 			open, _ := filepath.Glob(fmt.Sprintf("/proc/%s/fd/*", guest))
 			for _, fd := range open {
 				if target, _ := os.Readlink(fd); strings.Contains(target, "inotify") {
@@ -242,7 +243,7 @@ func TestAnIdleGuestHoldsNoInotifyInstanceAndMissesNothing(t *testing.T) {
 			return len(open) > 0
 		})
 	}
-	check(t, errors.Join(os.WriteFile(w.dir+"/new", []byte("KEY=new"), 0o644), os.Rename(w.dir+"/new", w.dir+"/.env"), os.WriteFile(w.dir+"/g", nil, 0o644)))
+	expect.OK(t, errors.Join(os.WriteFile(w.dir+"/new", []byte("KEY=new"), 0o644), os.Rename(w.dir+"/new", w.dir+"/.env"), os.WriteFile(w.dir+"/g", nil, 0o644)))
 	w.want("a file that was replaced meanwhile", w.sh("a", "cat .env"), "")
 	saved := w.checkpoint("a")
 	w.sh("a", "rm f g")

@@ -17,6 +17,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -40,20 +41,13 @@ type world struct {
 func newWorld(t *testing.T, env ...string) *world {
 	t.Parallel()
 	root, err := os.MkdirTemp("", "redoubt-kept-")
-	check(t, err)
+	expect.OK(t, err)
 	// The state's path is longer than a socket's can be.
 	w := &world{T: t, root: root, state: filepath.Join(root, strings.Repeat("state", 25)), dir: filepath.Join(root, "project"), guest: bin + "/redoubt"}
-	check(t, errors.Join(os.Mkdir(w.dir, 0o755), os.Mkdir(root+"/home", 0o755)))
+	expect.OK(t, errors.Join(os.Mkdir(w.dir, 0o755), os.Mkdir(root+"/home", 0o755)))
 	t.Cleanup(w.remove)
 	w.start(env...)
 	return w
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // remove ends whatever still runs.
@@ -73,7 +67,7 @@ func (w *world) remove() {
 			w.Errorf("%s was left running", id.Name())
 		}
 	}
-	check(w.T, lease.RemoveAll(w.root))
+	expect.OK(w, lease.RemoveAll(w.root))
 }
 
 func (w *world) command(program string, args ...string) *exec.Cmd {
@@ -88,7 +82,7 @@ func (w *world) start(env ...string) {
 	w.host.ExtraFiles, w.inherited = w.inherited, nil
 	in, inErr := w.host.StdinPipe()
 	out, outErr := w.host.StdoutPipe()
-	check(w.T, errors.Join(inErr, outErr, w.host.Start()))
+	expect.OK(w, errors.Join(inErr, outErr, w.host.Start()))
 	w.orders, w.heard = json.NewEncoder(in), json.NewDecoder(out)
 }
 
@@ -111,7 +105,7 @@ func (w *world) attach(id string) {
 	w.Helper()
 	var err *fault.Error
 	// On a loaded machine, a child that the dead host was starting may still have its locks.
-	w.eventually("the last host lets go", func() bool {
+	expect.Eventually(w, "the last host lets go", func() bool {
 		err = w.try(id, "attach", nil, nil)
 		return err == nil || err.Code != fault.Conflict
 	})
@@ -123,7 +117,7 @@ func (w *world) attach(id string) {
 // send does not wait for an answer, so the host must be killed next.
 func (w *world) send(o order, params any) {
 	o.Params, _ = json.Marshal(params)
-	check(w.T, w.orders.Encode(o))
+	expect.OK(w, w.orders.Encode(o))
 }
 
 // dieDuring returns once the host has killed itself, some time after an event.
@@ -141,9 +135,9 @@ func (w *world) try(id, method string, params, result any) *fault.Error {
 	}
 	w.send(order{Sandbox: id, Method: method}, params)
 	var a answer
-	check(w.T, w.heard.Decode(&a))
+	expect.OK(w, w.heard.Decode(&a))
 	if w.notes = fmt.Sprint(a.Notes); a.Error == nil && result != nil {
-		check(w.T, json.Unmarshal(a.Result, result))
+		expect.OK(w, json.Unmarshal(a.Result, result))
 	}
 	return a.Error
 }
@@ -207,15 +201,6 @@ func (w *world) want(what, got, want string) {
 	}
 }
 
-func (w *world) eventually(what string, holds func() bool) {
-	w.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			w.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
-
 func (w *world) exists(name string) func() bool {
 	return func() bool {
 		_, err := os.Stat(filepath.Join(w.dir, name))
@@ -238,10 +223,10 @@ func (w *world) alive(id string) bool { return local.Driver{}.Alive(w.guestFile(
 func (w *world) cutOff(id string) (methods []string) {
 	w.Helper()
 	db, err := eventlog.Open(w.state)
-	check(w.T, err)
+	expect.OK(w, err)
 	defer db.Close()
 	events, err := db.Events(eventlog.Filter{})
-	check(w.T, err)
+	expect.OK(w, err)
 	var last int64
 	open := map[int64]bool{}
 	for _, e := range events {
@@ -249,7 +234,7 @@ func (w *world) cutOff(id string) (methods []string) {
 		if e.Sandbox != id || e.Type != engine.EventCallStarted && e.Type != engine.EventCallFinished {
 			continue
 		}
-		check(w.T, json.Unmarshal(e.Data, &call))
+		expect.OK(w, json.Unmarshal(e.Data, &call))
 		switch {
 		case e.Type == engine.EventCallStarted && call.Call == last+1:
 			last, open[call.Call] = call.Call, true

@@ -11,6 +11,8 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestAPodThatCannotStartSaysWhy(t *testing.T) {
@@ -36,7 +38,7 @@ func TestAPodThatCannotStartSaysWhy(t *testing.T) {
 			w.refused("--runtime absent", `RuntimeClass "absent" not found`, "kubectl get runtimeclasses")
 			w.refused("--namespace absent", `namespaces "absent" not found`, "create the namespace")
 			w.apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: small, namespace: %s}, spec: {hard: {limits.memory: 100Mi}}}`, w.namespace)
-			w.eventually("the quota counts", func() bool { return w.kubectl("get", "quota", "small", "-o", "jsonpath={.status.used}") != "" })
+			expect.Eventually(w, "the quota counts", func() bool { return w.kubectl("get", "quota", "small", "-o", "jsonpath={.status.used}") != "" })
 			w.refused("--memory 200M", "exceeded quota: small", "ResourceQuota")
 			w.refused("", "must specify limits.memory", "give the sandbox a memory")
 		},
@@ -69,7 +71,7 @@ func TestAPodThatAdmissionAddsToIsRefused(t *testing.T) {
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
   rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}]}`,
 		w.namespace, server.URL, base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	w.eventually("the webhook is called", func() bool {
+	expect.Eventually(w, "the webhook is called", func() bool {
 		out, _ := try("", "kubectl", "run", "--namespace", w.namespace, "--dry-run=server", "plain", "--image", busybox)
 		return strings.Contains(out, `"mesh"`)
 	})

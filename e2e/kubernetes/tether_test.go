@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestAPodsSocketsStayOnItsLoopback(t *testing.T) {
@@ -33,14 +34,14 @@ server = new(); server.bind(("", 8000)); server.listen()`)
 		`new().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")`:     "EPERM",
 		`new().setsockopt(socket.SOL_IP, 15, 1)`:                                   "EPERM", // IP_FREEBIND
 	} {
-		w.has(action+w.py(sb, "outcome(lambda: "+action+")"), "'"+want+"'")
+		expect.Contains(w, action+w.py(sb, "outcome(lambda: "+action+")"), "'"+want+"'")
 	}
 	// The guest's copy of a socket must not keep its connection open.
-	w.has(w.py(sb, `server.accept(); c = new(); c.connect(("127.0.0.1", 8000)); peer = server.accept()[0]; c.close(); peer.settimeout(60); peer.recv(1)`), "b''")
+	expect.Contains(w, w.py(sb, `server.accept(); c = new(); c.connect(("127.0.0.1", 8000)); peer = server.accept()[0]; c.close(); peer.settimeout(60); peer.recv(1)`), "b''")
 	if conn, err := net.DialTimeout("tcp", w.pods(`{{.status.podIP}}`)[0]+":8000", time.Minute); err == nil {
 		_ = conn.Close()
 		t.Error("the node reached a command's server")
 	} else {
-		w.has(err.Error(), "refused")
+		expect.Contains(w, err.Error(), "refused")
 	}
 }

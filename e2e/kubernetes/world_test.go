@@ -12,13 +12,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
 )
 
@@ -46,7 +46,7 @@ func TestMain(m *testing.M) {
 		_ = flag.Set("test.parallel", "6") // they mostly wait
 		bin = dir
 		return m.Run()
-	}, testmain.Program{Name: "redoubt", Package: "../../cmd/redoubt"}, testmain.Program{Name: "redoubtd", Package: "../../cmd/redoubtd"})
+	}, testmain.Redoubt, testmain.Redoubtd)
 }
 
 // world is a namespace at the level "restricted", and a home and a workspace beside it.
@@ -60,42 +60,15 @@ func newWorld(t *testing.T) *world {
 	t.Parallel()
 	w := &world{T: t, namespace: "test-" + strings.ToLower(rand.Text()[:10]), root: t.TempDir()}
 	w.dir = filepath.Join(w.root, "project")
-	w.check(os.Mkdir(w.dir, 0o755))
+	expect.OK(w, os.Mkdir(w.dir, 0o755))
 	w.env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + w.root, "REDOUBT_HOME=" + w.root + "/state", "KUBECONFIG=" + os.Getenv("KUBECONFIG")}
 	w.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}}`, w.namespace)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(try("", "kubectl", "--namespace", w.namespace, "get", "pods,events"))
+		}
+	})
 	return w
-}
-
-func (w *world) check(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) equal(got, want any) {
-	w.Helper()
-	if got != want {
-		w.Errorf("got %#v, want %#v", got, want)
-	}
-}
-
-func (w *world) has(text string, parts ...string) {
-	w.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			w.Errorf("%q lacks %q", text, part)
-		}
-	}
-}
-
-func (w *world) eventually(what string, done func() bool) {
-	w.Helper()
-	for began := time.Now(); !done(); time.Sleep(300 * time.Millisecond) {
-		if time.Since(began) > 4*time.Minute {
-			w.Fatalf("gave up waiting until %s:\n%s", what, w.kubectl("get", "pods,events"))
-		}
-	}
 }
 
 func try(input string, argv ...string) (string, error) {
@@ -111,7 +84,7 @@ func try(input string, argv ...string) (string, error) {
 func (w *world) must(input string, argv ...string) string {
 	w.Helper()
 	out, err := try(input, argv...)
-	w.check(err)
+	expect.OK(w, err)
 	return out
 }
 
@@ -169,7 +142,7 @@ func (w *world) run(args ...string) (output string, status int) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return string(out), exit.ExitCode()
 	}
-	w.check(err)
+	expect.OK(w, err)
 	return string(out), 0
 }
 
@@ -177,41 +150,34 @@ func (w *world) run(args ...string) (output string, status int) {
 func (w *world) refused(flags string, parts ...string) {
 	w.Helper()
 	out, status := w.run(append(strings.Fields(flags), "--", "true")...)
-	w.equal(status, 125)
-	w.has(out, parts...)
-	w.equal(strings.Join(w.pods(names), " "), "")
+	expect.Equal(w, status, 125)
+	expect.Contains(w, out, parts...)
+	expect.Equal(w, strings.Join(w.pods(names), " "), "")
 }
 
 // serve starts a gateway whose sandboxes are by default pods in the namespace.
 func (w *world) serve(image string, flags ...string) (_ *redoubt.Client, stop func()) {
 	w.Helper()
 	config := filepath.Join(w.root, ".config/redoubt")
-	w.check(os.MkdirAll(config, 0o755))
-	w.check(os.WriteFile(config+"/policy.json", fmt.Appendf(nil, `{"container": {"driver": "kubernetes", "namespace": %q, "image": %q}}`, w.namespace, image), 0o644))
-	var log testmain.Buffer
+	expect.OK(w, os.MkdirAll(config, 0o755))
+	expect.OK(w, os.WriteFile(config+"/policy.json", fmt.Appendf(nil, `{"container": {"driver": "kubernetes", "namespace": %q, "image": %q}}`, w.namespace, image), 0o644))
 	cmd := w.command(append([]string{"serve", "--listen", "127.0.0.1:0", "--socket", "none", "--workspace", ""}, flags...)...)
-	cmd.Env, cmd.Stderr = append(cmd.Env, "REDOUBT_TOKEN="+token), &log
-	w.check(cmd.Start())
-	stop = func() {
-		if cmd.Process.Signal(syscall.SIGTERM) == nil {
-			if err := cmd.Wait(); err != nil || w.Failed() {
-				w.Errorf("the gateway ended with %v:\n%s", err, log.String())
-			}
+	cmd.Env = append(cmd.Env, "REDOUBT_TOKEN="+token)
+	g, err := testmain.StartGateway(cmd)
+	expect.OK(w, err)
+	stop = sync.OnceFunc(func() {
+		if err := g.End(syscall.SIGTERM); err != nil || !cmd.ProcessState.Success() || w.Failed() {
+			w.Errorf("the gateway ended with %v:\n%s", cmd.ProcessState, g.Log.String())
 		}
-	}
-	w.Cleanup(stop)
-	var url []string
-	w.eventually("the gateway listens", func() bool {
-		url = regexp.MustCompile(`"url":"([^"]+)"`).FindStringSubmatch(log.String())
-		return url != nil
 	})
-	return w.connect(url[1]), stop
+	w.Cleanup(stop)
+	return w.connect(g.URL), stop
 }
 
 func (w *world) connect(url string) *redoubt.Client {
 	w.Helper()
 	client, err := redoubt.Connect(context.Background(), url, &redoubt.ConnectOptions{Token: token})
-	w.check(err)
+	expect.OK(w, err)
 	w.Cleanup(func() { client.Close() })
 	return client
 }
@@ -219,7 +185,7 @@ func (w *world) connect(url string) *redoubt.Client {
 func (w *world) create(client *redoubt.Client, o redoubt.CreateOptions) *redoubt.Sandbox {
 	w.Helper()
 	sb, err := client.Create(w.Context(), o)
-	w.check(err)
+	expect.OK(w, err)
 	return sb
 }
 
@@ -227,14 +193,14 @@ func (w *world) create(client *redoubt.Client, o redoubt.CreateOptions) *redoubt
 func (w *world) sh(sb *redoubt.Sandbox, line string) string {
 	w.Helper()
 	result, err := sb.Run(w.Context(), redoubt.Shell("exec 2>&1; "+line))
-	w.check(err)
+	expect.OK(w, err)
 	return strings.TrimSpace(result.Stdout)
 }
 
 func (w *world) py(sb *redoubt.Sandbox, code string) string {
 	w.Helper()
 	cell, err := sb.Python("").Run(w.Context(), code, nil)
-	w.check(err)
+	expect.OK(w, err)
 	if cell.Exception != nil {
 		w.Fatalf("%s raised %+v", code, cell.Exception)
 	}

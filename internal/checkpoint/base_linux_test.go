@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -18,7 +19,7 @@ import (
 func (f *fixture) follow(base *Checkpoint, full string) *Checkpoint {
 	f.Helper()
 	c, err := f.trySave(SaveOptions{Journal: true, Base: base, Full: full == wire.FullAsked})
-	if must(f, err); c.WhyFull != full {
+	if expect.OK(f, err); c.WhyFull != full {
 		f.Fatalf("the reason for a full scan is %q, want %q", c.WhyFull, full)
 	}
 	return c
@@ -41,14 +42,14 @@ func TestSmallSavesMakeNoFile(t *testing.T) {
 	other.wantSound()
 
 	steps := f.steps(last, first)
-	must(t, f.Verify(t.Context(), steps))
-	must(t, f.Apply(t.Context(), f.conn, steps))
+	expect.OK(t, f.Verify(t.Context(), steps))
+	expect.OK(t, f.Apply(t.Context(), f.conn, steps))
 	if back := f.follow(last, ""); back.Root != first.Root || back.Added != 0 || !maps.Equal(f.present(), want) {
 		t.Errorf("after a restore, got %+v", back)
 	}
 
 	done, err := f.Collect(t.Context())
-	if must(t, err); done.BytesKept != f.diskUse() {
+	if expect.OK(t, err); done.BytesKept != f.diskUse() {
 		t.Errorf("of %d bytes, only %d are in files", done.BytesKept, f.diskUse())
 	}
 	f.wantSound()
@@ -70,7 +71,7 @@ func TestABaseThatCannotBeTrusted(t *testing.T) {
 		"dropped": func(f *fixture, base *Checkpoint) {
 			f.drop(base)
 			_, err := f.Collect(f.Context())
-			must(f, err)
+			expect.OK(f, err)
 		},
 		"followed by a failed save": func(f *fixture, base *Checkpoint) {
 			f.write(files{"d/other": "not committed"})
@@ -81,7 +82,7 @@ func TestABaseThatCannotBeTrusted(t *testing.T) {
 			}
 		},
 		"damaged in the database": func(f *fixture, _ *Checkpoint) {
-			must(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+			expect.OK(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
 				return tx.Exec(`UPDATE packs SET data = zeroblob(size) WHERE id < 0`)
 			}))
 		},
@@ -105,12 +106,12 @@ func TestSkipUnchanged(t *testing.T) {
 	f.write(files{"f": "1"})
 	o := SaveOptions{Journal: true, SkipUnchanged: true, Base: f.follow(nil, wire.FullNoBase)}
 	same, err := f.trySave(o)
-	if must(t, err); same.ID != o.Base.ID || len(f.events()) != 1 {
+	if expect.OK(t, err); same.ID != o.Base.ID || len(f.events()) != 1 {
 		t.Errorf("got %+v and the events %q", same, f.events())
 	}
 	f.write(files{"f": "2"})
 	next, err := f.trySave(o)
-	must(t, err)
+	expect.OK(t, err)
 	f.wantSaved(next, files{"f": "2"})
 }
 
@@ -143,11 +144,11 @@ func TestAdopt(t *testing.T) {
 		adopted, err = f.Adopt(tx, original, "/fork", "start", true)
 		return err
 	}
-	must(t, f.db.Write(eventlog.Logged, adopt))
+	expect.OK(t, f.db.Write(eventlog.Logged, adopt))
 	f.drop(original)
 	f.gc()
 	found, err := f.Find("/fork", adopted.ID)
-	must(t, err)
+	expect.OK(t, err)
 	f.wantSaved(found, files{"f": "shared"})
 	wantCode(t, f.db.Write(eventlog.Logged, adopt), fault.NotFound)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func BenchmarkSave(b *testing.B) {
 			layer := newFixtureIn(b, f.state, b.TempDir())
 			steps := f.steps(layer.save(), all)
 			b.StartTimer()
-			must(b, f.ApplyWith(b.Context(), layer.conn, steps, wire.ApplyParams{Disposable: true}))
+			expect.OK(b, f.ApplyWith(b.Context(), layer.conn, steps, wire.ApplyParams{Disposable: true}))
 		}
 	})
 	b.Run("one edit, by the journal", func(b *testing.B) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
@@ -15,7 +16,7 @@ import (
 func (f *fixture) attach(c *Checkpoint, contents files, random *rand.Rand, failure error) error {
 	return f.Attach(f.Context(), c, SaveOptions{}, func(a *Attachments) (Beside, error) {
 		for name, text := range contents {
-			must(f, a.Add(name, func(w io.Writer) (err error) {
+			expect.OK(f, a.Add(name, func(w io.Writer) (err error) {
 				for text != "" && err == nil {
 					n := min(len(text), random.IntN(1<<random.IntN(24)))
 					_, err = io.WriteString(w, text[:n])
@@ -33,7 +34,7 @@ func TestAttachmentsLastAsLongAsTheirCheckpoint(t *testing.T) {
 	contents := files{"empty": "", "small": "x", "noise": noise(1, 5<<20), "zeros": strings.Repeat("\x00", 9<<20)}
 	first, second := f.save(), f.save()
 	bare, err := f.Size()
-	must(t, err)
+	expect.OK(t, err)
 
 	failure := errors.New("the sandbox ended")
 	if err := f.attach(first, contents, random, failure); !errors.Is(err, failure) {
@@ -42,25 +43,25 @@ func TestAttachmentsLastAsLongAsTheirCheckpoint(t *testing.T) {
 	if size, _ := f.Size(); size != bare || first.Beside != nil {
 		t.Errorf("a failure left %d bytes, and %+v", size-bare, first.Beside)
 	}
-	must(t, f.attach(first, contents, random, nil))
-	must(t, f.attach(second, contents, random, nil))
+	expect.OK(t, f.attach(first, contents, random, nil))
+	expect.OK(t, f.attach(second, contents, random, nil))
 	if second.Beside.Root != first.Beside.Root || second.Added != 0 {
 		t.Errorf("the same bytes in other pieces added %d", second.Added)
 	}
 
 	collectWithout := func(c *Checkpoint) Collected {
-		must(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return f.Drop(tx, []string{c.ID}) }))
+		expect.OK(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return f.Drop(tx, []string{c.ID}) }))
 		collected, err := f.Collect(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		return collected
 	}
 	collectWithout(first)
 	wantCode(t, f.attach(first, files{"late": "x"}, random, nil), fault.NotFound)
 	found, err := f.FindDurable(second.ID)
-	must(t, err)
+	expect.OK(t, err)
 	for name, want := range contents {
 		var got strings.Builder
-		if must(t, f.ReadAttached(&got, found, name)); got.String() != want {
+		if expect.OK(t, f.ReadAttached(&got, found, name)); got.String() != want {
 			t.Errorf("%s came back as %d other bytes", name, got.Len())
 		}
 	}

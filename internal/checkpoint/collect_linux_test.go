@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
 
@@ -161,8 +162,8 @@ func TestLeftoversAreSwept(t *testing.T) {
 	f.write(files{"a": "1"})
 	f.save()
 	want := f.list("*")
-	must(t, os.WriteFile(f.packPath(1), []byte(packMagic+"half a rec"), 0o600))
-	must(t, os.WriteFile(f.path(cachesDir, "new.123"), []byte("half a cache"), 0o600))
+	expect.OK(t, os.WriteFile(f.packPath(1), []byte(packMagic+"half a rec"), 0o600))
+	expect.OK(t, os.WriteFile(f.path(cachesDir, "new.123"), []byte("half a cache"), 0o600))
 	f.wantSound()
 	if f.gc(); !slices.Equal(f.list("*"), want) {
 		t.Errorf("got %q, want %q", f.list("*"), want)
@@ -174,7 +175,7 @@ func TestCrashBetweenADeadPackAndItsRows(t *testing.T) {
 	f.write(files{"d/a": "1"})
 	settle()
 	f.drop(f.save())
-	must(t, os.Remove(f.list(packsDir)[0]))
+	expect.OK(t, os.Remove(f.list(packsDir)[0]))
 
 	c := f.save()
 	f.wantSound()
@@ -186,7 +187,7 @@ func TestHoldsAndTheTurnstile(t *testing.T) {
 	f := newFixture(t)
 	other := newFixtureIn(t, f.state, f.workspace)
 	release, err := f.Hold(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	for _, s := range []*fixture{f, other} {
 		if _, ran, err := s.TryCollect(t.Context()); ran || err != nil {
 			t.Fatalf("collected a held store (%v)", err)
@@ -200,7 +201,7 @@ func TestHoldsAndTheTurnstile(t *testing.T) {
 	}()
 	for { // until the collector stands in the turnstile
 		lock, err := tryLock(f.path(turnstileFile), syscall.LOCK_SH)
-		if must(t, err); lock == nil {
+		if expect.OK(t, err); lock == nil {
 			break
 		}
 		lock.unlock()
@@ -212,7 +213,7 @@ func TestHoldsAndTheTurnstile(t *testing.T) {
 		t.Errorf("a newcomer passed the waiting collector (%v)", err)
 	}
 	nested, err := f.Hold(impatient)
-	must(t, err)
+	expect.OK(t, err)
 	nested()
 	nested()
 	if f.save(); slices.Contains(f.events(), EventCollected) {
@@ -220,7 +221,7 @@ func TestHoldsAndTheTurnstile(t *testing.T) {
 	}
 
 	release()
-	must(t, <-collected)
+	expect.OK(t, <-collected)
 	if _, ran, err := f.TryCollect(t.Context()); !ran || err != nil {
 		t.Errorf("did not collect an idle store (%v)", err)
 	}

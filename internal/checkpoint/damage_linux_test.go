@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -19,11 +20,11 @@ var damages = map[string]func(*fixture, tree.Digest){
 	"flipped bit": (*fixture).flip,
 	"truncated pack": func(f *fixture, d tree.Digest) {
 		l := f.where(d)
-		must(f, os.Truncate(f.packPath(l.pack), l.start+1))
+		expect.OK(f, os.Truncate(f.packPath(l.pack), l.start+1))
 	},
-	"missing pack": func(f *fixture, d tree.Digest) { must(f, os.Remove(f.packPath(f.where(d).pack))) },
+	"missing pack": func(f *fixture, d tree.Digest) { expect.OK(f, os.Remove(f.packPath(f.where(d).pack))) },
 	"missing row": func(f *fixture, d tree.Digest) {
-		must(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		expect.OK(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
 			return tx.Exec(`DELETE FROM objects WHERE digest = ?`, d[:])
 		}))
 	},
@@ -74,7 +75,7 @@ func TestDamageIsReportedNeverServedAndHealed(t *testing.T) {
 func (f *fixture) wantDamaged(c *Checkpoint, want bool) {
 	f.Helper()
 	found, err := f.Find(f.workspace, c.ID)
-	if must(f, err); found.Damaged != want {
+	if expect.OK(f, err); found.Damaged != want {
 		f.Errorf("Damaged is %t", found.Damaged)
 	}
 }
@@ -103,7 +104,7 @@ func TestRestoreRefusesDamage(t *testing.T) {
 
 			f.write(files{"again": "precious"})
 			f.save()
-			must(t, f.Verify(t.Context(), f.steps(without, with)))
+			expect.OK(t, f.Verify(t.Context(), f.steps(without, with)))
 		})
 	}
 }
@@ -193,8 +194,8 @@ func TestProblemsAreBounded(t *testing.T) {
 func TestDamagedDatabaseIsReportedAndLeftAlone(t *testing.T) {
 	f := newFixture(t)
 	f.save()
-	must(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-		must(t, tx.Exec(`PRAGMA writable_schema = ON`))
+	expect.OK(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		expect.OK(t, tx.Exec(`PRAGMA writable_schema = ON`))
 		return tx.Exec(`UPDATE sqlite_schema SET sql = replace(sql, '(workspace)', '(label)') WHERE name = 'checkpoints_by_workspace'`)
 	}))
 	f = newFixtureIn(t, f.state, f.workspace)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/guest/snapshot"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
@@ -31,13 +32,6 @@ type fixture struct {
 	conn             *wire.Conn
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantCode(t testing.TB, err error, code fault.Code) {
 	t.Helper()
 	if !fault.Is(err, code) {
@@ -50,11 +44,11 @@ func newFixture(t testing.TB) *fixture { return newFixtureIn(t, t.TempDir(), t.T
 func newFixtureIn(t testing.TB, state, workspace string) *fixture {
 	t.Helper()
 	db, err := eventlog.Open(state)
-	must(t, err)
-	t.Cleanup(func() { must(t, db.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, db.Close()) })
 	store, err := Open(state, db)
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, store.Close()) })
 
 	guest, table := snapshot.New(workspace), wire.Handlers{}
 	t.Cleanup(guest.Close)
@@ -66,10 +60,10 @@ func newFixtureIn(t testing.TB, state, workspace string) *fixture {
 func serve(t testing.TB, table wire.Handlers) *wire.Conn {
 	t.Helper()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
-	must(t, err)
+	expect.OK(t, err)
 	go func() { _ = table.Serve(os.NewFile(uintptr(fds[0]), "guest")) }()
 	conn, err := wire.Dial(os.NewFile(uintptr(fds[1]), "host"))
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -85,8 +79,8 @@ func (f *fixture) write(contents files) {
 	f.Helper()
 	for name, data := range contents {
 		path := filepath.Join(f.workspace, name)
-		must(f, os.MkdirAll(filepath.Dir(path), 0o755))
-		must(f, os.WriteFile(path, []byte(data), 0o644))
+		expect.OK(f, os.MkdirAll(filepath.Dir(path), 0o755))
+		expect.OK(f, os.WriteFile(path, []byte(data), 0o644))
 	}
 }
 
@@ -95,13 +89,13 @@ func settle() { time.Sleep(30 * time.Millisecond) }
 
 func (f *fixture) remove(name string) {
 	f.Helper()
-	must(f, os.RemoveAll(filepath.Join(f.workspace, name)))
+	expect.OK(f, os.RemoveAll(filepath.Join(f.workspace, name)))
 }
 
 func (f *fixture) present() files {
 	f.Helper()
 	found := files{}
-	must(f, filepath.WalkDir(f.workspace, func(path string, d fs.DirEntry, err error) error {
+	expect.OK(f, filepath.WalkDir(f.workspace, func(path string, d fs.DirEntry, err error) error {
 		if err != nil || !d.Type().IsRegular() {
 			return err
 		}
@@ -120,21 +114,21 @@ func (f *fixture) trySave(o SaveOptions) (*Checkpoint, error) {
 func (f *fixture) save() *Checkpoint {
 	f.Helper()
 	c, err := f.trySave(SaveOptions{})
-	must(f, err)
+	expect.OK(f, err)
 	return c
 }
 
 func (f *fixture) root(c *Checkpoint) *tree.Entry {
 	f.Helper()
 	root, err := f.Loader().Root(c.Root)
-	must(f, err)
+	expect.OK(f, err)
 	return root
 }
 
 func (f *fixture) entry(c *Checkpoint, path string) *tree.Entry {
 	f.Helper()
 	e, err := f.Loader().Lookup(f.root(c), path)
-	must(f, err)
+	expect.OK(f, err)
 	return e
 }
 
@@ -143,12 +137,12 @@ func (f *fixture) wantSaved(c *Checkpoint, want files) {
 	f.Helper()
 	f.listings = listingCache{}
 	changes, err := f.Loader().Diff(nil, f.root(c))
-	must(f, err)
+	expect.OK(f, err)
 	got := files{}
 	for _, change := range changes {
 		if change.New.Is(tree.File) {
 			var data bytes.Buffer
-			must(f, f.WriteFile(&data, change.New))
+			expect.OK(f, f.WriteFile(&data, change.New))
 			got[change.Path] = data.String()
 		}
 	}
@@ -160,7 +154,7 @@ func (f *fixture) wantSaved(c *Checkpoint, want files) {
 func (f *fixture) steps(from, to *Checkpoint) []tree.Step {
 	f.Helper()
 	plan, err := rewind.New(f.Loader(), f.root(from), f.root(to), f.root(from), rewind.Options{Now: time.Now()})
-	must(f, err)
+	expect.OK(f, err)
 	return plan.Steps
 }
 
@@ -170,7 +164,7 @@ func (f *fixture) drop(list ...*Checkpoint) {
 	for _, c := range list {
 		ids = append(ids, c.ID)
 	}
-	must(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return f.Drop(tx, ids) }))
+	expect.OK(f, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error { return f.Drop(tx, ids) }))
 }
 
 // gc collects, and checks the figures against the disk.
@@ -178,7 +172,7 @@ func (f *fixture) gc() Collected {
 	f.Helper()
 	before := f.diskUse()
 	done, err := f.Collect(f.Context())
-	must(f, err)
+	expect.OK(f, err)
 	if after := f.diskUse(); done.BytesKept != after || done.BytesFreed != before-after {
 		f.Fatalf("got %+v, but the packs went from %d bytes to %d", done, before, after)
 	}
@@ -188,7 +182,7 @@ func (f *fixture) gc() Collected {
 func (f *fixture) fsck() *Report {
 	f.Helper()
 	report, err := f.Check(f.Context())
-	must(f, err)
+	expect.OK(f, err)
 	return report
 }
 
@@ -203,7 +197,7 @@ func (f *fixture) wantSound() {
 func (f *fixture) wantEmpty() {
 	f.Helper()
 	inv, err := f.takeInventory()
-	must(f, err)
+	expect.OK(f, err)
 	left := append(f.list(packsDir), f.list(cachesDir)...)
 	if len(inv.checkpoints)+len(inv.objects)+len(inv.packs)+len(left)+len(f.events()) > 0 {
 		f.Fatalf("the store has the rows %+v, the files %q and the events %q", inv, left, f.events())
@@ -213,7 +207,7 @@ func (f *fixture) wantEmpty() {
 func (f *fixture) list(dir string) []string {
 	f.Helper()
 	paths, err := filepath.Glob(f.path(dir, "*"))
-	must(f, err)
+	expect.OK(f, err)
 	return paths
 }
 
@@ -221,7 +215,7 @@ func (f *fixture) diskUse() (size int64) {
 	f.Helper()
 	for _, path := range f.list(packsDir) {
 		info, err := os.Stat(path)
-		must(f, err)
+		expect.OK(f, err)
 		size += info.Size()
 	}
 	return size
@@ -230,7 +224,7 @@ func (f *fixture) diskUse() (size int64) {
 func (f *fixture) events() (types []string) {
 	f.Helper()
 	events, err := f.db.Events(eventlog.Filter{})
-	must(f, err)
+	expect.OK(f, err)
 	for _, e := range events {
 		types = append(types, e.Type)
 	}
@@ -240,7 +234,7 @@ func (f *fixture) events() (types []string) {
 func (f *fixture) where(d tree.Digest) location {
 	f.Helper()
 	objects := []object{{digest: d}}
-	must(f, f.locate(objects))
+	expect.OK(f, f.locate(objects))
 	return objects[0].location
 }
 
@@ -249,7 +243,7 @@ func (f *fixture) flip(d tree.Digest) {
 	f.Helper()
 	l := f.where(d)
 	data, err := os.ReadFile(f.packPath(l.pack))
-	must(f, err)
+	expect.OK(f, err)
 	data[l.start+int64(l.stored/2)] ^= 1
-	must(f, os.WriteFile(f.packPath(l.pack), data, 0o600))
+	expect.OK(f, os.WriteFile(f.packPath(l.pack), data, 0o600))
 }

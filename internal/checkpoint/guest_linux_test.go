@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -184,7 +185,7 @@ func TestStatCache(t *testing.T) {
 			return g.root(g.file("f", noise(byte(i), 10)))
 		})
 		_, err := f.trySave(SaveOptions{Scan: wire.ScanParams{Only: step.only}})
-		must(t, err)
+		expect.OK(t, err)
 		for _, want := range step.gets {
 			if len(got) == 0 || <-got != want {
 				t.Fatalf("scan %d was not sent the cache %.20q", i, want)
@@ -199,7 +200,7 @@ func TestGuestThatFailsWithoutReading(t *testing.T) {
 	empty := f.save()
 	f.write(files{"large": noise(1, 8<<20)})
 	steps := f.steps(empty, f.save())
-	must(t, os.WriteFile(f.path(cachesDir, cacheName(f.workspace)), make([]byte, 8<<20), 0o600))
+	expect.OK(t, os.WriteFile(f.path(cachesDir, cacheName(f.workspace)), make([]byte, 8<<20), 0o600))
 
 	refusal, table := fault.New(fault.Conflict, "no"), wire.Handlers{}
 	wire.Scan.Handle(table, func(wire.ScanParams, *wire.Stream) (wire.ScanResult, error) { return wire.ScanResult{}, refusal })

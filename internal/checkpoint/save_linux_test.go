@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -35,8 +36,8 @@ func TestRoundTrip(t *testing.T) {
 	f.remove("holes")
 	f.write(files{"a": "now a file", "large": "now small", "new/file": "new"})
 	steps := f.steps(f.save(), first)
-	must(t, f.Verify(t.Context(), steps))
-	must(t, f.Apply(t.Context(), f.conn, steps))
+	expect.OK(t, f.Verify(t.Context(), steps))
+	expect.OK(t, f.Apply(t.Context(), f.conn, steps))
 	if !maps.Equal(f.present(), want) {
 		t.Error("the restored workspace differs")
 	}
@@ -52,10 +53,10 @@ func TestRecordSurvivesReopening(t *testing.T) {
 	saved, err := f.trySave(SaveOptions{Label: "first", Auto: true, Scan: wire.ScanParams{
 		Hidden: wire.Texts{".env"}, Exclude: wire.Texts{"build*"},
 	}})
-	must(t, err)
+	expect.OK(t, err)
 	found, err := newFixtureIn(t, f.state, f.workspace).Find(f.workspace, "first")
 	saved.WhyFull = ""
-	if must(t, err); !reflect.DeepEqual(found, saved) || saved.Files == 0 {
+	if expect.OK(t, err); !reflect.DeepEqual(found, saved) || saved.Files == 0 {
 		t.Errorf("saved %+v\nfound %+v", saved, found)
 	}
 }
@@ -88,11 +89,11 @@ func TestQuota(t *testing.T) {
 	}
 	f.wantEmpty()
 	_, err = f.trySave(SaveOptions{Quota: 4 << 20})
-	must(t, err)
+	expect.OK(t, err)
 
 	f.write(files{"b": "a small edit"})
 	_, err = f.trySave(SaveOptions{Quota: 1})
-	must(t, err)
+	expect.OK(t, err)
 	f.write(files{"b": noise(2, 2<<20)})
 	_, err = f.trySave(SaveOptions{Quota: 4 << 20})
 	wantCode(t, err, fault.NoSpace)
@@ -121,7 +122,7 @@ func TestFreeSpaceFloor(t *testing.T) {
 				wantCode(t, err, fault.NoSpace)
 				f.wantEmpty()
 			} else {
-				must(t, err)
+				expect.OK(t, err)
 			}
 		})
 	}
@@ -163,7 +164,7 @@ func TestCancelledSaveLeavesNothing(t *testing.T) {
 func TestFormatVersion(t *testing.T) {
 	f := newFixture(t)
 	for text, code := range map[string]fault.Code{"2\n": fault.Unsupported, "": fault.Damaged} {
-		must(t, os.WriteFile(f.path(versionFile), []byte(text), 0o600))
+		expect.OK(t, os.WriteFile(f.path(versionFile), []byte(text), 0o600))
 		_, err := Open(f.state, f.db)
 		wantCode(t, err, code)
 	}
@@ -175,7 +176,7 @@ func TestStoreIsPrivate(t *testing.T) {
 	f.save()
 	for _, path := range slices.Concat([]string{f.dir}, f.list("."), f.list("*")) {
 		info, err := os.Stat(path)
-		if must(t, err); info.Mode()&0o077 != 0 {
+		if expect.OK(t, err); info.Mode()&0o077 != 0 {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
@@ -183,7 +184,7 @@ func TestStoreIsPrivate(t *testing.T) {
 
 func TestFind(t *testing.T) {
 	f := newFixture(t)
-	must(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
+	expect.OK(t, f.db.Write(eventlog.Logged, func(tx *eventlog.Tx) (err error) {
 		for _, c := range []Checkpoint{
 			{ID: "aaaa11111111", Workspace: "/w", Label: "good"},
 			{ID: "aaaa22222222", Workspace: "/w", Label: "good"},

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -46,13 +47,6 @@ type rig struct {
 	dialled  []string
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // newRig takes rules as setRules does.
 func newRig(t testing.TB, rules string, options ...func(*Config, *world)) *rig {
 	r := &rig{t: t, decisions: make(chan Decision, 4096), names: map[string][]string{}, servers: map[string]string{}}
@@ -68,8 +62,8 @@ func newRig(t testing.TB, rules string, options ...func(*Config, *world)) *rig {
 		option(&config, &w)
 	}
 	near, far := net.Pipe()
-	conn := must(wire.Dial(near))
-	r.host = must(wire.Accept(far))
+	conn := expect.Value(wire.Dial(near))
+	r.host = expect.Value(wire.Accept(far))
 	table := wire.Handlers{}
 	table.HandleDials(func(port uint16, p *wire.Pipe) {
 		if port == 9999 {
@@ -101,7 +95,7 @@ func (r *rig) setRules(words string) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.rules = must(hostrule.New(strings.HasPrefix(words, "public"), allow, deny))
+	r.rules = expect.Value(hostrule.New(strings.HasPrefix(words, "public"), allow, deny))
 }
 
 func (r *rig) name(name string, addrs ...string) {
@@ -159,7 +153,7 @@ func (r *rig) lead(address, server string) {
 
 // listener stands at an address of the rig's world.
 func (r *rig) listener(address string) net.Listener {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
+	l := expect.Value(net.Listen("tcp", "127.0.0.1:0"))
 	r.t.Cleanup(func() { _ = l.Close() })
 	r.lead(address, l.Addr().String())
 	return l
@@ -210,10 +204,10 @@ func newClient(t testing.TB, conn net.Conn) *client {
 }
 
 func (r *rig) open(purpose wire.Purpose, name string, port uint16) *client {
-	return newClient(r.t, must(r.host.Open(wire.Want{Purpose: purpose, Name: name, Port: port})))
+	return newClient(r.t, expect.Value(r.host.Open(wire.Want{Purpose: purpose, Name: name, Port: port})))
 }
 
-func (c *client) verdict() wire.Verdict { return wire.Verdict(must(c.r.ReadByte())) }
+func (c *client) verdict() wire.Verdict { return wire.Verdict(expect.Value(c.r.ReadByte())) }
 
 func (c *client) send(text string) *client {
 	c.t.Helper()
@@ -251,7 +245,7 @@ func (c *client) response() string {
 		c.t.Fatal(err)
 	}
 	defer res.Body.Close()
-	return fmt.Sprintf("%d %s", res.StatusCode, must(io.ReadAll(res.Body)))
+	return fmt.Sprintf("%d %s", res.StatusCode, expect.Value(io.ReadAll(res.Body)))
 }
 
 func (c *client) tls(config *tls.Config) (*client, error) {
@@ -268,7 +262,7 @@ func (r *rig) try(via, host string, port uint16) (*client, string) {
 	switch via {
 	case ViaConnect:
 		c := r.open(wire.ToProxy, "", 0).send("CONNECT " + net.JoinHostPort(host, fmt.Sprint(port)) + " HTTP/1.1\r\n\r\n")
-		if res := must(http.ReadResponse(c.r, &http.Request{Method: http.MethodConnect})); res.StatusCode != http.StatusOK {
+		if res := expect.Value(http.ReadResponse(c.r, &http.Request{Method: http.MethodConnect})); res.StatusCode != http.StatusOK {
 			return nil, fmt.Sprint(res.StatusCode)
 		}
 		return c, ""
@@ -276,7 +270,7 @@ func (r *rig) try(via, host string, port uint16) (*client, string) {
 		c := r.open(wire.ToProxy, "", 0).send("\x05\x02\x02\x00").expect("\x05\x00")
 		c.send(string(slices.Concat([]byte{5, 1, 0, 3, byte(len(host))}, []byte(host), []byte{byte(port >> 8), byte(port)})))
 		reply := make([]byte, 10)
-		if must(io.ReadFull(c, reply)); reply[1] != 0 {
+		if expect.Value(io.ReadFull(c, reply)); reply[1] != 0 {
 			return nil, fmt.Sprint(reply[1])
 		}
 		return c, ""
@@ -323,20 +317,4 @@ func (r *rig) denial() Decision {
 	}
 	r.t.Fatal("no denial has been reported")
 	return Decision{}
-}
-
-func equal[T comparable](t testing.TB, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got  %#v\nwant %#v", got, want)
-	}
-}
-
-func contains(t testing.TB, got string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(got, want) {
-			t.Errorf("%.500q lacks %q", got, want)
-		}
-	}
 }

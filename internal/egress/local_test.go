@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -17,13 +18,13 @@ func TestOneHostPortIsOpen(t *testing.T) {
 	r.serveTCP("[::1]:5432", echo)
 	r.serveTCP("127.0.0.1:6379", echo)
 	c := r.open(wire.ToLoopback, "", 5432)
-	equal(t, c.verdict(), wire.Connected)
-	equal(t, c.send("hi").finish(), "hi")
-	equal(t, r.next(), Decision{Via: ViaLoopback, Target: "localhost:5432", Allowed: true, Rule: "--host-port 5432", Address: "[::1]:5432", Sent: 2, Received: 2})
-	equal(t, r.open(wire.ToLoopback, "", 5433).verdict(), wire.Refused)
-	equal(t, r.open(wire.ToLoopback, "", 6379).verdict(), wire.Denied)
-	equal(t, r.denial().Fix, "--host-port 6379")
-	equal(t, r.open(wire.Listening, "", 0).verdict(), wire.Denied)
+	expect.Equal(t, c.verdict(), wire.Connected)
+	expect.Equal(t, c.send("hi").finish(), "hi")
+	expect.Equal(t, r.next(), Decision{Via: ViaLoopback, Target: "localhost:5432", Allowed: true, Rule: "--host-port 5432", Address: "[::1]:5432", Sent: 2, Received: 2})
+	expect.Equal(t, r.open(wire.ToLoopback, "", 5433).verdict(), wire.Refused)
+	expect.Equal(t, r.open(wire.ToLoopback, "", 6379).verdict(), wire.Denied)
+	expect.Equal(t, r.denial().Fix, "--host-port 6379")
+	expect.Equal(t, r.open(wire.Listening, "", 0).verdict(), wire.Denied)
 }
 
 func TestNothingLeadsToTheGateway(t *testing.T) {
@@ -33,33 +34,33 @@ func TestNothingLeadsToTheGateway(t *testing.T) {
 		r.serveTCP(addr+":7000", echo)
 	}
 	hosts := []string{"localhost", "a.example.com", "0.0.0.0", ownAddr}
-	reserved := must(Reserve(r.config.StateDir, 7000))
+	reserved := expect.Value(Reserve(r.config.StateDir, 7000))
 	for _, host := range hosts {
 		r.try(ViaConnect, host, 7000)
-		equal(t, r.denial().Reason, gatewayReason)
+		expect.Equal(t, r.denial().Reason, gatewayReason)
 	}
-	equal(t, r.open(wire.ToLoopback, "", 7000).verdict(), wire.Denied)
+	expect.Equal(t, r.open(wire.ToLoopback, "", 7000).verdict(), wire.Denied)
 	_, err := r.Publish(7000, 80)
-	contains(t, fmt.Sprint(err), gatewayReason)
+	expect.Contains(t, fmt.Sprint(err), gatewayReason)
 	_, dialled := r.traffic()
-	equal(t, len(dialled), 0)
+	expect.Equal(t, len(dialled), 0)
 	r.tunnel(ViaConnect, publicAddr, 7000)
 	_, err = Reserve(r.config.StateDir, 7000)
-	equal(t, fault.Is(err, fault.Conflict), true)
+	expect.Equal(t, fault.Is(err, fault.Conflict), true)
 
 	_ = reserved.Close()
 	for _, host := range hosts {
 		r.tunnel(ViaConnect, host, 7000)
 	}
-	equal(t, r.open(wire.ToLoopback, "", 7000).verdict(), wire.Connected)
+	expect.Equal(t, r.open(wire.ToLoopback, "", 7000).verdict(), wire.Connected)
 }
 
 func TestOnlyListedSocketsAreReached(t *testing.T) {
-	dir := must(filepath.EvalSymlinks(must(os.MkdirTemp("", "")))) // a socket's path must be short
+	dir := expect.Value(filepath.EvalSymlinks(expect.Value(os.MkdirTemp("", "")))) // a socket's path must be short
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	_ = os.Mkdir(dir+"/state", 0o700)
 	for _, name := range []string{"/listed", "/other", "/state/own"} {
-		l := must(net.Listen("unix", dir+name))
+		l := expect.Value(net.Listen("unix", dir+name))
 		t.Cleanup(func() { _ = l.Close() })
 		go serveEach(l, echo)
 	}
@@ -68,38 +69,38 @@ func TestOnlyListedSocketsAreReached(t *testing.T) {
 		c.StateDir, c.UnixSockets = dir+"/state", []string{dir + "/listed", dir + "/swapped", dir + "/state/own"}
 	})
 	c := r.open(wire.ToSocket, dir+"/listed", 0)
-	equal(t, c.verdict(), wire.Connected)
-	equal(t, c.send("hi").finish(), "hi")
+	expect.Equal(t, c.verdict(), wire.Connected)
+	expect.Equal(t, c.send("hi").finish(), "hi")
 	for name, want := range map[string]wire.Verdict{"/other": wire.Denied, "/state/own": wire.Denied, "/swapped": wire.Unreachable} {
-		equal(t, r.open(wire.ToSocket, dir+name, 0).verdict(), want)
+		expect.Equal(t, r.open(wire.ToSocket, dir+name, 0).verdict(), want)
 	}
 }
 
 func TestPublishedPorts(t *testing.T) {
 	r := newRig(t, "", func(c *Config, _ *world) { c.LocalBinding = true })
-	address := must(r.Publish(0, 8000))
-	equal(t, address.Addr().String(), "127.0.0.1")
-	equal(t, must(r.Publish(0, 8000)), address)
-	equal(t, newClient(t, must(net.Dial("tcp", address.String()))).send("hi").finish(), "port 8000 heard hi")
+	address := expect.Value(r.Publish(0, 8000))
+	expect.Equal(t, address.Addr().String(), "127.0.0.1")
+	expect.Equal(t, expect.Value(r.Publish(0, 8000)), address)
+	expect.Equal(t, newClient(t, expect.Value(net.Dial("tcp", address.String()))).send("hi").finish(), "port 8000 heard hi")
 	r.serveTCP(address.String(), echo)
-	equal(t, r.open(wire.ToLoopback, "", address.Port()).verdict(), wire.Refused)
+	expect.Equal(t, r.open(wire.ToLoopback, "", address.Port()).verdict(), wire.Refused)
 
 	_, err := r.Publish(int(address.Port()), 8001)
-	equal(t, fault.Is(err, fault.Conflict), true)
+	expect.Equal(t, fault.Is(err, fault.Conflict), true)
 	_, err = r.Publish(0, 1<<16)
-	equal(t, fault.Is(err, fault.Invalid), true)
-	conn, err := net.Dial("tcp", must(r.Publish(0, 9999)).String())
+	expect.Equal(t, fault.Is(err, fault.Invalid), true)
+	conn, err := net.Dial("tcp", expect.Value(r.Publish(0, 9999)).String())
 	if err == nil {
 		_, err = io.ReadAll(newClient(t, conn))
 	}
-	contains(t, fmt.Sprint(err), "reset")
+	expect.Contains(t, fmt.Sprint(err), "reset")
 
 	listener := r.published[address.Port()].listener
 	r.Close()
 	_, err = listener.Accept()
-	contains(t, fmt.Sprint(err), "closed")
+	expect.Contains(t, fmt.Sprint(err), "closed")
 	_, err = r.Publish(0, 8000)
-	equal(t, fault.Is(err, fault.Closed), true)
+	expect.Equal(t, fault.Is(err, fault.Closed), true)
 }
 
 func TestLocalBindingMirrorsWhatListens(t *testing.T) {
@@ -107,11 +108,11 @@ func TestLocalBindingMirrorsWhatListens(t *testing.T) {
 	c := r.open(wire.Listening, "", 0)
 	report := func(ports ...uint16) {
 		_ = c.Conn.(*wire.Pipe).SendPorts(ports)
-		equal(t, c.verdict(), wire.Allowed)
+		expect.Equal(t, c.verdict(), wire.Allowed)
 	}
 	var port uint16
 	for tries := 0; !r.publishes(port) && tries < 10; tries++ { // another process may take a free port first
-		free := must(net.Listen("tcp", "127.0.0.1:0"))
+		free := expect.Value(net.Listen("tcp", "127.0.0.1:0"))
 		port = uint16(free.Addr().(*net.TCPAddr).Port)
 		_ = free.Close()
 		report(0, port)
@@ -119,7 +120,7 @@ func TestLocalBindingMirrorsWhatListens(t *testing.T) {
 	if !r.publishes(port) {
 		t.Fatal("no port is mirrored")
 	}
-	equal(t, newClient(t, must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))).send("hi").finish(), fmt.Sprint("port ", port, " heard hi"))
+	expect.Equal(t, newClient(t, expect.Value(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))).send("hi").finish(), fmt.Sprint("port ", port, " heard hi"))
 	report()
-	equal(t, len(r.published), 0)
+	expect.Equal(t, len(r.published), 0)
 }

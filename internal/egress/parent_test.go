@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -42,31 +43,31 @@ func TestTheHostsProxyIsUsed(t *testing.T) {
 		"HTTPS_PROXY=http://me:pw@proxy.corp:3128", "http_proxy=proxy.corp:3128", "NO_PROXY=.example.org"))
 	r.serveTCP("proxy.corp:3128", corporate)
 	for _, via := range tunnels {
-		equal(t, r.tunnel(via, "a.example.com", 22).expect("a.example.com:22 Basic bWU6cHc=;").send("hi").finish(), "hi")
-		equal(t, r.next().Address, "http://proxy.corp:3128")
-		equal(t, fmt.Sprint(r.traffic()), "[] [proxy.corp:3128]")
+		expect.Equal(t, r.tunnel(via, "a.example.com", 22).expect("a.example.com:22 Basic bWU6cHc=;").send("hi").finish(), "hi")
+		expect.Equal(t, r.next().Address, "http://proxy.corp:3128")
+		expect.Equal(t, fmt.Sprint(r.traffic()), "[] [proxy.corp:3128]")
 	}
 	r.try(ViaConnect, "blocked.example.com", 443)
-	equal(t, r.next().Error, "the host's proxy: it answers 407")
+	expect.Equal(t, r.next().Error, "the host's proxy: it answers 407")
 
 	r.name("unknown.example.com")
 	r.tunnel(ViaDirect, "unknown.example.com", 443).expect("unknown.example.com:443 ")
 	r.name("inward.example.com", publicAddr, "10.0.0.1")
 	r.try(ViaDirect, "inward.example.com", 443)
-	contains(t, r.denial().Reason, "10.0.0.1 is a private address")
+	expect.Contains(t, r.denial().Reason, "10.0.0.1 is a private address")
 
 	r.serveTCP(publicAddr+":7", echo)
 	r.serveTCP("127.0.0.1:7", echo)
 	for _, exempt := range []string{"a.example.org", "localhost"} {
-		equal(t, r.tunnel(ViaDirect, exempt, 7).send("direct").finish(), "direct")
+		expect.Equal(t, r.tunnel(ViaDirect, exempt, 7).send("direct").finish(), "direct")
 	}
 
-	equal(t, r.open(wire.ToProxy, "", 0).send(get("http://a.example.com:81/x", "a.example.com", "Max-Forwards: 0")).response(), "200 http://a.example.com:81/x ;")
+	expect.Equal(t, r.open(wire.ToProxy, "", 0).send(get("http://a.example.com:81/x", "a.example.com", "Max-Forwards: 0")).response(), "200 http://a.example.com:81/x ;")
 	// This connection is to the parent itself, which would go anywhere.
 	for _, request := range []string{get("http://evil.test/", "a.example.com"), "CONNECT a.example.com:25 HTTP/1.1\r\n\r\n", "\x00\r\n\r\n"} {
 		c := r.tunnel(ViaDirect, "a.example.com", 80)
-		equal(t, c.send(get("/y", "a.example.com")).response(), "200 http://a.example.com/y ;")
-		equal(t, c.send(request).response()[:2], "40")
+		expect.Equal(t, c.send(get("/y", "a.example.com")).response(), "200 http://a.example.com/y ;")
+		expect.Equal(t, c.send(request).response()[:2], "40")
 	}
 }
 
@@ -77,7 +78,7 @@ func TestOtherKindsOfParent(t *testing.T) {
 		fmt.Fprintf(conn, "%s%s %d;", socksReply(socksOK), host, port)
 		echo(conn)
 	})
-	equal(t, r.tunnel(ViaDirect, "a.example.com", 80).expect("a.example.com 80;").send("hi").finish(), "hi")
+	expect.Equal(t, r.tunnel(ViaDirect, "a.example.com", 80).expect("a.example.com 80;").send("hi").finish(), "hi")
 
 	config, trusted := realServers(t, "proxy.corp")
 	for variable, failure := range map[string]string{
@@ -87,11 +88,11 @@ func TestOtherKindsOfParent(t *testing.T) {
 		go serveEach(tls.NewListener(r.listener("proxy.corp:443"), config("proxy.corp")), corporate)
 		r.serveTCP(publicAddr+":7", echo)
 		if c, _ := r.try(ViaDirect, "a.example.com", 7); failure == "" {
-			equal(t, c.expect("a.example.com:7 ;").send("hi").finish(), "hi")
+			expect.Equal(t, c.expect("a.example.com:7 ;").send("hi").finish(), "hi")
 		} else if c != nil {
 			t.Errorf("connected with %s", variable)
 		} else {
-			contains(t, r.next().Error, failure)
+			expect.Contains(t, r.next().Error, failure)
 		}
 	}
 }

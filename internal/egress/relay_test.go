@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -28,20 +29,20 @@ func TestRequestsToTheProxy(t *testing.T) {
 	c.send(get("http://a.example.com/1?q", "a.example.com", "Proxy-Authorization: mine") +
 		"POST http://A.example.com:80 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;x=y\r\nab\r\n1\r\nc\r\n0\r\n\r\n" +
 		get("http://b.example.com/3", "b.example.com") + get("http://c.example.com/", "c.example.com"))
-	equal(t, c.response(), "200 GET a.example.com /1?q ")
-	equal(t, c.response(), "200 POST A.example.com:80 / abc")
-	equal(t, c.response(), "200 GET b.example.com /3 ")
-	contains(t, c.finish(), "HTTP/1.1 403 Forbidden\r\nX-Proxy-Error: blocked-by-allowlist\r\n",
+	expect.Equal(t, c.response(), "200 GET a.example.com /1?q ")
+	expect.Equal(t, c.response(), "200 POST A.example.com:80 / abc")
+	expect.Equal(t, c.response(), "200 GET b.example.com /3 ")
+	expect.Contains(t, c.finish(), "HTTP/1.1 403 Forbidden\r\nX-Proxy-Error: blocked-by-allowlist\r\n",
 		"\r\n\r\nConnection blocked by network allowlist\n", "c.example.com:80 is denied: no rule allows it", "--allow c.example.com:80")
-	equal(t, fmt.Sprint(r.traffic()), "[a.example.com b.example.com] [203.0.113.10:80 203.0.113.10:80]")
+	expect.Equal(t, fmt.Sprint(r.traffic()), "[a.example.com b.example.com] [203.0.113.10:80 203.0.113.10:80]")
 
 	c = r.open(wire.ToProxy, "", 0).send("PUT http://a.example.com/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n")
-	equal(t, c.response(), "100 ")
-	equal(t, c.send("up").response(), "200 PUT a.example.com / up")
+	expect.Equal(t, c.response(), "100 ")
+	expect.Equal(t, c.send("up").response(), "200 PUT a.example.com / up")
 
 	long := strings.Repeat("0123456789", 100<<10)
 	c.send(fmt.Sprintf("PUT http://a.example.com/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(long), long))
-	equal(t, c.response() == "200 PUT a.example.com / "+long, true)
+	expect.Equal(t, c.response() == "200 PUT a.example.com / "+long, true)
 
 	for request, status := range map[string]string{
 		get("http://a.example.com/", "b.example.com"):                                      "403 ",
@@ -52,7 +53,7 @@ func TestRequestsToTheProxy(t *testing.T) {
 		"CONNECT a.example.com:0 HTTP/1.1\r\n\r\n":                                         "400 ",
 		"POST http://c.example.com/ HTTP/1.1\r\n\r\n" + strings.Repeat("unread ", 200<<10): "403 ",
 	} {
-		equal(t, r.open(wire.ToProxy, "", 0).send(request).response()[:4], status)
+		expect.Equal(t, r.open(wire.ToProxy, "", 0).send(request).response()[:4], status)
 	}
 }
 
@@ -64,9 +65,9 @@ func TestARedirectIsReportedByName(t *testing.T) {
 		}
 	})
 	for _, want := range []int{403, 200} {
-		res := must(r.httpClient(nil).Get("http://a.example.com/"))
+		res := expect.Value(r.httpClient(nil).Get("http://a.example.com/"))
 		_ = res.Body.Close()
-		if equal(t, res.StatusCode, want); want == 403 {
+		if expect.Equal(t, res.StatusCode, want); want == 403 {
 			r.setRules("a.example.com " + strings.TrimPrefix(r.denial().Fix, "--allow "))
 		}
 	}
@@ -85,10 +86,10 @@ func TestEveryRequestInATunnelMustNameItsHost(t *testing.T) {
 		for _, before := range []string{"", good, get("/", "a.example.com", "Connection: Upgrade", "Upgrade: websocket")} {
 			c := r.tunnel(via, "a.example.com", 8080).send(before + bad)
 			if before != "" {
-				contains(t, c.response(), "200 GET")
+				expect.Contains(t, c.response(), "200 GET")
 			}
-			contains(t, c.response(), "403 ", `the Host header is "b.example.com", and must be a.example.com`)
-			equal(t, r.denial().Via, via)
+			expect.Contains(t, c.response(), "403 ", `the Host header is "b.example.com", and must be a.example.com`)
+			expect.Equal(t, r.denial().Via, via)
 		}
 	}
 	r.serveTCP(publicAddr+":8081", func(conn net.Conn) { // the most lenient of servers
@@ -120,10 +121,10 @@ func TestEveryRequestInATunnelMustNameItsHost(t *testing.T) {
 	for _, b := range good + bad {
 		c.send(string(b))
 	}
-	equal(t, c.response()[:4]+c.response()[:4], "200 403 ")
+	expect.Equal(t, c.response()[:4]+c.response()[:4], "200 403 ")
 
 	c = r.tunnel(ViaDirect, publicAddr, 8080).send(get("/", "any.example.org") + get("/bad", "c.example.com"))
-	equal(t, c.response()[:4]+c.response()[:4], "200 403 ")
+	expect.Equal(t, c.response()[:4]+c.response()[:4], "200 403 ")
 }
 
 // clientHello returns the first record of a real client.
@@ -132,7 +133,7 @@ func clientHello(name string) []byte {
 	defer far.Close()
 	go func() { _ = tls.Client(near, &tls.Config{ServerName: name, InsecureSkipVerify: true}).Handshake() }()
 	b := make([]byte, 16<<10)
-	return b[:must(far.Read(b))]
+	return b[:expect.Value(far.Read(b))]
 }
 
 // fragment puts a record's content into records of size bytes.
@@ -150,13 +151,13 @@ func TestAServerNameMustAgree(t *testing.T) {
 		for _, size := range []int{1, 100, 16 << 10} {
 			for _, name := range []string{"A.example.com", ""} {
 				hello := string(fragment(clientHello(name), size)) + "more"
-				equal(t, r.tunnel(via, "a.example.com", 443).send(hello[:3]).send(hello[3:]).finish(), hello)
+				expect.Equal(t, r.tunnel(via, "a.example.com", 443).send(hello[:3]).send(hello[3:]).finish(), hello)
 			}
 			hello := string(fragment(clientHello("b.example.com"), size))
 			for _, before := range []string{"", "\x15\x03\x01\x00\x02\x01\x5a", "\x16\x03\x01\x00\x00"} {
-				equal(t, r.tunnel(via, "a.example.com", 443).send(before+hello[:1]).send(hello[1:]).finish(), accessDenied)
+				expect.Equal(t, r.tunnel(via, "a.example.com", 443).send(before+hello[:1]).send(hello[1:]).finish(), accessDenied)
 				if d := r.denial(); before == "" {
-					equal(t, d.Reason, `the TLS server name is "b.example.com", and must be a.example.com`)
+					expect.Equal(t, d.Reason, `the TLS server name is "b.example.com", and must be a.example.com`)
 				}
 			}
 		}
@@ -173,18 +174,18 @@ func TestOtherProtocolsPassUntouched(t *testing.T) {
 	heard := make(chan string)
 	r.serveTCP(publicAddr+":23", func(conn net.Conn) {
 		_ = closeWrite(conn)
-		heard <- string(must(io.ReadAll(conn)))
+		heard <- string(expect.Value(io.ReadAll(conn)))
 	})
 	r.serveTCP(publicAddr+":7", echo)
 	noise := make([]byte, 3<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for _, via := range tunnels {
-		equal(t, r.tunnel(via, "a.example.com", 22).expect("SSH-2.0-test\r\n").send("SSH-2.0-me\r\n").finish(), "heard SSH-2.0-me\r\n")
+		expect.Equal(t, r.tunnel(via, "a.example.com", 22).expect("SSH-2.0-test\r\n").send("SSH-2.0-me\r\n").finish(), "heard SSH-2.0-me\r\n")
 
 		c := r.tunnel(via, "a.example.com", 23)
-		equal(t, string(must(io.ReadAll(c))), "")
+		expect.Equal(t, string(expect.Value(io.ReadAll(c))), "")
 		c.send("after the server's half close").finish()
-		equal(t, <-heard, "after the server's half close")
+		expect.Equal(t, <-heard, "after the server's half close")
 	}
 	for _, first := range []string{
 		"GET", "GET key\r\n", "hello world", "\n", "\x16\x03\x00\x00\x07\x09mongo", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", strings.Repeat("a", 100<<10), string(noise),
@@ -199,7 +200,7 @@ func TestUpgradesAndStreamsSurvive(t *testing.T) {
 	r := newRig(t, "a.example.com")
 	r.serveTCP(publicAddr+":80", func(conn net.Conn) {
 		in := bufio.NewReader(conn)
-		switch must(http.ReadRequest(in)).URL.Path {
+		switch expect.Value(http.ReadRequest(in)).URL.Path {
 		case "/ws":
 			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\nwelcome")
 			_, _ = io.Copy(conn, in)
@@ -225,14 +226,14 @@ func TestUpgradesAndStreamsSurvive(t *testing.T) {
 		},
 	} {
 		c := ask("/ws", "Upgrade: websocket").send("early")
-		equal(t, c.response(), "101 ")
-		equal(t, c.expect("welcomeearly").send("\x81\x00").finish(), "\x81\x00 and bye")
+		expect.Equal(t, c.response(), "101 ")
+		expect.Equal(t, c.expect("welcomeearly").send("\x81\x00").finish(), "\x81\x00 and bye")
 		c = ask("/events").expect("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n")
-		equal(t, c.finish(), "3\r\ntwo\r\n0\r\nSum: 3\r\n\r\n")
-		equal(t, string(must(io.ReadAll(ask("/old")))), "HTTP/1.0 200 OK\r\nmiXed: case\r\n\r\nto the end")
+		expect.Equal(t, c.finish(), "3\r\ntwo\r\n0\r\nSum: 3\r\n\r\n")
+		expect.Equal(t, string(expect.Value(io.ReadAll(ask("/old")))), "HTTP/1.0 200 OK\r\nmiXed: case\r\n\r\nto the end")
 		_, err := io.ReadAll(ask("/short"))
-		equal(t, err, wire.ErrReset)
-		equal(t, ask("/early", "Content-Length: 1000000").response(), "413 no")
+		expect.Equal(t, err, wire.ErrReset)
+		expect.Equal(t, ask("/early", "Content-Length: 1000000").response(), "413 no")
 	}
 }
 
@@ -245,7 +246,7 @@ func TestAClientThatGivesUpResetsItsServer(t *testing.T) {
 		ended <- err
 	})
 	r.tunnel(ViaDirect, "a.example.com", 7).expect("hi").send("\x00").Conn.(*wire.Pipe).Reset()
-	contains(t, fmt.Sprint(<-ended), "reset")
+	expect.Contains(t, fmt.Sprint(<-ended), "reset")
 }
 
 func TestSOCKSRefusesUDP(t *testing.T) {
@@ -257,7 +258,7 @@ func TestSOCKSRefusesUDP(t *testing.T) {
 		"\x01\x00" + v4 + "hi": string(socksReply(socksOK)) + "hi", "\x01\x00" + v6 + "hi": string(socksReply(socksOK)) + "hi",
 		"\x03\x00" + v4: string(socksReply(socksBadCommand)), "\x01\x00\x09": string(socksReply(socksBadAddress)),
 	} {
-		equal(t, r.open(wire.ToProxy, "", 0).send("\x05\x01\x00\x05"+request).finish(), "\x05\x00"+want)
+		expect.Equal(t, r.open(wire.ToProxy, "", 0).send("\x05\x01\x00\x05"+request).finish(), "\x05\x00"+want)
 	}
 }
 

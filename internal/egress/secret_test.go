@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress/secret"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -33,12 +34,12 @@ func realServers(t *testing.T, hosts ...string) (config func(string) *tls.Config
 	for _, host := range hosts {
 		secrets = append(secrets, secret.Secret{Name: "UNUSED", Value: "unused", Host: host})
 	}
-	v := must(secret.New(secrets, []string{"SSL_CERT_FILE=" + os.DevNull}))
+	v := expect.Value(secret.New(secrets, []string{"SSL_CERT_FILE=" + os.DevNull}))
 	file := filepath.Join(t.TempDir(), "ca.pem")
 	if err := os.WriteFile(file, v.Bundle(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return func(host string) *tls.Config { return v.TLS(must(hostrule.ParseHost(host))) }, "SSL_CERT_FILE=" + file
+	return func(host string) *tls.Config { return v.TLS(expect.Value(hostrule.ParseHost(host))) }, "SSL_CERT_FILE=" + file
 }
 
 func (r *rig) serveTLS(address string, config *tls.Config, handler http.HandlerFunc) {
@@ -66,7 +67,7 @@ type keyRig struct {
 func newKeyRig(t *testing.T, value string, handler http.HandlerFunc) *keyRig {
 	config, trusted := realServers(t, "api.example.com", "other.example.com")
 	environ := []string{trusted}
-	vault := must(secret.New([]secret.Secret{{Name: "KEY", Value: value, Host: "api.example.com"}}, environ))
+	vault := expect.Value(secret.New([]secret.Secret{{Name: "KEY", Value: value, Host: "api.example.com"}}, environ))
 	r := &keyRig{
 		newRig(t, "*.example.com", func(c *Config, _ *world) { c.Secrets, c.Environ = vault, environ }),
 		strings.TrimPrefix(vault.Environ()[0], "KEY="), x509.NewCertPool(), make(chan http.Header, 100),
@@ -90,13 +91,13 @@ func newKeyRig(t *testing.T, value string, handler http.HandlerFunc) *keyRig {
 }
 
 func (r *keyRig) secure(via, host string, port uint16) *client {
-	return must(r.tunnel(via, host, port).tls(&tls.Config{ServerName: host, RootCAs: r.roots, NextProtos: []string{"h2", "http/1.1"}}))
+	return expect.Value(r.tunnel(via, host, port).tls(&tls.Config{ServerName: host, RootCAs: r.roots, NextProtos: []string{"h2", "http/1.1"}}))
 }
 
 func TestASecretGoesOnlyInHeadersToItsHostOverTLS(t *testing.T) {
 	bodies := make(chan string, 100)
 	r := newKeyRig(t, realKey, func(_ http.ResponseWriter, req *http.Request) {
-		bodies <- req.URL.RawQuery + string(must(io.ReadAll(req.Body)))
+		bodies <- req.URL.RawQuery + string(expect.Value(io.ReadAll(req.Body)))
 	})
 	basic := func(key string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte("me:"+key)) }
 	ask := func(c *client, prefix, host, want string) {
@@ -104,10 +105,10 @@ func TestASecretGoesOnlyInHeadersToItsHostOverTLS(t *testing.T) {
 		for range 2 {
 			c.send(fmt.Sprintf("POST %s/?%s HTTP/1.1\r\nHost: %s\r\nX-Key: Bearer %[2]s\r\nAuthorization: %[4]s\r\nContent-Length: %d\r\n\r\n%[2]s",
 				prefix, r.standIn, host, basic(r.standIn), len(r.standIn)))
-			equal(t, c.response(), "200 ")
+			expect.Equal(t, c.response(), "200 ")
 			seen := <-r.seen
-			equal(t, seen.Get("X-Key")+seen.Get("Authorization"), "Bearer "+want+basic(want))
-			equal(t, <-bodies, r.standIn+r.standIn)
+			expect.Equal(t, seen.Get("X-Key")+seen.Get("Authorization"), "Bearer "+want+basic(want))
+			expect.Equal(t, <-bodies, r.standIn+r.standIn)
 		}
 	}
 	for _, via := range tunnels {
@@ -122,13 +123,13 @@ func TestASecretGoesOnlyInHeadersToItsHostOverTLS(t *testing.T) {
 	ask(c, "https://other.example.com:444", "other.example.com", r.standIn)
 
 	for _, request := range []string{get("/", "other.example.com"), "CONNECT api.example.com:443 HTTP/1.1\r\n\r\n", "not HTTP\r\n\r\n"} {
-		contains(t, r.secure(ViaDirect, "api.example.com", 443).send(request).response()[:2], "40")
+		expect.Contains(t, r.secure(ViaDirect, "api.example.com", 443).send(request).response()[:2], "40")
 		r.denial()
 	}
 	// The server at this port has another host's certificate.
 	c = r.secure(ViaDirect, "api.example.com", 444).send(get("/", "api.example.com", "X-Key: "+r.standIn))
-	contains(t, c.response(), "502 ", "certificate is valid for other.example.com")
-	equal(t, len(r.seen), 0)
+	expect.Contains(t, c.response(), "502 ", "certificate is valid for other.example.com")
+	expect.Equal(t, len(r.seen), 0)
 }
 
 func TestAnEchoIsScrubbed(t *testing.T) {
@@ -170,22 +171,22 @@ func TestAnEchoIsScrubbed(t *testing.T) {
 		web := r.httpClient(r.roots)
 		for _, key := range []string{"Bearer " + r.standIn, "Basic " + base64.StdEncoding.EncodeToString([]byte("me:"+r.standIn+"!!!!!!"[:3-len(r.standIn)%3]))} {
 			for path, status := range map[string]int{"/": 200, "/pieces": 200, "/gzip": 200, "/old": 200, "/br": 502, "/broken": 502, "/switch": 502} {
-				req := must(http.NewRequest(http.MethodGet, "https://api.example.com"+path, nil))
+				req := expect.Value(http.NewRequest(http.MethodGet, "https://api.example.com"+path, nil))
 				req.Header = http.Header{"Authorization": {key}, "Range": {"bytes=0-9"}, "Connection": {"Upgrade"}, "Upgrade": {"h2c"}}
-				res := must(web.Do(req))
-				body := string(must(io.ReadAll(res.Body)))
+				res := expect.Value(web.Do(req))
+				body := string(expect.Value(io.ReadAll(res.Body)))
 				_ = res.Body.Close()
 				sent := (<-r.seen).Get("Authorization")
 				if all := fmt.Sprint(res.Status, res.Header, res.Trailer, body); sent == key || strings.Contains(all, sent) {
 					t.Errorf("%s: the server got %s, and the client %s", path, sent, all)
 				}
-				if equal(t, res.StatusCode, status); status == 200 {
-					equal(t, body+res.Header.Get("Echo"), key+key)
+				if expect.Equal(t, res.StatusCode, status); status == 200 {
+					expect.Equal(t, body+res.Header.Get("Echo"), key+key)
 				}
 			}
 		}
 		old := r.secure(ViaDirect, "api.example.com", 443).send("GET /gzip HTTP/1.0\r\nAuthorization: " + r.standIn + "\r\n\r\n")
-		equal(t, old.response(), "200 "+r.standIn)
+		expect.Equal(t, old.response(), "200 "+r.standIn)
 	}
 }
 
@@ -216,17 +217,17 @@ func TestScrubbedStreamsAreNotDelayed(t *testing.T) {
 	})
 	c := r.secure(ViaConnect, "api.example.com", 443)
 	for _, path := range []string{"/", "/gzip"} {
-		res := must(http.ReadResponse(c.send(get(path, "api.example.com", "X-Key: "+r.standIn)).r, nil))
+		res := expect.Value(http.ReadResponse(c.send(get(path, "api.example.com", "X-Key: "+r.standIn)).r, nil))
 		events := &client{t: t, r: bufio.NewReader(res.Body)}
 		for range 2 {
 			events.expect("data: " + r.standIn + "\n\n")
 			proceed <- struct{}{}
 		}
-		equal(t, string(must(io.ReadAll(events))), "")
+		expect.Equal(t, string(expect.Value(io.ReadAll(events))), "")
 		<-r.seen
 	}
 	c.send(get("/ws", "api.example.com", "X-Key: "+r.standIn, "Upgrade: websocket", "Sec-WebSocket-Extensions: permessage-deflate"))
 	c.expect(fmt.Sprintf("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nEcho: %s\r\n\r\n\x01\x00\x80%c%[1]s", r.standIn, len(realKey)))
-	equal(t, (<-r.seen).Get("Sec-WebSocket-Extensions"), "")
-	equal(t, c.send("\x81\x02hi").finish(), "\x81\x02hi")
+	expect.Equal(t, (<-r.seen).Get("Sec-WebSocket-Extensions"), "")
+	expect.Equal(t, c.send("\x81\x02hi").finish(), "\x81\x02hi")
 }

@@ -11,21 +11,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func open(t testing.TB, dir string) *DB {
 	t.Helper()
 	db, err := Open(dir)
-	must(t, err)
-	t.Cleanup(func() { must(t, db.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, db.Close()) })
 	return db
 }
 
@@ -39,7 +33,7 @@ func appendEvent(db *DB, workspace string, data any) error {
 func eventData(t *testing.T, db *DB, f Filter) (data []string) {
 	t.Helper()
 	events, err := db.Events(f)
-	must(t, err)
+	expect.OK(t, err)
 	for _, e := range events {
 		data = append(data, string(e.Data))
 	}
@@ -51,9 +45,9 @@ func TestEventsAreFiltered(t *testing.T) {
 	dir := t.TempDir()
 	writer := open(t, dir)
 	for i, workspace := range []string{"/a", odd, "/a", "", "/a"} {
-		must(t, appendEvent(writer, workspace, i+1))
+		expect.OK(t, appendEvent(writer, workspace, i+1))
 	}
-	must(t, writer.Close())
+	expect.OK(t, writer.Close())
 
 	db := open(t, dir)
 	for _, c := range []struct {
@@ -72,7 +66,7 @@ func TestEventsAreFiltered(t *testing.T) {
 		}
 	}
 	events, err := db.Events(Filter{After: 1})
-	if must(t, err); events[0].Workspace != odd || events[0].Type != "test" || events[0].Time.IsZero() {
+	if expect.OK(t, err); events[0].Workspace != odd || events[0].Type != "test" || events[0].Time.IsZero() {
 		t.Errorf("got %+v", events[0])
 	}
 }
@@ -94,16 +88,16 @@ func TestFailureAndPanicRollBack(t *testing.T) {
 			return tx.Query(`SELECT 1`, func(Row) error { panic("no") })
 		})
 	}()
-	must(t, appendEvent(db, "", 3))
+	expect.OK(t, appendEvent(db, "", 3))
 	if got := eventData(t, db, Filter{}); !slices.Equal(got, []string{"3"}) {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestStatements(t *testing.T) {
-	must(t, open(t, t.TempDir()).Read(func(tx *Tx) error {
+	expect.OK(t, open(t, t.TempDir()).Read(func(tx *Tx) error {
 		var got string
-		must(t, tx.Query(`SELECT ?, ?, ?, ?, ?, ?`, func(r Row) error {
+		expect.OK(t, tx.Query(`SELECT ?, ?, ?, ?, ?, ?`, func(r Row) error {
 			got = fmt.Sprintf("%q %d %d %d %q %q", r.Text(0), r.Int(1), r.Int(2), r.Int(3), r.Text(4), r.Blob(5))
 			return nil
 		}, nil, true, 2, int64(-1<<62), "\xff\x00", []byte{0, 1}))
@@ -113,7 +107,7 @@ func TestStatements(t *testing.T) {
 
 		const twoRows = `VALUES (1), (2)`
 		rows := 0
-		must(t, tx.Query(twoRows, func(Row) error {
+		expect.OK(t, tx.Query(twoRows, func(Row) error {
 			return tx.Query(twoRows, func(Row) error { rows++; return nil })
 		}))
 		if rows != 4 {
@@ -136,10 +130,10 @@ func TestStatements(t *testing.T) {
 
 func TestFilesArePrivate(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "state?#%")
-	must(t, appendEvent(open(t, dir), "", nil))
+	expect.OK(t, appendEvent(open(t, dir), "", nil))
 	for name, want := range map[string]os.FileMode{".": 0o700, fileName: 0o600, fileName + "-wal": 0o600, fileName + "-shm": 0o600} {
 		info, err := os.Stat(filepath.Join(dir, name))
-		if must(t, err); info.Mode().Perm() != want {
+		if expect.OK(t, err); info.Mode().Perm() != want {
 			t.Errorf("%s has mode %v, want %v", name, info.Mode(), want)
 		}
 	}
@@ -148,11 +142,11 @@ func TestFilesArePrivate(t *testing.T) {
 func TestMigrationAndNewerFormat(t *testing.T) {
 	dir := t.TempDir()
 	db := open(t, dir)
-	must(t, appendEvent(db, "", 1))
+	expect.OK(t, appendEvent(db, "", 1))
 	if db.migrate(append(migrations(), `DELETE FROM events; nonsense`)) == nil {
 		t.Fatal("a broken migration succeeded")
 	}
-	must(t, db.migrate(append(migrations(), `UPDATE events SET data = data + 1`)))
+	expect.OK(t, db.migrate(append(migrations(), `UPDATE events SET data = data + 1`)))
 	if got := eventData(t, db, Filter{}); !slices.Equal(got, []string{"2"}) {
 		t.Errorf("got %q", got)
 	}
@@ -163,7 +157,7 @@ func TestMigrationAndNewerFormat(t *testing.T) {
 
 func TestGarbageIsDamage(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, fileName), []byte(strings.Repeat("garbage ", 1000)), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, fileName), []byte(strings.Repeat("garbage ", 1000)), 0o600))
 	if _, err := Open(dir); !fault.Is(err, fault.Damaged) {
 		t.Errorf("got %v", err)
 	}
@@ -171,16 +165,16 @@ func TestGarbageIsDamage(t *testing.T) {
 
 func TestFullDatabase(t *testing.T) {
 	db := open(t, t.TempDir())
-	must(t, db.conn.Exec(`PRAGMA max_page_count = 1`))
+	expect.OK(t, db.conn.Exec(`PRAGMA max_page_count = 1`))
 	if err := appendEvent(db, "", strings.Repeat("x", 1<<20)); !fault.Is(err, fault.NoSpace) {
 		t.Errorf("got %v", err)
 	}
-	must(t, appendEvent(db, "", "small"))
+	expect.OK(t, appendEvent(db, "", "small"))
 }
 
 func TestUseAfterClose(t *testing.T) {
 	db := open(t, t.TempDir())
-	must(t, db.Close())
+	expect.OK(t, db.Close())
 	if _, err := db.Events(Filter{}); !errors.Is(err, errClosed) || !errors.Is(appendEvent(db, "", 1), errClosed) {
 		t.Errorf("got %v", err)
 	}
@@ -218,7 +212,7 @@ func TestManyAtOnceFromTheFirstOpen(t *testing.T) {
 				return err
 			})
 		}
-		must(t, group.Wait())
+		expect.OK(t, group.Wait())
 		if got := len(eventData(t, open(t, dir), Filter{})); got != 2*connections*commands {
 			t.Fatalf("got %d events", got)
 		}
@@ -228,9 +222,9 @@ func TestManyAtOnceFromTheFirstOpen(t *testing.T) {
 func TestWriteAheadLogStaysShort(t *testing.T) {
 	dir := t.TempDir()
 	for range 150 {
-		must(t, command(dir))
+		expect.OK(t, command(dir))
 		info, err := os.Stat(filepath.Join(dir, fileName+"-wal"))
-		if must(t, err); info.Size() > 600<<10 {
+		if expect.OK(t, err); info.Size() > 600<<10 {
 			t.Fatalf("the log has grown to %d bytes", info.Size())
 		}
 	}
@@ -239,6 +233,6 @@ func TestWriteAheadLogStaysShort(t *testing.T) {
 func BenchmarkCommand(b *testing.B) {
 	dir := b.TempDir()
 	for b.Loop() {
-		must(b, command(dir))
+		expect.OK(b, command(dir))
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // written is what a test knows of an event.
@@ -25,7 +27,7 @@ func pick[T any](r *rand.Rand, among ...T) T { return among[r.IntN(len(among))] 
 
 // scatter appends events of random kinds. Those of a sandbox hold "secret of" and its name.
 func scatter(t *testing.T, db *DB, r *rand.Rand, n int, sandboxes ...string) (all []written) {
-	must(t, db.Write(Logged, func(tx *Tx) (err error) {
+	expect.OK(t, db.Write(Logged, func(tx *Tx) (err error) {
 		for range n {
 			w := written{0, pick(r, sandboxes...), Kind{pick(r, "x", "x", "y"), pick(r, "", "m", "n"), r.IntN(50) == 0, r.IntN(3) == 0}}
 			data := map[string]any{"text": strings.Repeat("secret of "+w.sandbox+".", pick(r, 1, 1, 1, 10, 40, 600))}
@@ -54,7 +56,7 @@ func found(t *testing.T, db *DB, s Search, limit int) (ids []int64) {
 		ids = append(ids, e.ID)
 		return len(ids) < limit
 	})
-	must(t, err)
+	expect.OK(t, err)
 	return ids
 }
 
@@ -90,7 +92,7 @@ func TestFindAgreesWithAScan(t *testing.T) {
 
 func TestDeepJSONStopsNoWrite(t *testing.T) {
 	db := open(t, t.TempDir())
-	must(t, appendEvent(db, "", json.RawMessage(strings.Repeat("[", 2000)+strings.Repeat("]", 2000))))
+	expect.OK(t, appendEvent(db, "", json.RawMessage(strings.Repeat("[", 2000)+strings.Repeat("]", 2000))))
 	scatter(t, db, rand.New(rand.NewPCG(1, 2)), batchSize, "a")
 	if got := found(t, db, Search{OldestFirst: true}, 1); !slices.Equal(got, []int64{1}) {
 		t.Errorf("got %v", got)
@@ -100,10 +102,10 @@ func TestDeepJSONStopsNoWrite(t *testing.T) {
 func holds(t *testing.T, dir, text string) bool {
 	t.Helper()
 	names, err := filepath.Glob(filepath.Join(dir, "*"))
-	must(t, err)
+	expect.OK(t, err)
 	return slices.ContainsFunc(names, func(name string) bool {
 		data, err := os.ReadFile(name)
-		must(t, err)
+		expect.OK(t, err)
 		return bytes.Contains(data, []byte(text))
 	})
 }
@@ -119,7 +121,7 @@ func TestForgetLeavesNoBytes(t *testing.T) {
 		if !holds(t, dir, "secret of "+gone) {
 			t.Fatal("the files do not show what they hold")
 		}
-		must(t, db.Write(Logged, func(tx *Tx) error { return tx.Forget(gone) }))
+		expect.OK(t, db.Write(Logged, func(tx *Tx) error { return tx.Forget(gone) }))
 		if sandboxes = sandboxes[1:]; holds(t, dir, "secret of "+gone) || !holds(t, dir, "secret of c") {
 			t.Fatalf("the wrong bytes are left after forgetting %s", gone)
 		}
@@ -139,31 +141,31 @@ func TestForgetFinishesAfterALongReader(t *testing.T) {
 	dir := t.TempDir()
 	db, other := open(t, dir), open(t, dir)
 	db.erasePatience = 0
-	must(t, appendEvent(db.For("a"), "", "secret"))
-	must(t, other.Read(func(tx *Tx) error {
+	expect.OK(t, appendEvent(db.For("a"), "", "secret"))
+	expect.OK(t, other.Read(func(tx *Tx) error {
 		_, err := tx.newest()
 		return errors.Join(err, db.Write(Logged, func(tx *Tx) error { return tx.Forget("a") }))
 	}))
 	if !holds(t, dir, "secret") {
 		t.Fatal("the reader's snapshot was not kept")
 	}
-	if must(t, appendEvent(db, "", 1)); holds(t, dir, "secret") {
+	if expect.OK(t, appendEvent(db, "", 1)); holds(t, dir, "secret") {
 		t.Error("the bytes are still there")
 	}
 }
 
 func TestASearchHoldsUpNoWrite(t *testing.T) {
 	db := open(t, t.TempDir())
-	must(t, appendEvent(db, "", 1))
+	expect.OK(t, appendEvent(db, "", 1))
 	changed := db.Changed()
 	newest, err := db.Find(t.Context(), Search{}, func(Event) bool {
-		must(t, appendEvent(db, "", 2))
+		expect.OK(t, appendEvent(db, "", 2))
 		return true
 	})
 	if <-changed; err != nil || newest != 1 {
 		t.Errorf("got %d, %v", newest, err)
 	}
-	must(t, db.Close())
+	expect.OK(t, db.Close())
 	if _, err := db.Find(t.Context(), Search{}, nil); !errors.Is(err, errClosed) {
 		t.Errorf("got %v", err)
 	}
@@ -172,12 +174,12 @@ func TestASearchHoldsUpNoWrite(t *testing.T) {
 func TestAProcessOfVersion1GoesOnAfterAMigration(t *testing.T) {
 	dir := t.TempDir()
 	old := newDB(filepath.Join(dir, fileName))
-	must(t, errors.Join(create(old.path), old.connect()))
+	expect.OK(t, errors.Join(create(old.path), old.connect()))
 	defer old.Close()
-	must(t, old.migrate([]string{version1}))
+	expect.OK(t, old.migrate([]string{version1}))
 	var all []written
 	write := func(n int) {
-		must(t, old.Write(Logged, func(tx *Tx) error {
+		expect.OK(t, old.Write(Logged, func(tx *Tx) error {
 			for i := range n {
 				kind := Kind{Type: "x", Method: fmt.Sprint(i % 7)}
 				id, err := tx.Insert(`INSERT INTO events (time, workspace, type, data) VALUES (?, ?, ?, ?)`, 1, "/w", kind.Type, `{"method":"`+kind.Method+`"}`)
@@ -195,8 +197,8 @@ func TestAProcessOfVersion1GoesOnAfterAMigration(t *testing.T) {
 	if got := found(t, db, Search{}, len(all)+1); len(got) != len(all) {
 		t.Fatalf("found %d of %d events that are not indexed", len(got), len(all))
 	}
-	must(t, db.CatchUp(context.Background()))
-	must(t, db.Read(func(tx *Tx) error {
+	expect.OK(t, db.CatchUp(context.Background()))
+	expect.OK(t, db.Read(func(tx *Tx) error {
 		from, to, err := tx.backlog()
 		if from != batchesAtOnce+1 || to != from {
 			t.Errorf("batches %d to %d are not indexed", from, to)
@@ -209,6 +211,6 @@ func TestAProcessOfVersion1GoesOnAfterAMigration(t *testing.T) {
 func BenchmarkAppend(b *testing.B) {
 	db := open(b, b.TempDir()).For("sb-12345678")
 	for b.Loop() {
-		must(b, appendEvent(db, "/w", json.RawMessage(`{"sandbox":1,"call":1,"method":"shell.exec","params":{"command":"make test"}}`)))
+		expect.OK(b, appendEvent(db, "/w", json.RawMessage(`{"sandbox":1,"call":1,"method":"shell.exec","params":{"command":"make test"}}`)))
 	}
 }

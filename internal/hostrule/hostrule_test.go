@@ -6,15 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestSpellings(t *testing.T) {
 	for normal, texts := range map[string][]string{
@@ -65,7 +59,7 @@ func TestMatching(t *testing.T) {
 	} {
 		for i, want := range []bool{true, false} {
 			for _, target := range strings.Fields(targets[i]) {
-				if must(ParseDeny(rule)).Matches(must(ParseTarget(target, 0))) != want {
+				if expect.Value(ParseDeny(rule)).Matches(expect.Value(ParseTarget(target, 0))) != want {
 					t.Errorf("%s matches %s: want %v", rule, target, want)
 				}
 			}
@@ -77,7 +71,7 @@ func TestCovering(t *testing.T) {
 	for _, chain := range []string{"* *.com *.a.com b.a.com b.a.com:1-9 b.a.com:5", "* 10.0.0.0/8 10.0.0.0/9 10.0.0.0 10.0.0.0:1"} {
 		for i, a := range strings.Fields(chain) {
 			for j, b := range strings.Fields(chain) {
-				if must(ParseDeny(a)).Covers(must(ParseDeny(b))) != (i <= j) {
+				if expect.Value(ParseDeny(a)).Covers(expect.Value(ParseDeny(b))) != (i <= j) {
 					t.Errorf("%s covers %s: want %v", a, b, i <= j)
 				}
 			}
@@ -105,12 +99,12 @@ func TestClasses(t *testing.T) {
 }
 
 func TestNoSpellingHidesAnAddress(t *testing.T) {
-	random, target := rand.New(rand.NewPCG(1, 2)), must(ParseTarget("a.example.com:1", 0))
-	wide := must(New(true, []string{"*.example.com", "0.0.0.0/0", "::/0", "8.0.0.0/5"}, nil))
-	exact := must(New(false, []string{"a.example.com"}, nil))
+	random, target := rand.New(rand.NewPCG(1, 2)), expect.Value(ParseTarget("a.example.com:1", 0))
+	wide := expect.Value(New(true, []string{"*.example.com", "0.0.0.0/0", "::/0", "8.0.0.0/5"}, nil))
+	exact := expect.Value(New(false, []string{"a.example.com"}, nil))
 	for range 200 {
 		v4 := [4]byte{[]byte{10, 127, 224}[random.IntN(3)], byte(random.IntN(256)), byte(random.IntN(256)), byte(random.IntN(256))}
-		denying := must(New(false, []string{"a.example.com"}, []string{netip.AddrFrom4(v4).String() + "/24"}))
+		denying := expect.Value(New(false, []string{"a.example.com"}, []string{netip.AddrFrom4(v4).String() + "/24"}))
 		for outer, at := range map[string]int{
 			"::ffff:0:0": 12, "::": 12, "::ffff:0:0:0": 12, "64:ff9b::": 12, "2002::1": 2, "2001:db8::5efe:0:0": 12, "2001::ffff:ffff": 12,
 		} {
@@ -125,7 +119,7 @@ func TestNoSpellingHidesAnAddress(t *testing.T) {
 		}
 	}
 	inside := netip.MustParseAddr("10.1.0.1")
-	if !must(New(true, []string{"10.1.0.0/16"}, nil)).CheckAddr(target, inside, nil).Allowed {
+	if !expect.Value(New(true, []string{"10.1.0.0/16"}, nil)).CheckAddr(target, inside, nil).Allowed {
 		t.Error("a private range does not lead to its addresses")
 	}
 }

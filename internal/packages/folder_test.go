@@ -3,16 +3,18 @@ package packages
 import (
 	"os"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestASweepTakesOnlyWhatNobodyHolds(t *testing.T) {
 	state := t.TempDir()
 	live, err := Open(state)
-	must(t, err)
+	expect.OK(t, err)
 	dead, err := Open(state)
-	must(t, err)
+	expect.OK(t, err)
 	dead.lock.Release() // as the kernel does when its owner dies
-	must(t, os.Chmod(dead.tree(), 0o500))
+	expect.OK(t, os.Chmod(dead.tree(), 0o500))
 	Sweep(state)
 	if _, err := os.Stat(dead.dir); err == nil {
 		t.Error("the dead sandbox's folder is still there")
@@ -20,8 +22,8 @@ func TestASweepTakesOnlyWhatNobodyHolds(t *testing.T) {
 	if _, err := os.Stat(live.tree()); err != nil {
 		t.Errorf("the live sandbox's folder: %v", err)
 	}
-	must(t, live.Close())
-	must(t, live.Close())
+	expect.OK(t, live.Close())
+	expect.OK(t, live.Close())
 	if left, _ := os.ReadDir(foldersDir(state)); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}

@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
@@ -99,11 +100,11 @@ func TestNoSpellingOfASecretPassesHoweverItIsSplit(t *testing.T) {
 func configured(t *testing.T, files map[string]string, env policy.Environ, protect ...string) (*index, error) {
 	t.Helper()
 	root, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
+	expect.OK(t, err)
 	files["work/keep"], files["home/keep"] = "", ""
 	for name, text := range files {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
-		must(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o644))
+		expect.OK(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		expect.OK(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o644))
 	}
 	env["HOME"], env["XDG_CONFIG_DIRS"] = "ROOT/home", "ROOT/xdg"
 	for name, value := range env {
@@ -112,15 +113,8 @@ func configured(t *testing.T, files map[string]string, env policy.Environ, prote
 	p := policy.Default()
 	p.Protect = protect
 	v, err := view.Build(p, view.Host{Env: env, Cwd: root + "/work"})
-	must(t, err)
+	expect.OK(t, err)
 	return readIndex(v, env)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestSettingsComeInPipsOrder(t *testing.T) {
@@ -171,7 +165,7 @@ func TestWhatTheSandboxCanWriteIsNotTrusted(t *testing.T) {
 func TestTheInstallerGetsOnlyTheIndexsLogin(t *testing.T) {
 	got, err := configured(t, map[string]string{"home/.netrc": "machine other.test login a password b\r\nmachine 127.0.0.1 login c password d\r\n"},
 		policy.Environ{"PIP_CONFIG_FILE": "/dev/null", "PIP_INDEX_URL": "http://127.0.0.1:1/", "PIP_PROXY": "127.0.0.1:2", "NO_PROXY": "*", "PIP_DEFAULT_TIMEOUT": "1.5"})
-	must(t, err)
+	expect.OK(t, err)
 	want := &index{
 		url: "http://127.0.0.1:1/", trusted: []string{}, timeout: "2", logins: []login{{"127.0.0.1", "c", "d"}},
 		proxies: policy.Environ{"http_proxy": "http://127.0.0.1:2", "https_proxy": "http://127.0.0.1:2"},

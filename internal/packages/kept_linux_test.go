@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -14,21 +15,21 @@ func TestAKeptFolderHasItsSetsAgain(t *testing.T) {
 	reopen := func() {
 		var err error
 		f, err = Keep(state, filepath.Join(state, "kept"))
-		must(t, err)
+		expect.OK(t, err)
 	}
 	reopen()
 	one, two := add(t, f, "a", "1"), add(t, f, "a", "2")
-	must(t, f.Close())
+	expect.OK(t, f.Close())
 	// As if it was killed half way to the first set, and during an install.
-	must(t, os.Rename(f.shelf(one), f.shelf(two)))
-	must(t, os.MkdirAll(filepath.Join(f.dir, "installing", "half"), 0o755))
+	expect.OK(t, os.Rename(f.shelf(one), f.shelf(two)))
+	expect.OK(t, os.MkdirAll(filepath.Join(f.dir, "installing", "half"), 0o755))
 	Sweep(state)
 	current := two
 	for version, set := range map[string]wire.PackageSet{"1": one, "2": two, "": {}} {
 		if reopen(); f.Current().ID != current.ID {
 			t.Errorf("it has %v, not %v", f.Current(), current)
 		}
-		must(t, f.Select(t.Context(), set))
+		expect.OK(t, f.Select(t.Context(), set))
 		if got, _ := os.ReadFile(filepath.Join(f.site(), "a.py")); string(got) != version {
 			t.Errorf("a is at %q, not %q", got, version)
 		}

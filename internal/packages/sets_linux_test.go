@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -14,15 +15,15 @@ import (
 func add(t *testing.T, f *Folder, name, version string) wire.PackageSet {
 	prefix, info := t.TempDir(), name+"-"+version+".dist-info"
 	site := filepath.Join(prefix, view.PackageSite)
-	must(t, os.MkdirAll(filepath.Join(site, info), 0o755))
+	expect.OK(t, os.MkdirAll(filepath.Join(site, info), 0o755))
 	for file, text := range map[string]string{
 		name + ".py": version, info + "/METADATA": "Name: " + name + "\nVersion: " + version + "\n", info + "/RECORD": name + ".py,,\n",
 	} {
-		must(t, os.WriteFile(filepath.Join(site, file), []byte(text), 0o644))
+		expect.OK(t, os.WriteFile(filepath.Join(site, file), []byte(text), 0o644))
 	}
 	fetched, err := readContents(prefix)
-	must(t, err)
-	must(t, f.commit(t.Context(), filepath.Join(f.dir, "next"), fetched, "python"))
+	expect.OK(t, err)
+	expect.OK(t, f.commit(t.Context(), filepath.Join(f.dir, "next"), fetched, "python"))
 	return f.Current()
 }
 
@@ -30,7 +31,7 @@ func TestAFolderTakesItsAncestorsSets(t *testing.T) {
 	var family [3]*Folder
 	for i := range family {
 		f, err := Open(t.TempDir())
-		must(t, err)
+		expect.OK(t, err)
 		if family[i] = f; i > 0 {
 			f.Follow(family[i-1])
 		}
@@ -38,7 +39,7 @@ func TestAFolderTakesItsAncestorsSets(t *testing.T) {
 	root, heir := family[0], family[2]
 	want := func(f *Folder, set wire.PackageSet, version string) {
 		t.Helper()
-		must(t, f.Select(t.Context(), set))
+		expect.OK(t, f.Select(t.Context(), set))
 		if got, _ := os.ReadFile(filepath.Join(f.site(), "a.py")); string(got) != version {
 			t.Errorf("a is at %q, not %q", got, version)
 		}
@@ -49,7 +50,7 @@ func TestAFolderTakesItsAncestorsSets(t *testing.T) {
 	own := add(t, heir, "a", "4")
 	want(root, three, "3")
 
-	must(t, root.Close())
+	expect.OK(t, root.Close())
 	want(heir, wire.PackageSet{}, "")
 	want(heir, three, "3")
 	if err := heir.Select(t.Context(), two); !fault.Is(err, fault.NotFound) {

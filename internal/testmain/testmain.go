@@ -1,4 +1,4 @@
-// Package testmain is the TestMain of the suites that test the built program.
+// Package testmain is the TestMain of the suites that test the built program, and starts their gateways.
 // Started by root, it runs a suite a second time as an ordinary user.
 package testmain
 
@@ -23,6 +23,12 @@ type Program struct {
 	Name, Package string
 	Arch          string // if it is not this machine's
 }
+
+// The two programs that are Redoubt.
+var (
+	Redoubt  = Program{Name: "redoubt", Package: "github.com/redoubt-sandbox/redoubt/cmd/redoubt"}
+	Redoubtd = Program{Name: "redoubtd", Package: "github.com/redoubt-sandbox/redoubt/cmd/redoubtd"}
+)
 
 // Run builds the programs into a folder, calls suite with it, and exits.
 func Run(suite func(bin string) (status int), programs ...Program) {

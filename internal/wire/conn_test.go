@@ -7,6 +7,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
@@ -41,7 +42,7 @@ func serve(t *testing.T) (*Conn, net.Conn) {
 		_ = table.Serve(guest)
 	}()
 	conn, err := Dial(host)
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() {
 		_ = conn.Close()
 		<-served
@@ -52,16 +53,16 @@ func serve(t *testing.T) (*Conn, net.Conn) {
 func TestCallsRunSideBySide(t *testing.T) {
 	conn, _ := serve(t)
 	call, err := relay.Start(t.Context(), conn, struct{}{})
-	check(t, err)
+	expect.OK(t, err)
 	defer call.Close()
-	check(t, call.Send(Stdin, []byte("one ")))
+	expect.OK(t, call.Send(Stdin, []byte("one ")))
 
 	if got, err := echo.Do(t.Context(), conn, "\xff"); err != nil || got != "\xff" {
 		t.Errorf("echo: got %q, %v", got, err)
 	}
 
-	check(t, call.Stream.Queue(Stdin, []byte("two")))
-	check(t, call.Send(End, nil))
+	expect.OK(t, call.Stream.Queue(Stdin, []byte("two")))
+	expect.OK(t, call.Send(End, nil))
 	var output string
 	frames, err := call.Wait(func(_ Kind, data []byte) error {
 		output += string(data)
@@ -90,7 +91,7 @@ func TestCancellingEndsJustThatCall(t *testing.T) {
 	conn, _ := serve(t)
 	ctx, cancel := context.WithCancelCause(t.Context())
 	call, err := relay.Start(ctx, conn, struct{}{})
-	check(t, err)
+	expect.OK(t, err)
 	defer call.Close()
 	cause := errors.New("interrupted")
 	go cancel(cause)
@@ -98,17 +99,17 @@ func TestCancellingEndsJustThatCall(t *testing.T) {
 		t.Errorf("got %v, want the cause of the cancellation", err)
 	}
 	_, err = echo.Do(t.Context(), conn, "still there")
-	check(t, err)
+	expect.OK(t, err)
 }
 
 func TestCloseUnblocksASender(t *testing.T) {
 	conn, _ := serve(t)
 	call, err := relay.Start(t.Context(), conn, struct{}{})
-	check(t, err)
+	expect.OK(t, err)
 	sent := make(chan error)
 	go func() { sent <- call.Stream.SendPieces(Stdin, make([]byte, 16<<20)) }() // more than both windows hold
 	_, _, err = call.Stream.Receive()
-	check(t, err)
+	expect.OK(t, err)
 	call.Close()
 	if <-sent == nil {
 		t.Error("the send succeeded, though nothing read its echo")
@@ -118,9 +119,9 @@ func TestCloseUnblocksASender(t *testing.T) {
 func TestALostGuestFailsEveryCall(t *testing.T) {
 	conn, guest := serve(t)
 	call, err := relay.Start(t.Context(), conn, struct{}{})
-	check(t, err)
+	expect.OK(t, err)
 	defer call.Close()
-	check(t, guest.Close())
+	expect.OK(t, guest.Close())
 	if _, err := call.Wait(nil); !errors.Is(err, ErrLost) {
 		t.Errorf("a call in progress: got %v", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
@@ -29,7 +30,7 @@ func newLink(t *testing.T) *link {
 	var errs [2]error
 	l.conn, errs[0] = Dial(hostEnd)
 	l.host, errs[1] = Accept(guestEnd)
-	check(t, errors.Join(errs[:]...))
+	expect.OK(t, errors.Join(errs[:]...))
 	echo.Handle(table, func(in Text, _ *Stream) (Text, error) { return in, nil })
 	table.HandleDials(func(port uint16, p *Pipe) {
 		if port != 7 {
@@ -48,7 +49,7 @@ func newLink(t *testing.T) *link {
 
 func (l *link) pipe() (guest, host *Pipe) {
 	guest, err := l.host.Open(Want{Purpose: ToProxy})
-	check(l.t, err)
+	expect.OK(l.t, err)
 	return guest, <-l.accepted
 }
 
@@ -71,12 +72,12 @@ func (l *link) settle() {
 
 func tcpPair(t *testing.T) (a, b *net.TCPConn) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	check(t, err)
+	expect.OK(t, err)
 	defer listener.Close()
 	a, err = net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.MustParseAddrPort(listener.Addr().String())))
-	check(t, err)
+	expect.OK(t, err)
 	b, err = listener.AcceptTCP()
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
 	return a, b
 }
@@ -109,7 +110,7 @@ func TestJoinedConnectionsKeepEveryByteAndHalfCloses(t *testing.T) {
 func TestAResetIsNotAnEnd(t *testing.T) {
 	l := newLink(t)
 	client, server := l.joined()
-	check(t, errors.Join(server.SetLinger(0), server.Close()))
+	expect.OK(t, errors.Join(server.SetLinger(0), server.Close()))
 	if _, err := io.ReadAll(client); err == nil {
 		t.Error("a reset connection ended as a whole one does")
 	}
@@ -119,7 +120,7 @@ func TestAResetIsNotAnEnd(t *testing.T) {
 func TestAWriterLearnsThatItsReaderHasGone(t *testing.T) {
 	l := newLink(t)
 	client, server := l.joined()
-	check(t, client.Close())
+	expect.OK(t, client.Close())
 	for err := error(nil); err == nil; {
 		_, err = server.Write(make([]byte, 64<<10))
 	}
@@ -129,7 +130,7 @@ func TestAWriterLearnsThatItsReaderHasGone(t *testing.T) {
 // stall writes to a pipe until its window is full.
 func stall(t *testing.T, p *Pipe) {
 	for {
-		check(t, p.SetWriteDeadline(time.Now().Add(10*time.Millisecond)))
+		expect.OK(t, p.SetWriteDeadline(time.Now().Add(10*time.Millisecond)))
 		if _, err := p.Write(make([]byte, 1<<20)); err != nil {
 			return
 		}
@@ -142,13 +143,13 @@ func TestAStalledPipeHoldsUpNothingElse(t *testing.T) {
 	stall(t, guest)
 	stall(t, host)
 	other, err := l.conn.DialInside(t.Context(), 7)
-	check(t, err)
+	expect.OK(t, err)
 	_, err = other.Write([]byte("alive"))
-	check(t, errors.Join(err, other.CloseWrite()))
+	expect.OK(t, errors.Join(err, other.CloseWrite()))
 	if got, err := io.ReadAll(other); string(got) != "alive" || err != nil {
 		t.Errorf("another pipe gave %q, %v", got, err)
 	}
-	check(t, errors.Join(other.Close(), guest.Close(), host.Close()))
+	expect.OK(t, errors.Join(other.Close(), guest.Close(), host.Close()))
 	l.settle()
 
 	_, host = l.pipe()
@@ -160,12 +161,12 @@ func TestAStalledPipeHoldsUpNothingElse(t *testing.T) {
 
 func TestAReadGoesOnAfterItsDeadline(t *testing.T) {
 	guest, host := newLink(t).pipe()
-	check(t, host.SetReadDeadline(time.Now()))
+	expect.OK(t, host.SetReadDeadline(time.Now()))
 	_, err := host.Read(make([]byte, 1))
 	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
 		t.Fatalf("got %v, want a timeout", err)
 	}
-	check(t, errors.Join(host.SetReadDeadline(time.Time{}), guest.SendPorts([]uint16{80, 8000})))
+	expect.OK(t, errors.Join(host.SetReadDeadline(time.Time{}), guest.SendPorts([]uint16{80, 8000})))
 	if ports, err := host.ReceivePorts(); !slices.Equal(ports, []uint16{80, 8000}) {
 		t.Errorf("got %v, %v", ports, err)
 	}
@@ -180,7 +181,7 @@ func TestPipesAreBounded(t *testing.T) {
 	if _, err := l.host.Open(Want{Purpose: ToProxy}); !errors.Is(err, ErrBusy) {
 		t.Fatalf("one too many: %v", err)
 	}
-	check(t, errors.Join(guest.Close(), host.Close()))
+	expect.OK(t, errors.Join(guest.Close(), host.Close()))
 	for len(l.host.pipes) == MaxPipes {
 		time.Sleep(time.Millisecond)
 	}
@@ -191,9 +192,9 @@ func TestALostConnectionResetsItsPipesAfterWhatHadArrived(t *testing.T) {
 	l := newLink(t)
 	guest, host := l.pipe()
 	_, err := guest.Write([]byte("last"))
-	check(t, err)
+	expect.OK(t, err)
 	_, err = echo.Do(t.Context(), l.conn, "after it")
-	check(t, errors.Join(err, l.host.session.Close()))
+	expect.OK(t, errors.Join(err, l.host.session.Close()))
 	<-l.conn.Lost()
 	if got, err := io.ReadAll(host); string(got) != "last" || !errors.Is(err, ErrReset) || !host.lane.lost.Load() {
 		t.Errorf("got %q, %v", got, err)

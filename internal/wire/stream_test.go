@@ -10,24 +10,18 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestFrameLayout(t *testing.T) {
 	var buf bytes.Buffer
 	s := NewStream(&buf)
-	check(t, s.Queue(Stdin, []byte("hi")))
+	expect.OK(t, s.Queue(Stdin, []byte("hi")))
 	if buf.Len() > 0 {
 		t.Error("a small queued frame did not wait")
 	}
-	check(t, s.Send(End, nil))
+	expect.OK(t, s.Send(End, nil))
 	if got, want := buf.String(), "\x05\x00\x00\x00\x02hi\x04\x00\x00\x00\x00"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -51,10 +45,10 @@ func TestConcurrentFramesStayWholeAndInOrder(t *testing.T) {
 		})
 	}
 	senders.Wait()
-	check(t, s.Reply(nil, nil))
+	expect.OK(t, s.Reply(nil, nil))
 
 	got := map[Kind][]int{}
-	check(t, s.Await(new(struct{}), func(kind Kind, data []byte) error {
+	expect.OK(t, s.Await(new(struct{}), func(kind Kind, data []byte) error {
 		got[kind] = append(got[kind], bytes.Count(data, []byte{byte(kind)}))
 		return nil
 	}))
@@ -68,14 +62,14 @@ func TestConcurrentFramesStayWholeAndInOrder(t *testing.T) {
 func TestSendPieces(t *testing.T) {
 	for _, want := range []string{"", "a", strings.Repeat("abc", 1<<20)} {
 		s := NewStream(new(bytes.Buffer))
-		check(t, s.SendPieces(Cache, []byte(want)))
+		expect.OK(t, s.SendPieces(Cache, []byte(want)))
 		var got []byte
 		for {
 			_, data, err := s.Receive()
 			if errors.Is(err, io.EOF) {
 				break
 			}
-			check(t, err)
+			expect.OK(t, err)
 			got = append(got, data...)
 		}
 		if string(got) != want {
@@ -115,9 +109,9 @@ func TestAwaitRejectsBadReplies(t *testing.T) {
 func TestTextsKeepEveryByte(t *testing.T) {
 	want := Texts{"", "plain", "caf\xe9", `{"base64":""}`, "\x00\ufffd"}
 	data, err := json.Marshal(want)
-	check(t, err)
+	expect.OK(t, err)
 	var got Texts
-	check(t, json.Unmarshal(data, &got))
+	expect.OK(t, json.Unmarshal(data, &got))
 	if !slices.Equal(got, want) || !strings.HasPrefix(string(data), `["","plain",{"base64":"Y2Fm6Q=="},`) {
 		t.Errorf("%q came back from %s", got, data)
 	}

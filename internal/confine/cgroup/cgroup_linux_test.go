@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -23,13 +24,6 @@ const mechanismVariable = "REDOUBT_TEST_CGROUP"
 
 // roomy leaves room for a copy of the test binary.
 var roomy = policy.Limits{Memory: 128 << 20, CPUs: 1, Pids: 512}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -72,11 +66,11 @@ type sandbox struct {
 func newSandbox(t *testing.T, limits policy.Limits) *sandbox {
 	t.Helper()
 	guest, err := startGuest()
-	must(t, err)
+	expect.OK(t, err)
 	s := &sandbox{Group: New(limits, guest.cmd.Process.Pid), t: t, guest: guest, limited: true}
 	dirs := dirsOf(s.Group)
 	t.Cleanup(func() {
-		must(t, errors.Join(s.Close(), guest.stop()))
+		expect.OK(t, errors.Join(s.Close(), guest.stop()))
 		awaitRemoval(t, dirs)
 	})
 
@@ -102,7 +96,7 @@ func newSandbox(t *testing.T, limits policy.Limits) *sandbox {
 func (s *sandbox) run(script string, status int) string {
 	s.t.Helper()
 	o, err := s.guest.run(s.Group, script)
-	must(s.t, err)
+	expect.OK(s.t, err)
 	if o.Status != status {
 		s.t.Fatalf("%s: status %d, want %d\n%s", script, o.Status, status, o.Output)
 	}
@@ -138,7 +132,7 @@ func TestMemoryLimit(t *testing.T) {
 		t.Errorf("usage = %+v after a kill", used)
 	}
 	s.run(allocate(4<<20), 0) // the guest and the group outlive the kill
-	must(t, s.Close())
+	expect.OK(t, s.Close())
 	s.wantUsage(used)
 }
 
@@ -208,7 +202,7 @@ func TestOwnLimitsStillBind(t *testing.T) {
 func TestCloseRemovesEverything(t *testing.T) {
 	s := newSandbox(t, roomy)
 	s.run("true", 0)
-	must(t, s.Close())
+	expect.OK(t, s.Close())
 	for _, f := range s.Join {
 		if dir := filepath.Dir(f.Name()); exists(dir) {
 			t.Errorf("%s is still there", dir)
@@ -223,14 +217,14 @@ func TestGroupOfAKilledOwnerIsSwept(t *testing.T) {
 	s := newSandbox(t, roomy)
 	owner := exec.Command("/proc/self/exe", "owner")
 	_, err := owner.StdinPipe()
-	must(t, err)
+	expect.OK(t, err)
 	out, err := owner.StdoutPipe()
-	must(t, err)
-	must(t, owner.Start())
+	expect.OK(t, err)
+	expect.OK(t, owner.Start())
 	kill := func() { _, _ = owner.Process.Kill(), owner.Wait() }
 	defer kill()
 	var dirs []string
-	must(t, json.NewDecoder(out).Decode(&dirs))
+	expect.OK(t, json.NewDecoder(out).Decode(&dirs))
 	if len(dirs) != len(s.nodes) {
 		t.Fatalf("the owner made %q, and we made %q", dirs, dirsOf(s.Group))
 	}
@@ -248,6 +242,6 @@ func TestGroupOfAKilledOwnerIsSwept(t *testing.T) {
 
 func BenchmarkNewAndClose(b *testing.B) {
 	for b.Loop() {
-		must(b, New(roomy, 0).Close())
+		expect.OK(b, New(roomy, 0).Close())
 	}
 }

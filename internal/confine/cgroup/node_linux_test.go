@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestSweepTakesOnlyWhatADeadOwnerLeft(t *testing.T) {
@@ -26,10 +28,10 @@ func TestSweepTakesOnlyWhatADeadOwnerLeft(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			parent := t.TempDir()
 			dir := filepath.Join(parent, tt.dir)
-			must(t, os.MkdirAll(filepath.Join(dir, tt.child), 0o755))
+			expect.OK(t, os.MkdirAll(filepath.Join(dir, tt.child), 0o755))
 			if tt.locked {
 				held, err := lock(dir)
-				must(t, err)
+				expect.OK(t, err)
 				defer func() { _ = held.Close() }()
 			}
 			sweep(parent)

@@ -6,21 +6,22 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
 func TestWhatMayBeGrantedLater(t *testing.T) {
 	root := scratch(t)
 	for _, dir := range []string{"work", "home/.ssh", "own", "hidden/one", "open", "guarded", "beyond"} {
-		must(t, os.MkdirAll(root+"/"+dir, 0o755))
-		must(t, os.WriteFile(root+"/"+dir+"/file", nil, 0o644))
+		expect.OK(t, os.MkdirAll(root+"/"+dir, 0o755))
+		expect.OK(t, os.WriteFile(root+"/"+dir+"/file", nil, 0o644))
 	}
-	must(t, os.WriteFile(root+"/open/.env", nil, 0o644))
+	expect.OK(t, os.WriteFile(root+"/open/.env", nil, 0o644))
 	for link, target := range map[string]string{"work/planted": "open/file", "open/link": "open/file", "open/key": "home/.ssh/file"} {
-		must(t, os.Symlink(root+"/"+target, root+"/"+link))
+		expect.OK(t, os.Symlink(root+"/"+target, root+"/"+link))
 	}
 	beyond, err := os.Open(root + "/beyond/file")
-	must(t, err)
+	expect.OK(t, err)
 	defer beyond.Close()
 
 	p := policy.Default()
@@ -29,7 +30,7 @@ func TestWhatMayBeGrantedLater(t *testing.T) {
 		ReadOnly: policy.Trees{root + "/open", root + "/home"}, ReadWrite: policy.Trees{root + "/work", root + "/hidden", root + "/guarded"},
 	}}
 	v, err := Build(p, Host{Env: policy.Environ{"HOME": root + "/home"}, Cwd: "/", Own: []string{root + "/own"}, Homes: root + "/own/homes", Ceiling: ceiling})
-	must(t, err)
+	expect.OK(t, err)
 	for _, c := range []struct {
 		grant            Grant
 		mounted, refusal string

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -18,7 +19,7 @@ func TestOnlyFilesAndDNSKnowHosts(t *testing.T) {
 
 func TestALinkIsReplacedItself(t *testing.T) {
 	root := scratch(t)
-	must(t, os.Symlink("../run/nowhere", root+"/resolv.conf"))
+	expect.OK(t, os.Symlink("../run/nowhere", root+"/resolv.conf"))
 	b := newBuilder(&View{Workspace: "/elsewhere", grants: map[string]Rule{root: {Path: root, Access: ReadOnly}}})
 	b.replace(root+"/resolv.conf", "text")
 	b.replace(root+"/missing", "text")
@@ -37,7 +38,7 @@ func TestTheAuthorityJoinsTheRootsThatTheUserChose(t *testing.T) {
 	p.Workspace, p.Network = root+"/ws", policy.NetAllow
 	p.Env = []string{"SSL_CERT_FILE=roots.pem", "PIP_CERT=" + root + "/beyond/roots.pem", "KEY=real"}
 	v, err := Build(p, Host{Cwd: "/", Homes: root + "/homes", Authority: own, StandIns: policy.Environ{"KEY": "stand-in"}})
-	must(t, err)
+	expect.OK(t, err)
 	env := v.Environment()
 	for name, want := range map[string]string{"SSL_CERT_FILE": chosen + own, "PIP_CERT": own} {
 		if !slices.ContainsFunc(v.Plan().Files, func(f File) bool { return f.Path == env[name] && f.Text == want }) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
@@ -84,7 +85,7 @@ func TestChoiceOfPython(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := scratch(t)
 			v, err := Build(machine(t, root, c.files, c.request))
-			must(t, err)
+			expect.OK(t, err)
 			if v.Python.Executable != root+"/"+c.want {
 				t.Errorf("chose %s", v.Python.Executable)
 			}
@@ -112,7 +113,7 @@ func TestTheInstallerRunsNothingThatTheWorkloadChose(t *testing.T) {
 		root, files := scratch(t), venvOf("ROOT/built/bin/python")
 		files["work/.venv/bin/uv"], files["path/bin/uv"] = "", "-> ROOT/work/.venv/bin/uv"
 		v, err := Build(machine(t, root, files, PythonRequest{Caller: caller}))
-		must(t, err)
+		expect.OK(t, err)
 		if got, _ := v.TrustedPython("python3.12"); got.Prefix != root+"/"+want {
 			t.Errorf("for the caller %q: got %+v", caller, got)
 		}
@@ -129,9 +130,9 @@ func TestTheInstallerSeesNoWorkspaceInASystemFolder(t *testing.T) {
 	p := policy.Default()
 	p.Hide = []string{"/usr/lib"}
 	workload, err := Build(p, Host{Cwd: "/usr/share"})
-	must(t, err)
+	expect.OK(t, err)
 	v, err := Build(policy.Default(), Host{Installer: &Installer{Hide: workload.Withheld()}})
-	must(t, err)
+	expect.OK(t, err)
 	for name, want := range map[string]bool{"/usr/share/x": false, "/usr/lib/x": false, "/usr/bin/x": true} {
 		if got := mounted(v.Plan(), name); got.Readable() != want {
 			t.Errorf("%s is %s", name, got)

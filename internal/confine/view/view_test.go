@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -20,13 +21,6 @@ func scratch(t *testing.T) string {
 	return dir
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestResolveAgreesWithTheKernel(t *testing.T) {
 	root, random := scratch(t), rand.New(rand.NewPCG(1, 2))
 	name := func() (n string) {
@@ -36,9 +30,9 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 		return n
 	}
 	for _, dir := range []string{"", "/a", "/b", "/a/a", "/a/b", "/b/a"} {
-		must(t, os.MkdirAll(root+dir, 0o755))
-		must(t, os.Symlink(name(), root+dir+"/l"))
-		must(t, os.Symlink(root+"/"+name(), root+dir+"/m"))
+		expect.OK(t, os.MkdirAll(root+dir, 0o755))
+		expect.OK(t, os.Symlink(name(), root+dir+"/l"))
+		expect.OK(t, os.Symlink(root+"/"+name(), root+dir+"/m"))
 	}
 	found := 0
 	for range 2000 {
@@ -80,7 +74,7 @@ func TestPlanEnforcesWhatIsExplained(t *testing.T) {
 	paths := []string{root}
 	for i := 0; len(paths) < 40; i++ {
 		for _, child := range []string{"/a", "/a-b", "/b"} {
-			must(t, os.Mkdir(paths[i]+child, 0o755))
+			expect.OK(t, os.Mkdir(paths[i]+child, 0o755))
 			paths = append(paths, paths[i]+child)
 		}
 	}

@@ -20,18 +20,14 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress/http1"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/hostrule"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
+func vault(secrets ...Secret) *Vault {
+	return expect.Value(New(secrets, []string{"SSL_CERT_FILE=/dev/null"}))
 }
-
-func vault(secrets ...Secret) *Vault { return must(New(secrets, []string{"SSL_CERT_FILE=/dev/null"})) }
 
 func TestStandIns(t *testing.T) {
 	a, b := standIn("KEY", "sk-ant-api03-"+strings.Repeat("a", 40)), standIn("KEY", "sk-ant-api03-"+strings.Repeat("b", 40))
@@ -55,7 +51,7 @@ func TestEachHostGetsItsOwnSecrets(t *testing.T) {
 	a, b := v.Environ()[0], v.Environ()[1]
 	for target, want := range map[string]string{"a.com:443": "A=dummy-a" + b, "a.com:444": a + b, "both.com:1": "A=dummy-aB=dummy-b"} {
 		req := &http1.Request{Header: http1.Header{{Name: "X", Value: a + b}}}
-		if v.Prepare(req, must(hostrule.ParseTarget(target, 0)), true); req.Header[0].Value != want {
+		if v.Prepare(req, expect.Value(hostrule.ParseTarget(target, 0)), true); req.Header[0].Value != want {
 			t.Errorf("%s gets %s", target, req.Header[0].Value)
 		}
 	}
@@ -65,13 +61,13 @@ func TestTheAuthorityIsGoodForItsHostsAlone(t *testing.T) {
 	for host, constraints := range map[string]string{"a.com": "[a.com] [0.0.0.0/32]", "192.0.2.1": "[invalid] [192.0.2.1/32]"} {
 		v := vault(Secret{"K", "dummy", host})
 		block, rest := pem.Decode(v.Bundle())
-		ca, roots := must(x509.ParseCertificate(block.Bytes)), x509.NewCertPool()
+		ca, roots := expect.Value(x509.ParseCertificate(block.Bytes)), x509.NewCertPool()
 		if got := fmt.Sprint(ca.PermittedDNSDomains, ca.PermittedIPRanges); got != constraints || !ca.PermittedDNSDomainsCritical || len(rest) > 0 {
 			t.Errorf("the constraints are %s, and then comes %q", got, rest)
 		}
 		roots.AddCert(ca)
 		verify := func(v *Vault) error {
-			_, err := v.TLS(must(hostrule.ParseHost(host))).Certificates[0].Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
+			_, err := v.TLS(expect.Value(hostrule.ParseHost(host))).Certificates[0].Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
 			return err
 		}
 		if own, other := verify(v), verify(vault(Secret{"K", "dummy", host})); own != nil || other == nil {
@@ -83,15 +79,15 @@ func TestTheAuthorityIsGoodForItsHostsAlone(t *testing.T) {
 func TestEscapesAndEncodingsAreScrubbed(t *testing.T) {
 	const value = `dummy/"0123+456789"&=`
 	v := vault(Secret{"K", value, "a.com"})
-	echo := fmt.Appendf(nil, "%s %s %s", value, must(json.Marshal(value)), url.QueryEscape(value))
+	echo := fmt.Appendf(nil, "%s %s %s", value, expect.Value(json.Marshal(value)), url.QueryEscape(value))
 	var deflated bytes.Buffer
 	z := zlib.NewWriter(&deflated)
 	_, _ = z.Write(echo)
 	_ = z.Close()
-	for coding, body := range map[string][]byte{"": echo, "deflate": deflated.Bytes(), "ZSTD": must(zstd.NewWriter(nil)).EncodeAll(echo, nil)} {
+	for coding, body := range map[string][]byte{"": echo, "deflate": deflated.Bytes(), "ZSTD": expect.Value(zstd.NewWriter(nil)).EncodeAll(echo, nil)} {
 		res := &http1.Response{Status: 200, Length: http1.Chunked, Header: http1.Header{{Name: "Content-Encoding", Value: coding}}}
 		content, _, err := (&Exchange{patterns: v.patterns}).Response(res, bytes.NewReader(body))
-		if got := string(must(io.ReadAll(must(content, err)))); strings.Count(got, standIn("K", value)) != 3 || len(got) != len(echo) {
+		if got := string(expect.Value(io.ReadAll(expect.Value(content, err)))); strings.Count(got, standIn("K", value)) != 3 || len(got) != len(echo) {
 			t.Errorf("%s: %s", coding, got)
 		}
 	}
@@ -213,7 +209,7 @@ func FuzzFrames(f *testing.F) {
 		for piece := range slices.Chunk(data, 1+int(size%100)) {
 			stream = append(append(stream, 0, byte(len(piece))), piece...)
 		}
-		for out := must(scrubFrames(append(stream, frameFinal, 0))); len(out) > 0; out = out[2+out[1]:] {
+		for out := expect.Value(scrubFrames(append(stream, frameFinal, 0))); len(out) > 0; out = out[2+out[1]:] {
 			message = append(message, out[2:2+out[1]]...)
 		}
 		if !bytes.Equal(fold(message), bytes.ReplaceAll(fold(data), []byte("secret"), []byte("######"))) {

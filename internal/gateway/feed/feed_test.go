@@ -15,20 +15,14 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T, dir string) *eventlog.DB {
 	db, err := eventlog.Open(dir)
-	must(t, err)
-	t.Cleanup(func() { must(t, db.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, db.Close()) })
 	return db
 }
 
@@ -69,7 +63,7 @@ func listAll(t *testing.T, db *eventlog.DB, f Filter, limit int) (events []Event
 	t.Helper()
 	for before := int64(0); ; {
 		page, err := List(t.Context(), db, f, before, limit)
-		if must(t, err); len(page.Events) > limit || before != 0 && len(page.Events) == 0 {
+		if expect.OK(t, err); len(page.Events) > limit || before != 0 && len(page.Events) == 0 {
 			t.Fatalf("a page has %d events", len(page.Events))
 		}
 		if events, before = append(events, page.Events...), page.Next; before == 0 {
@@ -90,7 +84,7 @@ func TestCallsHavePrimitiveBoxsEvents(t *testing.T) {
 	db := open(t, t.TempDir())
 	for i, c := range everyKind {
 		sandbox := fmt.Sprint("sb-", i)
-		must(t, c.log(db.For(sandbox)))
+		expect.OK(t, c.log(db.For(sandbox)))
 		var types []string
 		for _, e := range listAll(t, db, Filter{Sandbox: sandbox}, 100) {
 			if types = append(types, e.Type); e.Method != c.method || e.SandboxID != sandbox {
@@ -106,7 +100,7 @@ func TestCallsHavePrimitiveBoxsEvents(t *testing.T) {
 func TestEveryLineHasAnIDOfItsOwn(t *testing.T) {
 	db, many := open(t, t.TempDir()), strings.Repeat(`\n`, 2*perRow)
 	for range 2 {
-		must(t, call{method: "shell.exec", result: `{"stdout":"` + many + `","stderr":"` + many + `"}`}.log(db))
+		expect.OK(t, call{method: "shell.exec", result: `{"stdout":"` + many + `","stderr":"` + many + `"}`}.log(db))
 	}
 	events, lines := listAll(t, db, Filter{}, MaxPage), 0
 	for i, e := range events {
@@ -124,9 +118,9 @@ func TestEveryLineHasAnIDOfItsOwn(t *testing.T) {
 func TestFiltersAndPagesAgreeWithTheWholeList(t *testing.T) {
 	db, r := open(t, t.TempDir()), rand.New(rand.NewPCG(1, 2))
 	for range 300 { // more than the log leaves unindexed
-		must(t, everyKind[r.IntN(len(everyKind))].log(db.For([]string{"", "a", "b"}[r.IntN(3)])))
+		expect.OK(t, everyKind[r.IntN(len(everyKind))].log(db.For([]string{"", "a", "b"}[r.IntN(3)])))
 		if r.IntN(20) == 0 {
-			must(t, db.For("a").Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+			expect.OK(t, db.For("a").Write(eventlog.Logged, func(tx *eventlog.Tx) error {
 				_, err := tx.Append("", "adapter.registered", map[string]string{"method": "app.do"})
 				return err
 			}))
@@ -149,12 +143,12 @@ func TestFiltersAndPagesAgreeWithTheWholeList(t *testing.T) {
 func TestFollowersResumeWithNoGapOrRepeat(t *testing.T) {
 	dir, r := t.TempDir(), rand.New(rand.NewPCG(3, 4))
 	db, other := open(t, dir), open(t, dir)
-	must(t, everyKind[0].log(db.For("a")))
+	expect.OK(t, everyKind[0].log(db.For("a")))
 	past := listAll(t, db, Filter{}, 100)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	follower, err := Follow(ctx, db, Filter{Sandbox: "a"}, Now)
-	must(t, err)
+	expect.OK(t, err)
 
 	const each = 150
 	var writers errgroup.Group
@@ -169,16 +163,16 @@ func TestFollowersResumeWithNoGapOrRepeat(t *testing.T) {
 	var got []Event
 	for len(got) < 2*each*len(past) {
 		events, err := follower.Next(ctx, time.Minute)
-		must(t, err)
+		expect.OK(t, err)
 		// The connection breaks, perhaps in the middle of a row's events.
 		if kept := 1 + r.IntN(2*len(events)); kept < len(events) {
 			events = events[:kept]
 			follower, err = Follow(ctx, db, Filter{Sandbox: "a"}, events[kept-1].ID)
-			must(t, err)
+			expect.OK(t, err)
 		}
 		got = append(got, events...)
 	}
-	must(t, writers.Wait())
+	expect.OK(t, writers.Wait())
 	if want := listAll(t, db, Filter{Sandbox: "a"}, MaxPage)[len(past):]; !slices.Equal(ids(got), ids(want)) {
 		t.Errorf("got %v, want %v", ids(got), ids(want))
 	}
@@ -192,7 +186,7 @@ func TestFollowersResumeWithNoGapOrRepeat(t *testing.T) {
 
 func TestAStepIsFoundOnlyInItsSandbox(t *testing.T) {
 	db := open(t, t.TempDir())
-	must(t, everyKind[0].log(db.For("a")))
+	expect.OK(t, everyKind[0].log(db.For("a")))
 	for _, sandbox := range []string{"", "a"} {
 		if step, err := Step(t.Context(), db, sandbox, "step-2"); err != nil || step.ID != "step-2" || step.SandboxID != "a" {
 			t.Errorf("got %+v, %v", step, err)

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
@@ -38,7 +39,7 @@ func TestEverythingComesBack(t *testing.T) {
 	full, want := h.scan(), h.picture()
 
 	entries, err := os.ReadDir(h.dir)
-	check(t, err)
+	expect.OK(t, err)
 	for _, e := range entries {
 		h.remove(e.Name())
 	}
@@ -224,7 +225,7 @@ func TestAPartialFileIsMarkedAndResumed(t *testing.T) {
 		t.Errorf("the partial file has mode %o", mode)
 	}
 	h.guest.pwrite = unix.Pwrite
-	check(t, h.apply(h.plan(base, target, present, rewind.Options{Resume: true}).Steps))
+	expect.OK(t, h.apply(h.plan(base, target, present, rewind.Options{Resume: true}).Steps))
 	if h.scan().Root != target.Root {
 		t.Error("the restore was not finished")
 	}
@@ -234,15 +235,15 @@ func TestNoTemporaryNameAppears(t *testing.T) {
 	h := newHost(t)
 	steps, _ := edited(h)
 	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	check(t, err)
+	expect.OK(t, err)
 	defer release(watch)
 	_, err = unix.InotifyAddWatch(watch, h.abs("dir"), unix.IN_CREATE|unix.IN_MOVED_TO)
-	check(t, err)
-	check(t, h.apply(steps))
+	expect.OK(t, err)
+	expect.OK(t, h.apply(steps))
 
 	events := make([]byte, 4096)
 	n, err := unix.Read(watch, events)
-	check(t, err)
+	expect.OK(t, err)
 	if names := strings.TrimRight(string(events[unix.SizeofInotifyEvent:n]), "\x00"); names != "file" {
 		t.Errorf("these appeared in the folder: %q", names)
 	}
@@ -256,14 +257,14 @@ func TestALinkAcrossMountsBecomesACopy(t *testing.T) {
 		Old: other.entry(other.scan(), "copy"), New: h.entry(h.scan(), "source"),
 	}}
 	root, err := h.guest.open()
-	check(t, err)
+	expect.OK(t, err)
 	defer release(root)
 	dir, err := other.guest.open()
-	check(t, err)
+	expect.OK(t, err)
 	defer release(dir)
 
 	a := &applier{Workspace: h.guest, root: root, disk: newFlusher(wire.ApplyParams{Steps: 1})}
-	check(t, a.link(dir, "copy", step))
+	expect.OK(t, a.link(dir, "copy", step))
 	if other.read("copy") != h.read("source") {
 		t.Error("the copy differs from its source")
 	}

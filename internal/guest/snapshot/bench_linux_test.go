@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -18,10 +19,10 @@ func BenchmarkScan(b *testing.B) {
 	settle()
 	scan := func(b *testing.B, cache []byte) (next []byte) {
 		call, err := wire.Scan.Start(b.Context(), h.conn, wire.ScanParams{})
-		check(b, err)
+		expect.OK(b, err)
 		defer call.Close()
-		check(b, call.Stream.SendPieces(wire.Cache, cache))
-		check(b, call.Send(wire.End, nil))
+		expect.OK(b, call.Stream.SendPieces(wire.Cache, cache))
+		expect.OK(b, call.Send(wire.End, nil))
 		next = make([]byte, 0, len(cache)+1024)
 		_, err = call.Wait(func(kind wire.Kind, data []byte) error {
 			if kind == wire.Cache {
@@ -29,7 +30,7 @@ func BenchmarkScan(b *testing.B) {
 			}
 			return nil
 		})
-		if check(b, err); len(next) == 0 {
+		if expect.OK(b, err); len(next) == 0 {
 			return cache
 		}
 		return next

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
 
@@ -99,19 +100,19 @@ func TestRecentStampsProveNothing(t *testing.T) {
 // mapFile returns a shared mapping whose descriptor is already closed.
 func (h *host) mapFile(path string) []byte {
 	file, err := os.OpenFile(h.abs(path), os.O_RDWR, 0)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	mapped, err := unix.Mmap(int(file.Fd()), 0, int(h.stat(path).Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	check(h.t, err)
-	check(h.t, file.Close())
-	h.t.Cleanup(func() { check(h.t, unix.Munmap(mapped)) })
+	expect.OK(h.t, err)
+	expect.OK(h.t, file.Close())
+	h.t.Cleanup(func() { expect.OK(h.t, unix.Munmap(mapped)) })
 	return mapped
 }
 
 // inMemory returns a host whose workspace is on tmpfs.
 func inMemory(t *testing.T) *host {
 	dir, err := os.MkdirTemp("/dev/shm", "redoubt-test-")
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, os.RemoveAll(dir)) })
 	return newHostAt(t, dir)
 }
 
@@ -119,7 +120,7 @@ func TestWritesThroughAMapping(t *testing.T) {
 	t.Run("made before the scan", func(t *testing.T) {
 		h := newHost(t)
 		var fs unix.Statfs_t
-		if check(t, unix.Statfs(h.dir, &fs)); fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		if expect.OK(t, unix.Statfs(h.dir, &fs)); fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
 			h = inMemory(t) // an overlay hides the mapping: a stated limit
 		}
 		h.write("db", "one")
@@ -158,7 +159,7 @@ func TestGroupsFollowTheNames(t *testing.T) {
 		{func() {}, "a.b/file"}, // '.' sorts before '/'
 		{func() { h.rename("a.b", "m") }, "a/file"},
 		{func() { h.params.Exclude = []string{"a"} }, "m/file"},
-		{func() { check(t, os.Rename(h.abs("m"), t.TempDir()+"/outside")) }, ""},
+		{func() { expect.OK(t, os.Rename(h.abs("m"), t.TempDir()+"/outside")) }, ""},
 	} {
 		c.edit()
 		settle()
@@ -194,7 +195,7 @@ func TestALargeCacheIsRenewedOnlyWhenThatPays(t *testing.T) {
 	if !renewed() {
 		t.Error("not renewed, though every later scan would open many files")
 	}
-	if check(t, os.RemoveAll(h.abs("many"))); !renewed() {
+	if expect.OK(t, os.RemoveAll(h.abs("many"))); !renewed() {
 		t.Error("not renewed, though most of it is about folders that are gone")
 	}
 }
@@ -220,7 +221,7 @@ func TestADamagedCacheIsIgnored(t *testing.T) {
 	}
 	for _, cache := range damaged {
 		got, err := h.tryScan(cache)
-		check(t, err)
+		expect.OK(t, err)
 		if got.Root != want.Root || len(got.sent) != len(want.sent) || got.newCache == nil {
 			t.Fatalf("cache %q was believed", cache)
 		}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 // files edits and describes a folder, using nothing of the package under test.
@@ -48,27 +50,27 @@ func (f *files) make(path string) string {
 
 func (f *files) mkdir(path string) {
 	f.t.Helper()
-	check(f.t, os.MkdirAll(f.abs(path), 0o755))
+	expect.OK(f.t, os.MkdirAll(f.abs(path), 0o755))
 }
 
 func (f *files) write(path, content string) {
 	f.t.Helper()
-	check(f.t, os.WriteFile(f.make(path), []byte(content), 0o644))
+	expect.OK(f.t, os.WriteFile(f.make(path), []byte(content), 0o644))
 }
 
 func (f *files) writeAt(path, content string, offset int64) {
 	f.t.Helper()
 	file, err := os.OpenFile(f.make(path), os.O_WRONLY|os.O_CREATE, 0o644)
-	check(f.t, err)
+	expect.OK(f.t, err)
 	_, err = file.WriteAt([]byte(content), offset)
-	check(f.t, err)
-	check(f.t, file.Close())
+	expect.OK(f.t, err)
+	expect.OK(f.t, file.Close())
 }
 
 func (f *files) read(path string) string {
 	f.t.Helper()
 	data, err := os.ReadFile(f.abs(path))
-	check(f.t, err)
+	expect.OK(f.t, err)
 	return string(data)
 }
 
@@ -77,45 +79,45 @@ func (f *files) remove(path string) {
 	if info, err := os.Lstat(f.abs(path)); err == nil && info.IsDir() {
 		makeWritable(f.abs(path))
 	}
-	check(f.t, os.RemoveAll(f.abs(path)))
+	expect.OK(f.t, os.RemoveAll(f.abs(path)))
 }
 
 func (f *files) rename(from, to string) {
 	f.t.Helper()
-	check(f.t, os.Rename(f.abs(from), f.make(to)))
+	expect.OK(f.t, os.Rename(f.abs(from), f.make(to)))
 }
 
 func (f *files) link(from, to string) {
 	f.t.Helper()
-	check(f.t, os.Link(f.abs(from), f.make(to)))
+	expect.OK(f.t, os.Link(f.abs(from), f.make(to)))
 }
 
 func (f *files) symlink(target, path string) {
 	f.t.Helper()
-	check(f.t, os.Symlink(target, f.make(path)))
+	expect.OK(f.t, os.Symlink(target, f.make(path)))
 }
 
 func (f *files) mknod(path string, format uint32) {
 	f.t.Helper()
-	check(f.t, unix.Mknod(f.make(path), format|0o640, 0))
+	expect.OK(f.t, unix.Mknod(f.make(path), format|0o640, 0))
 }
 
 func (f *files) chmod(path string, mode uint32) {
 	f.t.Helper()
-	check(f.t, unix.Chmod(f.abs(path), mode))
+	expect.OK(f.t, unix.Chmod(f.abs(path), mode))
 }
 
 func (f *files) touch(path string, when time.Time) {
 	f.t.Helper()
 	ts, err := unix.TimeToTimespec(when)
-	check(f.t, err)
-	check(f.t, unix.UtimesNanoAt(unix.AT_FDCWD, f.abs(path), []unix.Timespec{ts, ts}, unix.AT_SYMLINK_NOFOLLOW))
+	expect.OK(f.t, err)
+	expect.OK(f.t, unix.UtimesNanoAt(unix.AT_FDCWD, f.abs(path), []unix.Timespec{ts, ts}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 func (f *files) stat(path string) *syscall.Stat_t {
 	f.t.Helper()
 	var st syscall.Stat_t
-	check(f.t, syscall.Lstat(f.abs(path), &st))
+	expect.OK(f.t, syscall.Lstat(f.abs(path), &st))
 	return &st
 }
 
@@ -123,7 +125,7 @@ func (f *files) stat(path string) *syscall.Stat_t {
 // os.DirFS, it accepts names that are not UTF-8.
 func (f *files) each(visit func(path string, info fs.FileInfo)) {
 	f.t.Helper()
-	check(f.t, filepath.Walk(f.dir, func(abs string, info fs.FileInfo, err error) error {
+	expect.OK(f.t, filepath.Walk(f.dir, func(abs string, info fs.FileInfo, err error) error {
 		if err != nil {
 			return err
 		}
@@ -150,7 +152,7 @@ func (f *files) picture() picture {
 			p[path] += fmt.Sprintf(" %d bytes %x alias %q", info.Size(), md5.Sum([]byte(f.read(path))), firstName[ino])
 		case fs.ModeSymlink:
 			target, err := os.Readlink(f.abs(path))
-			check(f.t, err)
+			expect.OK(f.t, err)
 			p[path] += " to " + target
 		default:
 		}

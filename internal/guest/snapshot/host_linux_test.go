@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -45,26 +46,19 @@ func newHostAt(t testing.TB, dir string) *host {
 
 func connect(t testing.TB, handlers wire.Handlers) *wire.Conn {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	check(t, err)
+	expect.OK(t, err)
 	var ends [2]net.Conn
 	for i, fd := range fds {
 		file := os.NewFile(uintptr(fd), "wire")
 		ends[i], err = net.FileConn(file)
-		check(t, err)
-		check(t, file.Close())
+		expect.OK(t, err)
+		expect.OK(t, file.Close())
 	}
 	go func() { _ = handlers.Serve(ends[0]) }()
 	conn, err := wire.Dial(ends[1])
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // saved is the outcome of one scan.
@@ -87,10 +81,10 @@ func (h *host) tryScan(cache []byte) (*saved, error) { return h.tryScanWith(h.pa
 
 func (h *host) tryScanWith(p wire.ScanParams, cache []byte) (*saved, error) {
 	call, err := wire.Scan.Start(h.t.Context(), h.conn, p)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	defer call.Close()
-	check(h.t, call.Stream.SendPieces(wire.Cache, cache))
-	check(h.t, call.Send(wire.End, nil))
+	expect.OK(h.t, call.Stream.SendPieces(wire.Cache, cache))
+	expect.OK(h.t, call.Send(wire.End, nil))
 	s := &saved{params: p, sent: map[tree.Digest]int{}}
 	s.ScanResult, err = call.Wait(func(kind wire.Kind, data []byte) error {
 		switch kind {
@@ -120,7 +114,7 @@ func (h *host) tryScanWith(p wire.ScanParams, cache []byte) (*saved, error) {
 func (h *host) scan() *saved {
 	h.t.Helper()
 	s, err := h.tryScan(h.cache)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	if s.newCache != nil {
 		h.cache = s.newCache
 	}
@@ -136,7 +130,7 @@ func (h *host) rescan() *saved {
 	cached := h.scan()
 	h.requireStored(cached.root)
 	fresh, err := h.tryScan(nil)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	if got, want := fmt.Sprint(cached.ScanResult), fmt.Sprint(fresh.ScanResult); got != want {
 		h.t.Fatalf("with the cache: %s\nwithout it:     %s\ndiffering in %q", got, want, h.changed(cached, fresh))
 	}
@@ -152,7 +146,7 @@ func (h *host) requireStored(e *tree.Entry) {
 		}
 	}
 	children, err := h.load().Children(e)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	for i := range children {
 		h.requireStored(&children[i])
 	}
@@ -171,14 +165,14 @@ func (h *host) load() tree.Loader {
 func (h *host) entry(s *saved, path string) *tree.Entry {
 	h.t.Helper()
 	e, err := h.load().Lookup(s.root, path)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	return e
 }
 
 // changed returns the paths that a user would say differ.
 func (h *host) changed(from, to *saved) (paths []string) {
 	changes, err := h.load().Diff(from.root, to.root)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	for _, c := range tree.VisibleOnly(changes) {
 		paths = append(paths, c.Path)
 	}
@@ -188,7 +182,7 @@ func (h *host) changed(from, to *saved) (paths []string) {
 func (h *host) plan(base, target, present *saved, opts rewind.Options) *rewind.Plan {
 	h.t.Helper()
 	plan, err := rewind.New(h.load(), base.root, target.root, present.root, opts)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	return plan
 }
 
@@ -202,25 +196,25 @@ func (h *host) stepsTo(target *saved) []tree.Step {
 // apply sends all of the steps before it reads anything.
 func (h *host) apply(steps []tree.Step) error {
 	call, err := wire.Apply.Start(h.t.Context(), h.conn, wire.ApplyParams{Steps: len(steps), Disposable: h.disposable})
-	check(h.t, err)
+	expect.OK(h.t, err)
 	defer call.Close()
 	for _, s := range steps {
-		check(h.t, call.Stream.Queue(wire.Step, s.Append(nil)))
+		expect.OK(h.t, call.Stream.Queue(wire.Step, s.Append(nil)))
 		if s.Op != tree.OpCreate {
 			continue
 		}
 		for _, x := range s.New.Extents {
 			if !x.Digest.IsZero() {
-				check(h.t, call.Stream.Queue(wire.Object, h.objects[x.Digest]))
+				expect.OK(h.t, call.Stream.Queue(wire.Object, h.objects[x.Digest]))
 			}
 		}
 	}
-	check(h.t, call.Send(wire.End, nil))
+	expect.OK(h.t, call.Send(wire.End, nil))
 	_, err = call.Wait(nil)
 	return err
 }
 
 func (h *host) restore(target *saved) {
 	h.t.Helper()
-	check(h.t, h.apply(h.stepsTo(target)))
+	expect.OK(h.t, h.apply(h.stepsTo(target)))
 }

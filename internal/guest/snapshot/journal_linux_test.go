@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/testmain"
@@ -20,7 +21,7 @@ import (
 
 func (h *host) answer(s *wire.Stream, question []byte) error {
 	var asked wire.Asked
-	check(h.t, json.Unmarshal(question, &asked))
+	expect.OK(h.t, json.Unmarshal(question, &asked))
 	for _, path := range asked.Folders {
 		e, encoded := h.base.root, []byte(nil)
 		if path != "." {
@@ -29,10 +30,10 @@ func (h *host) answer(s *wire.Stream, question []byte) error {
 		if h.asked++; e.Is(tree.Dir) {
 			encoded = h.objects[e.Listing]
 		}
-		check(h.t, s.Queue(wire.Object, encoded))
+		expect.OK(h.t, s.Queue(wire.Object, encoded))
 	}
 	if asked.Cache {
-		check(h.t, s.SendPieces(wire.Cache, h.cache))
+		expect.OK(h.t, s.SendPieces(wire.Cache, h.cache))
 	}
 	return s.Send(wire.End, nil)
 }
@@ -51,10 +52,10 @@ func (h *host) follow() *saved {
 	h.t.Helper()
 	clean := h.base != nil && !h.guest.Differs(h.base.Root) && fmt.Sprint(h.params.Hidden, h.params.Exclude) == fmt.Sprint(h.base.params.Hidden, h.base.params.Exclude)
 	got, err := h.tryFollow()
-	check(h.t, err)
+	expect.OK(h.t, err)
 	h.requireStored(got.root)
 	want, err := h.tryScan(nil)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	if want.Full = got.Full; fmt.Sprint(got.ScanResult) != fmt.Sprint(want.ScanResult) {
 		changes, _ := h.load().Diff(got.root, want.root)
 		for _, c := range changes {
@@ -113,9 +114,9 @@ func TestTheJournalLooksOnlyAtWhatChanged(t *testing.T) {
 	h.followBy("")
 
 	outside := t.TempDir() + "/moved"
-	check(t, os.Rename(h.abs("5"), outside))
+	expect.OK(t, os.Rename(h.abs("5"), outside))
 	h.followBy("")
-	check(t, os.WriteFile(outside+"/sub/5", nil, 0o644))
+	expect.OK(t, os.WriteFile(outside+"/sub/5", nil, 0o644))
 	h.requireDiffers(false)
 }
 
@@ -129,7 +130,7 @@ func TestWhenTheJournalGivesUp(t *testing.T) {
 		"a scan that was not committed": {func(h *host) {
 			h.write("d/f", "lost?")
 			_, err := h.tryFollow()
-			check(h.t, err)
+			expect.OK(h.t, err)
 			h.requireDiffers(true)
 		}, wire.FullNoBase, ""},
 		"too few watches": {func(h *host) {
@@ -140,7 +141,7 @@ func TestWhenTheJournalGivesUp(t *testing.T) {
 		}, "", wire.FullNoWatches},
 		"a full queue": {func(h *host) {
 			text, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
-			check(h.t, err)
+			expect.OK(h.t, err)
 			limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 			if limit > 1<<17 {
 				testmain.Missing(h.t, "this machine's queue is too long to fill")
@@ -192,7 +193,7 @@ func TestTheJournalKeepsToTheLimits(t *testing.T) {
 
 func (h *host) mapOpen(file *os.File) []byte {
 	data, err := unix.Mmap(int(file.Fd()), 0, 4, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	return data
 }
 
@@ -216,20 +217,20 @@ func (h *host) requireMappedWritesSeen() {
 	rest()
 	open := func() *os.File {
 		file, err := os.OpenFile(h.abs(path), os.O_RDWR, 0)
-		check(h.t, err)
+		expect.OK(h.t, err)
 		return file
 	}
 	file := open()
 	data := h.mapOpen(file)
-	check(h.t, file.Close())
+	expect.OK(h.t, file.Close())
 	write(data)
 	write(data)
 	var fs unix.Statfs_t
-	if check(h.t, unix.Statfs(os.TempDir(), &fs)); fs.Type == unix.EXT4_SUPER_MAGIC && !strings.HasPrefix(h.dir, "/dev/shm") {
+	if expect.OK(h.t, unix.Statfs(os.TempDir(), &fs)); fs.Type == unix.EXT4_SUPER_MAGIC && !strings.HasPrefix(h.dir, "/dev/shm") {
 		h.requireDiffers(false) // a mapping alone costs nothing
 	}
 	data[0]++
-	check(h.t, unix.Munmap(data))
+	expect.OK(h.t, unix.Munmap(data))
 	rest()
 
 	file = open()
@@ -237,7 +238,7 @@ func (h *host) requireMappedWritesSeen() {
 	rest()
 	data = h.mapOpen(file)
 	data[1] = data[0] + 1
-	check(h.t, unix.Munmap(data))
+	expect.OK(h.t, unix.Munmap(data))
 	h.requireDiffers(true)
 	rest()
 }
@@ -252,19 +253,19 @@ func TestAFullScanCatchesWhatTheJournalCannotSee(t *testing.T) {
 	h.write("linked", "data")
 	h.write("mapped", "data")
 	outside := t.TempDir() + "/link"
-	check(t, os.Link(h.abs("linked"), outside))
+	expect.OK(t, os.Link(h.abs("linked"), outside))
 	data := h.mapFile("mapped") // by a process that is not the sandbox's
 	data[0]++
 	settle()
 	before := h.follow()
 	data[0]++
-	check(t, os.WriteFile(outside, []byte("else"), 0o644))
+	expect.OK(t, os.WriteFile(outside, []byte("else"), 0o644))
 	h.requireDiffers(false)
 
 	p := h.params
 	p.Journal, p.Full = true, true
 	after, err := h.tryScanWith(p, h.cache)
-	check(t, err)
+	expect.OK(t, err)
 	requireEqual(t, "changed", h.changed(before, after), "linked", "mapped")
 }
 
@@ -272,16 +273,16 @@ func TestARestoreDoesNotGoByTheJournal(t *testing.T) {
 	h := newHost(t)
 	h.write("f", "one")
 	outside := t.TempDir() + "/link"
-	check(t, os.Link(h.abs("f"), outside))
+	expect.OK(t, os.Link(h.abs("f"), outside))
 	target := h.follow()
 	h.write("f", "two")
 	present := h.follow()
-	check(t, os.WriteFile(outside, []byte("new"), 0o644))
+	expect.OK(t, os.WriteFile(outside, []byte("new"), 0o644))
 	if err := h.apply(h.plan(present, target, present, rewind.Options{}).Steps); !fault.Is(err, fault.Conflict) || h.read("f") != "new" {
 		t.Fatalf("got %v, and the file holds %q", err, h.read("f"))
 	}
 	present = h.followBy(wire.FullConflict)
-	check(t, h.apply(h.plan(present, target, present, rewind.Options{}).Steps))
+	expect.OK(t, h.apply(h.plan(present, target, present, rewind.Options{}).Steps))
 }
 
 func TestAGuardedCallAndSettle(t *testing.T) {
@@ -306,7 +307,7 @@ func TestAGuardedCallAndSettle(t *testing.T) {
 	case <-time.After(20 * time.Millisecond):
 	}
 	h.write("f", "1")
-	check(t, <-settled)
+	expect.OK(t, <-settled)
 	if err := settleCall(); !fault.Is(err, wire.Unsaved) {
 		t.Errorf("after a change, got %v", err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -52,7 +53,7 @@ func (h *host) followEdits(e *editor, rounds int) (served int) {
 			}
 		case 1:
 			present := h.follow()
-			check(h.t, h.apply(h.plan(present, pick(e, earlier...), present, rewind.Options{}).Steps))
+			expect.OK(h.t, h.apply(h.plan(present, pick(e, earlier...), present, rewind.Options{}).Steps))
 		case 2:
 			settle()
 			h.follow()
@@ -129,13 +130,13 @@ func (h *host) fork() *host {
 	lower.objects, lower.disposable = h.objects, true
 	lower.restore(origin)
 	for _, name := range []string{"upper", "work", "merged"} {
-		check(t, os.Mkdir(layers+"/"+name, 0o755))
+		expect.OK(t, os.Mkdir(layers+"/"+name, 0o755))
 	}
-	check(t, unix.Mount("overlay", layers+"/merged", "overlay", 0,
+	expect.OK(t, unix.Mount("overlay", layers+"/merged", "overlay", 0,
 		fmt.Sprintf("userxattr,lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", lower.dir, layers)))
 	upper, err := unix.Open(layers+"/upper", unix.O_PATH|unix.O_CLOEXEC, 0)
-	check(t, err)
-	t.Cleanup(func() { release(upper); check(t, unix.Unmount(layers+"/merged", unix.MNT_DETACH)) })
+	expect.OK(t, err)
+	t.Cleanup(func() { release(upper); expect.OK(t, unix.Unmount(layers+"/merged", unix.MNT_DETACH)) })
 	before := lower.picture()
 	t.Cleanup(func() { lower.requirePicture(before) })
 
@@ -201,8 +202,8 @@ func TestAMountInTheWorkspaceMakesScansFull(t *testing.T) {
 	}
 	h := newHost(t)
 	h.mkdir("mounted")
-	check(t, unix.Mount("tmpfs", h.abs("mounted"), "tmpfs", 0, ""))
-	t.Cleanup(func() { check(t, unix.Unmount(h.abs("mounted"), unix.MNT_DETACH)) })
+	expect.OK(t, unix.Mount("tmpfs", h.abs("mounted"), "tmpfs", 0, ""))
+	t.Cleanup(func() { expect.OK(t, unix.Unmount(h.abs("mounted"), unix.MNT_DETACH)) })
 	h.follow()
 	h.requireDiffers(true)
 	h.followBy(wire.FullUnreported)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 )
 
@@ -137,12 +138,12 @@ func TestARestoreCutOffAfterAnyStepIsResumed(t *testing.T) {
 		base := h.scan()
 		steps := h.plan(base, target, base, rewind.Options{}).Steps
 		for cut := range steps {
-			check(h.t, h.apply(steps[:cut]))
+			expect.OK(h.t, h.apply(steps[:cut]))
 			rest := h.plan(base, target, h.scan(), rewind.Options{Resume: true})
 			if len(rest.Conflicts) > 0 {
 				h.t.Fatalf("cut off after %d steps: conflicts %q", cut, rest.Conflicts)
 			}
-			check(h.t, h.apply(rest.Steps))
+			expect.OK(h.t, h.apply(rest.Steps))
 			h.requirePicture(want)
 			h.restore(base)
 		}

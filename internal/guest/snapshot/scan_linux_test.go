@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -38,7 +39,7 @@ func requireFault(t testing.TB, err error, code fault.Code, mentions ...string) 
 
 func (h *host) paths(s *saved) (paths []string) {
 	changes, err := h.load().Diff(nil, s.root)
-	check(h.t, err)
+	expect.OK(h.t, err)
 	for _, c := range changes[1:] {
 		paths = append(paths, c.Path)
 	}
@@ -143,20 +144,20 @@ func TestUnreadablePaths(t *testing.T) {
 func TestOverlongPathsAreOmitted(t *testing.T) {
 	h := newHost(t)
 	root, err := os.OpenRoot(h.dir)
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = root.Close() })
 	deep := strings.Repeat(strings.Repeat("d", 199)+"/", 19)
 	longest := deep + strings.Repeat("f", tree.MaxPath-len(deep))
-	check(t, root.MkdirAll(deep, 0o755))
-	check(t, root.WriteFile(longest, []byte("fits"), 0o644))
-	check(t, root.WriteFile(longest+"f", nil, 0o644))
+	expect.OK(t, root.MkdirAll(deep, 0o755))
+	expect.OK(t, root.WriteFile(longest, []byte("fits"), 0o644))
+	expect.OK(t, root.WriteFile(longest+"f", nil, 0o644))
 	s := h.rescan()
 	requireEqual(t, "skipped", s.Skipped, wire.Skipped{Path: wire.Text(longest + "f"), Why: tree.WhyTooLong})
 
-	check(t, root.Remove(longest))
+	expect.OK(t, root.Remove(longest))
 	h.restore(s)
 	_, err = root.Stat(longest)
-	check(t, err)
+	expect.OK(t, err)
 }
 
 func TestOnly(t *testing.T) {
@@ -195,7 +196,7 @@ func TestLimits(t *testing.T) {
 			h.params = c.params
 			s, err := h.tryScan(nil)
 			if c.mentions == nil {
-				check(t, err)
+				expect.OK(t, err)
 				return
 			}
 			requireFault(t, err, fault.TooLarge, c.mentions...)
@@ -275,10 +276,10 @@ func TestScanReturnsWhenTheHostHangsUp(t *testing.T) {
 		return result, err
 	})
 	call, err := wire.Scan.Start(t.Context(), connect(t, handlers), wire.ScanParams{})
-	check(t, err)
-	check(t, call.Send(wire.End, nil))
+	expect.OK(t, err)
+	expect.OK(t, call.Send(wire.End, nil))
 	_, _, err = call.Stream.Receive()
-	check(t, err)
+	expect.OK(t, err)
 	call.Close()
 	if <-returned == nil {
 		t.Error("an abandoned scan succeeded")
@@ -290,7 +291,7 @@ func TestOpenStepwiseAgreesWithOpenat2(t *testing.T) {
 	h.write("dir/file", "")
 	h.symlink("dir", "link")
 	root, err := h.guest.open()
-	check(t, err)
+	expect.OK(t, err)
 	defer release(root)
 	opens := map[string]bool{".": true, "dir/file": true, "link": false, "link/file": false, "..": false, "dir/../..": false, "/etc": false}
 	for _, path := range slices.Sorted(maps.Keys(opens)) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
 
@@ -55,7 +56,7 @@ func TestHolesAndZerosAreAlike(t *testing.T) {
 	for _, path := range []string{"dense", "sparse"} {
 		h.writeAt(path, "ab", 3*blockSize-1)
 		h.writeAt(path, "c", 10*blockSize+5000)
-		check(t, os.Truncate(h.abs(path), size))
+		expect.OK(t, os.Truncate(h.abs(path), size))
 	}
 	s := h.scan()
 	requireEqual(t, "extents", h.entry(s, "dense").Extents, h.entry(s, "sparse").Extents...)
@@ -65,7 +66,7 @@ func TestHolesAndZerosAreAlike(t *testing.T) {
 func TestATerabyteOfHoles(t *testing.T) {
 	h := newHost(t)
 	h.writeAt("disk", "middle", 1<<39)
-	check(t, os.Truncate(h.abs("disk"), 1<<40))
+	expect.OK(t, os.Truncate(h.abs("disk"), 1<<40))
 	before := h.scan()
 	h.writeAt("disk", "edit", 1<<38)
 	h.restore(before)
