@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,7 +49,7 @@ func (v *save) answer(stream *wire.Stream, question []byte) error {
 	if v.request.Base == nil || v.sentCache {
 		return wire.Unexpected(wire.Ask)
 	}
-	if err := cmp.Or(json.Unmarshal(question, &asked), v.allowed.asked.spend(1)); err != nil {
+	if err := cmp.Or(wire.Unmarshal(question, &asked), v.allowed.asked.spend(1)); err != nil {
 		return err
 	}
 	var encoded []byte

@@ -14,6 +14,10 @@ import (
 // errIncomplete means that a tree names an object that the store lacks.
 var errIncomplete = errors.New("the scan is incomplete")
 
+func errTooDeep() error {
+	return fault.New(fault.Invalid, "the sandbox sent a path of more than %d bytes", tree.MaxPath)
+}
+
 // trust is what a save takes for granted about the store as it began.
 type trust struct {
 	generation int64
@@ -83,9 +87,7 @@ type closure struct {
 	trust    *trust
 	received map[tree.Digest]location
 	reader   *reader
-	// entries stops a few listings that name each other many times over from
-	// standing for a tree too large for anyone to walk.
-	entries *allowance
+	allowed  *allowances
 }
 
 func (c *closure) check(ctx context.Context, root tree.Digest) error {
@@ -107,7 +109,7 @@ func (c *closure) folder(ctx context.Context, path string, dir, old *tree.Entry)
 	case old.Is(tree.Dir) && old.Listing == dir.Listing:
 		return nil
 	case len(path) > tree.MaxPath:
-		return fault.New(fault.Invalid, "the sandbox sent a path of more than %d bytes", tree.MaxPath)
+		return errTooDeep()
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	}
@@ -134,13 +136,13 @@ func (c *closure) folder(ctx context.Context, path string, dir, old *tree.Entry)
 
 // files checks the chunks of those files in a listing that are not as before.
 func (c *closure) files(path string, listing, before []tree.Entry) error {
+	if err := c.allowed.listed(path, listing); err != nil {
+		return err
+	}
 	var changed []*tree.Entry
 	var objects []object
 	for i := range listing {
 		e := &listing[i]
-		if err := c.entries.spend(1 + len(e.Extents)); err != nil {
-			return err
-		}
 		if e.Kind == tree.File && !tree.SameData(e, tree.Find(before, e.Name)) {
 			changed, objects = append(changed, e), appendChunks(objects, e)
 		}
@@ -159,6 +161,9 @@ func (c *closure) files(path string, listing, before []tree.Entry) error {
 			case int64(o.size) != x.Size:
 				return fault.New(fault.Invalid, "file %q: the sandbox gave the size %d for a chunk of %d bytes",
 					tree.Join(path, e.Name), x.Size, o.size)
+			}
+			if err := c.allowed.content.spend(int(x.Size)); err != nil {
+				return err
 			}
 			objects = objects[1:]
 		}
@@ -194,9 +199,5 @@ func (c *closure) load(d tree.Digest) ([]tree.Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	listing, err := tree.DecodeListing(data)
-	if err != nil {
-		return nil, fault.New(fault.Invalid, "the sandbox sent a bad listing: %w", err)
-	}
-	return listing, nil
+	return c.allowed.decode(data)
 }

@@ -1,7 +1,9 @@
 package checkpoint
 
 import (
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -71,6 +73,39 @@ func (g *guest) flood(kind wire.Kind, size int) (err error) {
 	return err
 }
 
+// many returns a folder with so many copies of an entry.
+func (g *guest) many(n int, e tree.Entry) tree.Entry {
+	var copies []tree.Entry
+	for i := range n {
+		e.Name = fmt.Sprintf("%06d", i)
+		copies = append(copies, e)
+	}
+	return g.dir("many", copies...)
+}
+
+func (g *guest) exponential() error {
+	e := g.many(1000, tree.Entry{Kind: tree.FIFO})
+	for range 10 {
+		e = g.many(30, e)
+	}
+	return g.root(e)
+}
+
+func TestPeekBelievesNoMoreThanASave(t *testing.T) {
+	for want, scan := range map[string]func(*guest) error{
+		"":              func(g *guest) error { return g.root(g.many(100, g.file("", "data"))) },
+		"more names":    (*guest).exponential,
+		"did not send":  func(g *guest) error { return g.root(dirOf("d", tree.Sum(nil))) },
+		"more messages": func(g *guest) error { return g.flood(wire.Progress, 1<<20) },
+		"more data":     func(g *guest) error { return g.flood(wire.Object, 1<<20) },
+	} {
+		_, _, err := Peek(t.Context(), fakeGuest(t, scan), wire.ScanParams{MaxFiles: 1, MaxSize: 1})
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 func TestLyingGuest(t *testing.T) {
 	for name, c := range map[string]struct {
 		scan func(*guest) error
@@ -97,20 +132,28 @@ func TestLyingGuest(t *testing.T) {
 			}
 			return g.root(e)
 		}, "path of more than"},
-		"exponentially wide": {func(g *guest) error {
-			e := g.dir("a")
-			for range 10 {
-				var wide []tree.Entry
-				for name := 'A'; name <= 'z'; name++ {
-					wide = append(wide, tree.Entry{Name: "." + string(name), Kind: tree.FIFO})
-				}
-				for name := 'a'; name <= 'z'; name++ {
-					wide = append(wide, dirOf(string(name), e.Listing))
-				}
-				e = g.dir("a", wide...)
-			}
+		"exponentially wide": {(*guest).exponential, "more names"},
+		"one long link, many times": {func(g *guest) error {
+			return g.root(g.many(1000, g.dir("", tree.Entry{Name: "l", Kind: tree.Symlink, Target: strings.Repeat("t", 4<<20)})))
+		}, "more names"},
+		"long paths, many times": {func(g *guest) error {
+			e := g.many(200, g.many(200, tree.Entry{Kind: tree.FIFO}))
+			e.Name = strings.Repeat("n", 3900)
 			return g.root(e)
 		}, "more names"},
+		"one chunk, many times": {func(g *guest) error {
+			return g.root(g.many(10_000, g.file("", strings.Repeat("c", tree.MaxChunk))))
+		}, "more content"},
+		"a listing of millions": {func(g *guest) error {
+			return g.root(dirOf("d", g.put(append(binary.AppendUvarint(nil, 1<<20), make([]byte, 6<<20)...))))
+		}, "more names"},
+		"endless progress": {func(g *guest) (err error) {
+			for err == nil {
+				err = g.Queue(wire.Progress, []byte("null"))
+			}
+			return err
+		}, "more messages"},
+		"endless nothing": {func(g *guest) error { return g.flood(wire.Cache, 0) }, "more messages"},
 		"endless cache":   {func(g *guest) error { return g.flood(wire.Cache, 1<<20) }, "more stat cache"},
 		"endless objects": {func(g *guest) error { return g.flood(wire.Object, 1) }, "more objects"},
 		"endless data":    {func(g *guest) error { return g.flood(wire.Object, 1<<20) }, "more data"},

@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"cmp"
+	"encoding/binary"
 	"io/fs"
 	"syscall"
 
@@ -66,7 +68,50 @@ func (a *allowance) spend(n int) error {
 // allowances bound the memory, disk and time that a guest can make one scan cost
 // the host. The guest enforces the scan's limits exactly; these are several
 // times wider, and only stop a guest that does not.
-type allowances struct{ objects, bytes, cache, entries, asked allowance }
+type allowances struct {
+	objects, bytes, cache, asked, messages allowance
+	// These two are for the tree as it unfolds. A few listings that name each other, or one chunk,
+	// many times over could stand for more than anyone can walk or restore.
+	entries, content allowance
+}
+
+// frame charges for one that a scan sent.
+func (a *allowances) frame(kind wire.Kind, data []byte) error {
+	switch kind {
+	case wire.Object:
+		return cmp.Or(a.objects.spend(1), a.bytes.spend(len(data)))
+	case wire.Cache:
+		return cmp.Or(a.messages.spend(1), a.cache.spend(len(data)))
+	default:
+		return a.messages.spend(1 + len(data)>>10)
+	}
+}
+
+// decode is tree.DecodeListing, but for one that is too long ever to be accepted, which it does not make room for.
+func (a *allowances) decode(data []byte) ([]tree.Entry, error) {
+	count, _ := binary.Uvarint(data)
+	if trial := a.entries; count <= uint64(len(data)) {
+		if err := trial.spend(int(count)); err != nil {
+			return nil, err
+		}
+	}
+	listing, err := tree.DecodeListing(data)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "the sandbox sent a bad listing: %w", err)
+	}
+	return listing, nil
+}
+
+// listed charges for a folder's entries, by the memory that they take in a list of paths.
+func (a *allowances) listed(path string, listing []tree.Entry) error {
+	const bytesPerEntry = 512
+	cost := 0
+	for i := range listing {
+		e := &listing[i]
+		cost += 1 + len(e.Extents) + (len(path)+len(e.Name)+len(e.Target)+len(e.Group))/bytesPerEntry
+	}
+	return a.entries.spend(cost)
+}
 
 func newAllowances(scan wire.ScanParams) allowances {
 	files, size := int64(1<<26), int64(1<<44) // for a scan without limits
@@ -77,11 +122,14 @@ func newAllowances(scan wire.ScanParams) allowances {
 		size = min(size, int64(scan.MaxSize))
 	}
 	objects := 1<<17 + 2*files + size>>14
+	bytes := 2*tree.MaxListing + 2*size + files*tree.MaxPath
 	return allowances{
-		objects: allowance{objects, "objects"},
-		bytes:   allowance{2*tree.MaxListing + 2*size + files*tree.MaxPath, "data"},
-		cache:   allowance{min(16<<20+128*objects, 1<<30), "stat cache"},
-		entries: allowance{2 * objects, "names and chunks"},
-		asked:   allowance{16 * objects, "questions"},
+		objects:  allowance{objects, "objects"},
+		bytes:    allowance{bytes, "data"},
+		content:  allowance{2 * bytes, "content"},
+		messages: allowance{2 * objects, "messages"},
+		cache:    allowance{min(16<<20+128*objects, 1<<30), "stat cache"},
+		entries:  allowance{2 * objects, "names and chunks"},
+		asked:    allowance{16 * objects, "questions"},
 	}
 }

@@ -13,15 +13,15 @@ import (
 func Peek(ctx context.Context, conn *wire.Conn, scan wire.ScanParams) (tree.Loader, *tree.Entry, error) {
 	listings, allowed := map[tree.Digest][]tree.Entry{}, newAllowances(scan)
 	result, err := converse(ctx, conn, wire.Scan, scan, func(*wire.Stream) error { return nil }, func(_ *wire.Stream, kind wire.Kind, data []byte) error {
-		if kind != wire.Object {
-			return nil
+		if err := allowed.frame(kind, data); err != nil || kind != wire.Object {
+			return err
 		}
-		listing, err := tree.DecodeListing(data)
-		if err != nil { // a chunk of a file
-			return allowed.objects.spend(1)
+		listing, err := allowed.decode(data)
+		if err != nil {
+			return nil //nolint:nilerr // a chunk of a file
 		}
 		listings[tree.Sum(data)] = listing
-		return allowed.entries.spend(1 + len(listing))
+		return allowed.listed("", listing)
 	})
 	if err != nil {
 		return nil, nil, err
@@ -33,5 +33,25 @@ func Peek(ctx context.Context, conn *wire.Conn, scan wire.ScanParams) (tree.Load
 		return nil, fmt.Errorf("the sandbox did not send listing %.12s", d)
 	})
 	root, err := load.Root(result.Root)
+	if err == nil {
+		err = unfold(load, ".", root, new(newAllowances(scan)))
+	}
 	return load, root, err
+}
+
+// unfold checks that a folder is whole, and of a size that its caller can walk.
+func unfold(load tree.Loader, path string, dir *tree.Entry, allowed *allowances) error {
+	if len(path) > tree.MaxPath {
+		return errTooDeep()
+	}
+	listing, err := load.Children(dir)
+	if err == nil {
+		err = allowed.listed(path, listing)
+	}
+	for i := 0; i < len(listing) && err == nil; i++ {
+		if e := &listing[i]; e.Kind == tree.Dir {
+			err = unfold(load, tree.Join(path, e.Name), e, allowed)
+		}
+	}
+	return err
 }

@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -122,7 +121,7 @@ func (s *Store) trySave(ctx context.Context, conn *wire.Conn, o *SaveOptions, wa
 	}
 	r := v.packs.newReader()
 	defer r.close()
-	walk := closure{store: s, trust: t, received: v.intake.seen, reader: r, entries: &v.allowed.entries}
+	walk := closure{store: s, trust: t, received: v.intake.seen, reader: r, allowed: &v.allowed}
 	if err := cmp.Or(walk.check(ctx, result.Root), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
@@ -155,18 +154,15 @@ func (v *save) send(stream *wire.Stream) error {
 }
 
 func (v *save) receive(stream *wire.Stream, kind wire.Kind, data []byte) error {
+	if err := v.allowed.frame(kind, data); err != nil {
+		return err
+	}
 	switch kind {
 	case wire.Ask:
 		return v.answer(stream, data)
 	case wire.Object:
-		if err := cmp.Or(v.allowed.objects.spend(1), v.allowed.bytes.spend(len(data))); err != nil {
-			return err
-		}
 		return v.intake.add(data)
 	case wire.Cache:
-		if err := v.allowed.cache.spend(len(data)); err != nil {
-			return err
-		}
 		if v.store.CheckRoom(v.MinFree, int64(len(data))) != nil {
 			v.cache.discard()
 		}
@@ -174,7 +170,7 @@ func (v *save) receive(stream *wire.Stream, kind wire.Kind, data []byte) error {
 		return nil
 	case wire.Progress:
 		var progress wire.ScanProgress
-		err := json.Unmarshal(data, &progress)
+		err := wire.Unmarshal(data, &progress)
 		if err == nil && v.Progress != nil {
 			v.Progress(progress)
 		}

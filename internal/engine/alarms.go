@@ -50,7 +50,10 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 	if err != nil {
 		return nil, fmt.Errorf("look for new hooks: %w", s.Explain(err))
 	}
-	findings := inspected.Findings
+	var findings []wire.Finding
+	for _, f := range inspected.Findings[:min(len(inspected.Findings), wire.MaxFindings)] {
+		findings = append(findings, wire.Finding{Path: f.Path[:min(len(f.Path), maxTarget)], Why: remark(f.Why)})
+	}
 	for _, name := range paths {
 		own := path.Dir(name) == s.View().Workspace+"/.git" || slices.Contains(s.View().GitDirs, path.Dir(name))
 		if _, exists := s.View().Explain(name); exists && own && isRedirect(name) &&

@@ -147,6 +147,7 @@ func (s *Sandbox) askApp(ctx context.Context, call wire.AppCall) (json.RawMessag
 			WithHint("start it again, which registers it; it must listen at %.200s, inside the sandbox", answer.Unavailable.SocketPath)
 	case answer.Failure != nil:
 		answer.Failure.Target = nil
+		wire.Vet(answer.Failure)
 		return nil, answer.Failure
 	}
 	return answer.Result, nil

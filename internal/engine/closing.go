@@ -55,7 +55,9 @@ func (s *Sandbox) close() error {
 		// Before Landlock 6, its parent's commands can stop its guest, and so whatever has the turn.
 		defer s.box.backstop(0)()
 	}
-	s.turn <- struct{}{} // for good: a restore in progress is never cut short
+	relax := s.box.Conn().Hurry(wire.AnswerPatience)
+	s.turn <- struct{}{} // for good: a restore in progress is cut short only if its guest falls silent
+	relax()
 	if s.sweeping.Wait(); detaching {
 		return s.detach()
 	}

@@ -31,6 +31,9 @@ func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []
 		}
 	}
 	for _, name := range result.Bumped[:min(len(result.Bumped), maxDenials)] {
+		if len(name) > maxTarget {
+			continue
+		}
 		verdict, _ := v.Explain(name)
 		// Programs look at the system's secrets in passing, and do without.
 		routine := result.ExitCode == 0 && policy.Within("/etc", name) && verdict.Rule != nil && verdict.Rule.Origin == view.ByDefault

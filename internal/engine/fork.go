@@ -62,7 +62,7 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 	}
 	f := &forking{Sandbox: s.engine.newSandbox(o, s.family), ForkParams: p, parent: s}
 	if err := f.launch(f.open(ctx)); err != nil {
-		return none, err
+		return none, s.blameFork(err)
 	}
 	if ctx.Err() != nil {
 		return none, errors.Join(context.Cause(ctx), f.Close())
@@ -73,6 +73,18 @@ func (s *Sandbox) fork(ctx context.Context, p wire.ForkParams, _ Streams) (none 
 		f.result.Warnings = append(f.result.Warnings, note.Message)
 	}
 	return f.result, nil
+}
+
+// blameFork keeps the loss of a new guest from passing for that of this sandbox, or of the call.
+func (s *Sandbox) blameFork(err error) error {
+	select {
+	case <-s.box.Conn().Lost():
+	default:
+		if errors.Is(err, wire.ErrLost) && s.life.Err() == nil {
+			return fault.New(fault.Unreachable, "the fork did not start: %w", err).WithHint("this sandbox is unharmed; try again")
+		}
+	}
+	return err
 }
 
 // forkOptions returns this sandbox's own, with another id.

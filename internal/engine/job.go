@@ -84,6 +84,7 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 	defer call.Close()
 	if timeout > 0 {
 		defer box.backstop(timeout)()
+		defer time.AfterFunc(timeout, call.Overdue).Stop()
 	}
 	started := false
 	outputs := map[wire.Kind]io.Writer{wire.Stdout: cmd.Stdout, wire.Stderr: cmd.Stderr}

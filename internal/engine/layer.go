@@ -142,7 +142,7 @@ func (s *Sandbox) writeOut(ctx context.Context, own policy.Policy, cp *checkpoin
 		}
 	}
 	spent = layerCost + cost(steps)
-	if err := e.store.CheckRoom(own.Checkpoints.MinFree, cp.Bytes); err != nil {
+	if err := e.store.CheckRoom(own.Checkpoints.MinFree, dataIn(steps)); err != nil {
 		return 0, nil, fmt.Errorf("write out the files for a fork: %w", err)
 	}
 	p := policy.Default()
@@ -154,6 +154,21 @@ func (s *Sandbox) writeOut(ctx context.Context, own policy.Policy, cp *checkpoin
 	// A kept fork's copy is what its next start finds, also after a loss of power.
 	err = e.store.ApplyWith(ctx, box.Conn(), steps, wire.ApplyParams{Disposable: !policy.Within(e.keptDir(""), dir)})
 	return spent, excluded, cmp.Or(box.Explain(err), box.Close())
+}
+
+// dataIn returns the bytes that the steps write. A checkpoint's own count is only its guest's word.
+func dataIn(steps []tree.Step) (bytes int64) {
+	for _, step := range steps {
+		if step.Op != tree.OpCreate {
+			continue
+		}
+		for _, x := range step.New.Extents {
+			if !x.Digest.IsZero() {
+				bytes += x.Size
+			}
+		}
+	}
+	return bytes
 }
 
 // excludedKind says whether the real workspace has a folder or a file at a path, or returns 0.

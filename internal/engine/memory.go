@@ -108,11 +108,18 @@ func stage[In, Out any](s *Sandbox, p wire.Primitive[In, Out], in In) *staged[Ou
 		close(c.done)
 		return c
 	}
-	ready := sync.OnceFunc(func() { close(c.ready) })
 	go func() {
 		defer close(c.done)
 		defer c.call.Close()
-		c.out, c.err = c.call.Wait(func(wire.Kind, []byte) error { ready(); return nil })
+		started := false
+		c.out, c.err = c.call.Wait(func(kind wire.Kind, _ []byte) error {
+			if kind != wire.Started || started {
+				return wire.Unexpected(kind)
+			}
+			started = true
+			close(c.ready)
+			return nil
+		})
 	}()
 	return c
 }

@@ -51,13 +51,17 @@ func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 
 // pause stops every process and file call in the sandbox.
 func (s *Sandbox) pause(ctx context.Context) (resume func() error, err error) {
-	// The end of ctx must not resume: the caller may be in the middle of a restore.
+	// Once all has stopped, the end of ctx must not resume: the caller may be in the middle of a restore.
 	call, err := wire.Pause.Start(context.WithoutCancel(ctx), s.box.Conn(), struct{}{})
 	if err != nil {
 		return nil, err
 	}
 	paused := errors.New("paused")
-	if _, err = call.Wait(func(wire.Kind, []byte) error { return paused }); !errors.Is(err, paused) {
+	commit := context.AfterFunc(ctx, call.Close)
+	_, err = call.Wait(func(wire.Kind, []byte) error { return paused })
+	if !commit() {
+		return nil, context.Cause(ctx)
+	} else if !errors.Is(err, paused) {
 		call.Close()
 		return nil, cmp.Or(err, wire.Unexpected(wire.Result))
 	}

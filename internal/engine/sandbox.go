@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"time"
@@ -61,6 +62,14 @@ func (s *sandbox) Close() error {
 	err := s.Guest.Close()
 	s.net.close()
 	return err
+}
+
+// Explain knows better than a driver why a guest is lost, if the host gave it up.
+func (s *sandbox) Explain(err error) error {
+	if failure := s.Conn().Failure(); failure != nil && errors.Is(err, wire.ErrLost) {
+		return failure
+	}
+	return s.Guest.Explain(err)
 }
 
 // usage is what a cgroup had counted at one moment.

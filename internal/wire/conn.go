@@ -3,14 +3,12 @@ package wire
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -46,8 +44,8 @@ type request struct {
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
-	// Either side may be suspended for hours, by Ctrl-Z or a closed lid. A dead
-	// peer shows as the end of the connection, so no timer is needed.
+	// Either side may be suspended for hours, by Ctrl-Z or a closed lid, which these timers
+	// would take for its death. A dead peer shows as the end of the connection, and the watchdog finds a silent one.
 	config.EnableKeepAlive = false
 	config.ConnectionWriteTimeout = 10 * 365 * 24 * time.Hour
 	config.StreamOpenTimeout, config.StreamCloseTimeout = 0, 0
@@ -64,8 +62,10 @@ type Conn struct {
 	session *yamux.Session
 	// idle holds streams whose last call left nothing unread. To use one again
 	// saves four messages, which is most of what a small call costs.
-	idle  chan *lane
-	pipes slots
+	idle     chan *lane
+	pipes    slots
+	watchdog watchdog
+	failure  atomic.Pointer[fault.Error]
 }
 
 // lane is a stream of the connection, which carries one call at a time.
@@ -89,9 +89,36 @@ func (l *lane) hangUp() {
 
 // Dial starts the protocol on a connection to a guest, and owns it from then on.
 func Dial(conn io.ReadWriteCloser) (*Conn, error) {
-	session, err := startSession(yamux.Client, conn)
-	return &Conn{session, make(chan *lane, maxIdle), make(slots, MaxPipes)}, err
+	c := &Conn{idle: make(chan *lane, maxIdle), pipes: make(slots, MaxPipes)}
+	c.watchdog.conn, c.watchdog.debts, c.watchdog.patience = c, map[*debt]struct{}{}, WorkPatience
+	var err error
+	c.session, err = startSession(yamux.Client, &sentry{ReadWriteCloser: conn, blame: c.blame})
+	return c, err
 }
+
+// blame notes why the connection is about to end.
+func (c *Conn) blame(why error) {
+	c.failure.CompareAndSwap(nil, fault.New(fault.Closed, "%w", fmt.Errorf("%w: %w", ErrLost, why)))
+}
+
+// fail ends the connection to a guest that cannot be worked with.
+func (c *Conn) fail(why error) {
+	if !c.session.IsClosed() {
+		c.blame(why)
+	}
+	_ = c.Close()
+}
+
+// Failure returns an ErrLost that says why, if the host has given the guest up.
+func (c *Conn) Failure() error {
+	if why := c.failure.Load(); why != nil {
+		return fault.New(why.Code, "%w", why).WithHint("all that was saved is safe; try again in a new sandbox")
+	}
+	return nil
+}
+
+// lost is the error for a call whose lane has failed.
+func (c *Conn) lost(err error) error { return cmp.Or(c.Failure(), fmt.Errorf("%w: %w", ErrLost, err)) }
 
 // Close ends the connection and every call on it.
 func (c *Conn) Close() error {
@@ -108,151 +135,17 @@ func (c *Conn) lane() (*lane, error) {
 		return l, nil
 	default:
 	}
-	stream, err := c.session.OpenStream()
+	stream, err := c.open()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrLost, err)
+		return nil, c.lost(err)
 	}
 	return newLane(stream), nil
 }
 
-// Call is a primitive in progress.
-type Call[Out any] struct {
-	Stream   *Stream
-	exchange *Exchange
-}
-
-// Send sends a frame of the call's input.
-func (c *Call[Out]) Send(kind Kind, data []byte) error { return c.Stream.Send(kind, data) }
-
-// Interrupt is Exchange.Interrupt.
-func (c *Call[Out]) Interrupt() { c.exchange.Interrupt() }
-
-// Close is Exchange.Close.
-func (c *Call[Out]) Close() { c.exchange.Close() }
-
-// Exchange is all of a call that does not depend on its types. Generic code is
-// compiled again for each primitive, and so is each method that Call would get by embedding this.
-type Exchange struct {
-	*Stream
-	ctx  context.Context
-	conn *Conn
-	lane *lane
-	stop func() bool
-
-	state    sync.Mutex // guards these two
-	stopped  bool       // the guest was told to stop, which spoils the lane
-	released bool
-}
-
-// Start begins a call, which the caller must Close. Cancelling ctx abandons it.
-func (p Primitive[In, Out]) Start(ctx context.Context, c *Conn, in In) (*Call[Out], error) {
-	exchange, err := c.Start(ctx, p.Name, in)
-	if err != nil {
-		return nil, err
-	}
-	return &Call[Out]{exchange.Stream, exchange}, nil
-}
-
-// Start is Primitive.Start, for a caller that has only the name.
-func (c *Conn) Start(ctx context.Context, method string, in any) (*Exchange, error) {
-	params, err := json.Marshal(in)
-	if err != nil {
-		return nil, err
-	}
-	l, err := c.lane()
-	if err != nil {
-		return nil, err
-	}
-	call := &Exchange{Stream: &Stream{r: l.reader, w: l}, ctx: ctx, conn: c, lane: l}
-	call.stop = context.AfterFunc(ctx, call.release)
-	if err := call.SendJSON(Request, request{method, params}); err != nil {
-		call.Close()
-		if fault.Is(err, fault.TooLarge) {
-			return nil, err
-		}
-		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%w: %w", ErrLost, err))
-	}
-	call.used.Store(false)
-	return call, nil
-}
-
-// Wait returns the call's result, passing data frames to onFrame until then.
-func (c *Call[Out]) Wait(onFrame func(Kind, []byte) error) (out Out, err error) {
-	err = c.exchange.WaitInto(&out, onFrame)
-	return out, err
-}
-
-// WaitInto is Wait, with a pointer for the result.
-func (c *Exchange) WaitInto(out any, onFrame func(Kind, []byte) error) error {
-	err := c.Await(out, onFrame)
-	if err != nil && c.ctx.Err() != nil {
-		return context.Cause(c.ctx)
-	}
-	return err
-}
-
-// Interrupt asks the guest to end the call early. It still has a result.
-func (c *Exchange) Interrupt() {
-	c.state.Lock()
-	defer c.state.Unlock()
-	if !c.released {
-		c.stopped = true
-		go c.conn.stopCall(stopParams{Lane: c.lane.StreamID()})
-	}
-}
-
-// Close releases the call, and unblocks any Send. If the call has not ended, it is abandoned.
-func (c *Exchange) Close() {
-	c.stop()
-	c.release()
-}
-
-func (c *Exchange) release() {
-	c.state.Lock()
-	defer c.state.Unlock()
-	if c.released {
-		return
-	}
-	c.released = true
-	ended := c.ended.Load()
-	if c.retire() && ended && c.reusable.Load() && !c.stopped {
-		select {
-		case c.conn.idle <- c.lane:
-			return
-		default:
-		}
-	}
-	if c.lane.hangUp(); !ended {
-		go c.conn.stopCall(stopParams{Lane: c.lane.StreamID(), Abandon: true})
-	}
-}
-
-// stopCall goes by another lane, as the call's own may be full. And yamux has
-// only a half close, which a guest that waits to write would never notice.
-// The lane is a new one: the guest admits lanes in order, so it cannot overtake the call.
-func (c *Conn) stopCall(p stopParams) {
-	stream, err := c.session.OpenStream()
-	if err != nil {
-		return // the guest has gone, and the call with it
-	}
-	defer stream.Close()
-	params, _ := json.Marshal(p)
-	_ = NewStream(stream).SendJSON(Request, request{stopMethod, params})
-}
-
-// Do makes a call that has no data frames.
-func (p Primitive[In, Out]) Do(ctx context.Context, c *Conn, in In) (out Out, err error) {
-	err = c.do(ctx, p.Name, in, &out)
-	return out, err
-}
-
-func (c *Conn) do(ctx context.Context, method string, in, out any) error {
-	call, err := c.Start(ctx, method, in)
-	if err != nil {
-		return err
-	}
-	defer call.Close()
-	return call.WaitInto(out, nil)
+// open waits if the guest has yet to admit hundreds of streams, or has stopped reading.
+func (c *Conn) open() (*yamux.Stream, error) {
+	defer c.watchdog.expect(&debt{what: "a request for a stream"})()
+	return c.session.OpenStream()
 }
 
 // joiner sends a small yamux frame in one write. Yamux writes its header apart,
@@ -264,14 +157,14 @@ type joiner struct {
 }
 
 func (j *joiner) Write(data []byte) (int, error) {
-	const muxHeader, typeData, small = 12, 0, 16 << 10
+	const small = 16 << 10
 	switch {
 	case j.body > 0 && len(j.held) == 0:
 	case j.body > 0:
 		_, err := j.ReadWriteCloser.Write(append(j.held, data...))
 		j.held, j.body = j.held[:0], j.body-len(data)
 		return len(data), err
-	case len(data) == muxHeader && data[1] == typeData:
+	case len(data) == muxHeader && data[1] == muxData:
 		if j.body = int(binary.BigEndian.Uint32(data[8:])); j.body > 0 && j.body <= small {
 			j.held = append(slices.Grow(j.held, muxHeader+j.body), data...)
 			return len(data), nil

@@ -142,6 +142,9 @@ type InspectResult struct {
 	Findings []Finding `json:"findings,omitempty"`
 }
 
+// MaxFindings bounds them.
+const MaxFindings = 200
+
 // Finding is a file that could make the host run code.
 type Finding struct {
 	Path Text   `json:"path"`

@@ -68,8 +68,7 @@ type Stream struct {
 	gate    Gate
 	used    atomic.Bool // the host sent data or the guest asked for some, so some may be unread
 	retired atomic.Bool
-	// ended and reusable say what the host has received.
-	ended, reusable atomic.Bool
+	passed  func(Kind) // if set, is told of each frame that the host sends, and each of data that it gets
 }
 
 // Gate is something that a handler holds while it works.
@@ -140,6 +139,9 @@ func (s *Stream) write(kind Kind, data []byte, hold int) error {
 	}
 	if s.retired.Load() {
 		return io.ErrClosedPipe
+	}
+	if s.passed != nil {
+		s.passed(kind)
 	}
 	s.pending = binary.BigEndian.AppendUint32(append(s.pending, byte(kind)), uint32(len(data)))
 	if len(data) <= 64<<10 {
@@ -224,21 +226,16 @@ func encodeReply(result any, err error) (Kind, []byte) {
 }
 
 // Await reads until the call ends and decodes its result. Data frames go to
-// onFrame, which may be nil if none is expected.
+// onFrame, which may be nil if none is expected. It takes the peer's word; an Exchange and Greeting do not.
 func (s *Stream) Await(result any, onFrame func(Kind, []byte) error) error {
 	for {
 		kind, data, err := s.Receive()
 		switch {
 		case err != nil:
 			return fmt.Errorf("%w: %w", ErrLost, err)
-		case kind == reusable:
-			s.reusable.Store(true)
-			continue
 		case kind == Result:
-			s.ended.Store(true)
 			return json.Unmarshal(data, result)
 		case kind == Failure:
-			s.ended.Store(true)
 			failure := new(fault.Error)
 			if err := json.Unmarshal(data, failure); err != nil {
 				return err
@@ -251,6 +248,17 @@ func (s *Stream) Await(result any, onFrame func(Kind, []byte) error) error {
 			return err
 		}
 	}
+}
+
+// Greeting reads a reply that a guest sends before the connection is multiplexed.
+func (s *Stream) Greeting(out any) error {
+	kind, data, err := s.Receive()
+	if fault.Is(err, fault.TooLarge) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	return decodeReply(kind, data, out)
 }
 
 // Unexpected is the error for a frame that has no place in the call.

@@ -50,7 +50,7 @@ func (g *guest) dial(ctx context.Context, talk func(*wire.Stream, confine.Facts)
 	spare := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	stream := wire.NewStream(raw)
 	var facts confine.Facts
-	if err = stream.Await(&facts, nil); err == nil && facts.Version != wire.GuestVersion {
+	if err = stream.Greeting(&facts); err == nil && facts.Version != wire.GuestVersion {
 		err = driver.OtherRelease(fmt.Errorf("its guest has version %d of the protocol, and not %d", facts.Version, wire.GuestVersion))
 	} else if err == nil {
 		err = talk(stream, facts)
@@ -98,7 +98,7 @@ func (g *guest) enter(ctx context.Context, t *terms) error {
 			return fmt.Errorf("%w: %w", wire.ErrLost, err)
 		}
 		var python view.Interpreter
-		if err = stream.Await(&python, nil); err == nil {
+		if err = stream.Greeting(&python); err == nil {
 			g.view.UsePython(python)
 		}
 		return err

@@ -20,11 +20,8 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// Bounds on the work and the answer.
-const (
-	maxFileSize = 1 << 20
-	maxFindings = 200
-)
+// maxFileSize bounds the work.
+const maxFileSize = 1 << 20
 
 type inspector struct {
 	seen     map[string]bool
@@ -41,7 +38,7 @@ func Inspect(p wire.InspectParams, _ *wire.Stream) (wire.InspectResult, error) {
 }
 
 func (in *inspector) report(name, why string) {
-	if len(in.findings) < maxFindings {
+	if len(in.findings) < wire.MaxFindings {
 		in.findings = append(in.findings, wire.Finding{Path: wire.Text(name), Why: why})
 	}
 }
