@@ -1,6 +1,6 @@
 // Package confine turns a fresh process into a sandbox, and starts commands in it.
 //
-//	// The host starts the guest with confine.Namespaces(network), and sends a Setup.
+//	// The host starts the guest with confine.Start, and sends a Setup.
 //	box, err := confine.Enter(setup, cgroups)
 //	p, err := box.Spawn(confine.Command{Path: "/bin/sh", Argv: argv, Stdio: fds})
 //

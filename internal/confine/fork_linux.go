@@ -26,6 +26,8 @@ import (
 // its stack or take a signal, so all its arguments are prepared beforehand.
 type script struct {
 	steps []step
+	// namespaces are the clone flags of those that the child starts in.
+	namespaces uintptr
 	// second is the step before which the child forks again, or 0.
 	second int
 	// self is the process id of the child that goes on from there.
@@ -80,11 +82,22 @@ func (sc *script) closeFrom(first int) {
 	sc.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, math.MaxInt32)
 }
 
-// spare completes the steps of closeFrom.
-func (sc *script) spare(fd int) {
-	if i := slices.IndexFunc(sc.steps, func(s step) bool { return s.call == unix.SYS_CLOSE_RANGE }); i >= 0 {
-		sc.steps[i].args[1], sc.steps[i+1].args[0] = uintptr(fd-1), uintptr(fd+1)
+// spareFailures completes the steps of closeFrom.
+func (sc *script) spareFailures() error {
+	i := slices.IndexFunc(sc.steps, func(s step) bool { return s.call == unix.SYS_CLOSE_RANGE })
+	if i < 0 {
+		return nil
 	}
+	// Below that it would be overwritten, or leave the first range empty.
+	if least := int(sc.steps[i].args[0]) + 1; sc.failures < least {
+		high, err := unix.FcntlInt(uintptr(sc.failures), unix.F_DUPFD_CLOEXEC, least)
+		if closeFD(sc.failures); err != nil {
+			return err
+		}
+		sc.failures = high
+	}
+	sc.steps[i].args[1], sc.steps[i+1].args[0] = uintptr(sc.failures-1), uintptr(sc.failures+1)
+	return nil
 }
 
 func (sc *script) exec(program string, argv, env []string) {
@@ -107,7 +120,9 @@ func (sc *script) run(withLeader bool) (*Process, error) {
 		return nil, err
 	}
 	defer failures.Close()
-	sc.spare(sc.failures)
+	if err := sc.spareFailures(); err != nil {
+		return nil, err
+	}
 	p := new(Process)
 	if withLeader {
 		if p.Statuses, err = pipe(&sc.statuses); err != nil {
@@ -188,7 +203,7 @@ func raw(call, a, b, c, d uintptr) (uintptr, unix.Errno) {
 //go:norace
 //go:nocheckptr
 func (sc *script) fork() (uintptr, unix.Errno) {
-	pid, errno := raw(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0)
+	pid, errno := raw(unix.SYS_CLONE, uintptr(unix.SIGCHLD)|sc.namespaces, 0, 0, 0)
 	if pid != 0 || errno != 0 {
 		return pid, errno
 	}

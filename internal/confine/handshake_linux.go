@@ -1,10 +1,8 @@
 package confine
 
 import (
-	"cmp"
 	"fmt"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -77,26 +75,8 @@ func Receive() (h Handed, err error) {
 	}
 	if last := len(h.Cgroups) - 1; h.Setup.Kept && last >= 0 {
 		h.Cgroups, h.Door = h.Cgroups[:last], &Door{polled(h.Cgroups[last], doorName)}
-		if !h.Setup.Nested { // StartNested has seen to it
-			err = cmp.Or(err, closeStrays())
-		}
 	}
 	return h, err
-}
-
-// closeStrays closes what the host had inherited and so passed on. A pipe or a
-// lock of whoever started it would stay open for as long as a kept guest lives.
-func closeStrays() error {
-	open, err := os.ReadDir("/proc/self/fd")
-	for _, entry := range open {
-		// All that we opened ourselves closes on exec.
-		if fd, _ := strconv.Atoi(entry.Name()); fd > kinFD {
-			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-				closeFD(fd)
-			}
-		}
-	}
-	return err
 }
 
 // polled takes over a socket, which then takes no thread to wait for.

@@ -5,37 +5,12 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
-
-// Namespaces returns the attributes with which to start a guest. The caller's
-// user and group are the only ones inside, even if the caller is root.
-func Namespaces(network policy.Network) *syscall.SysProcAttr {
-	attr := &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
-		// Without a controlling terminal, nothing inside can open the user's. There
-		// is no parent-death signal, which would follow the thread that started the
-		// guest: it exits when its connection ends, unless it is kept.
-		Setsid: true,
-		AmbientCaps: []uintptr{
-			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, // to build the sandbox
-			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, // to save and restore the user's locked files
-			unix.CAP_NET_BIND_SERVICE, // to listen on ports that no command can take
-			unix.CAP_SYS_PTRACE,       // to see processes that made themselves undumpable
-		},
-	}
-	if network != policy.NetHost {
-		attr.Cloneflags |= unix.CLONE_NEWNET
-	}
-	return attr
-}
 
 // Sandbox is the guest's handle on the sandbox around it.
 type Sandbox struct {
@@ -68,8 +43,8 @@ type Sandbox struct {
 	oom       *os.File   // nil unless the guest counts the kernel's kills
 }
 
-// Enter builds the sandbox around the calling process, which must be process 1
-// of new Namespaces, with the calling goroutine locked to its main thread. Each
+// Enter builds the sandbox around the calling process, which must be one that
+// Start made, with the calling goroutine locked to its main thread. Each
 // command joins the cgroups by writing to those descriptors.
 func Enter(setup Setup, cgroups []int) (*Sandbox, error) {
 	if os.Getpid() != 1 {

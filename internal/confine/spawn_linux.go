@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -108,7 +109,9 @@ func (s *spawner) restrict() error {
 			return fault.New(fault.Unsupported, "cannot set up the sandbox's loopback: %w", err)
 		}
 	}
-	if err := errors.Join(s.learnOpenFiles(), s.narrowCPUs(), s.dropPrivileges()); err != nil {
+	var err error
+	s.openFiles, err = CallersOpenFiles()
+	if err := errors.Join(err, s.narrowCPUs(), s.dropPrivileges()); err != nil {
 		return fault.New(fault.Unsupported, "cannot give up privileges: %w", err)
 	}
 	program, err := seccomp.Compile(runtime.GOARCH, seccomp.Options{
@@ -174,16 +177,18 @@ func (s *spawner) dropPrivileges() error {
 	)
 }
 
-// learnOpenFiles finds the caller's limit on open files. Go raises it at start,
-// and reveals the old one only by putting it back before an exec, even a failed one.
-func (s *spawner) learnOpenFiles() error {
+// CallersOpenFiles returns the limit on open files that this process was started with.
+// Go raises it at start, and reveals the old one only by putting it back before an exec,
+// even a failed one. So the first call must come while few files are open.
+var CallersOpenFiles = sync.OnceValues(func() (first unix.Rlimit, _ error) {
 	var raised unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &raised); err != nil {
-		return err
+		return first, err
 	}
 	_ = syscall.Exec("", nil, nil)
-	return errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &s.openFiles), unix.Setrlimit(unix.RLIMIT_NOFILE, &raised))
-}
+	err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &first), unix.Setrlimit(unix.RLIMIT_NOFILE, &raised))
+	return first, err
+})
 
 // narrowCPUs keeps this thread, and so every command, on as many CPUs as the
 // limit rounds up to. It starts at an arbitrary one, to spread sandboxes out.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,11 @@ func TestTheTrapServesACallerInOtherNamespaces(t *testing.T) {
 	dir := os.Getenv(variable)
 	if dir == "" {
 		cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
-		cmd.Env, cmd.SysProcAttr = []string{variable + "=" + t.TempDir()}, Namespaces(policy.NetNone)
+		cmd.Env, cmd.SysProcAttr = []string{variable + "=" + t.TempDir()}, &unix.SysProcAttr{
+			Cloneflags: namespaces(policy.NetNone), AmbientCaps: guestCapabilities,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
+		}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}

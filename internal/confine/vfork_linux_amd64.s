@@ -8,11 +8,12 @@
 #define FLAGS $0x4111 // CLONE_VFORK | CLONE_VM | SIGCHLD
 #define CLONE_NEWPID $0x20000000
 
-// func vfork(steps *step, count, failures uintptr, failure *[2]int32) (result int)
-TEXT ·vfork(SB), NOSPLIT, $0-40
+// func vfork(steps *step, count, failures uintptr, failure *[2]int32, namespaces uintptr) (result int)
+TEXT ·vfork(SB), NOSPLIT, $0-48
 	// A step can block, and the garbage collector must not have to wait for it.
 	CALL runtime·entersyscall(SB)
-	MOVQ FLAGS, DI
+	MOVQ namespaces+32(FP), DI
+	ORQ  FLAGS, DI
 	XORQ SI, SI
 	XORQ DX, DX
 	XORQ R10, R10
@@ -21,7 +22,7 @@ TEXT ·vfork(SB), NOSPLIT, $0-40
 	SYSCALL
 	TESTQ AX, AX
 	JEQ   child
-	MOVQ  AX, result+32(FP)
+	MOVQ  AX, result+40(FP)
 	CALL  runtime·exitsyscall(SB)
 	RET
 

@@ -8,7 +8,6 @@ import (
 	"io"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,7 +63,7 @@ func (g *guest) Fork(ctx context.Context, nested bool, kept string, folders func
 }
 
 // spawnNested starts the guest inside its parent's, and introduces the two.
-func (g *guest) spawnNested(files []uintptr, attr *syscall.SysProcAttr) error {
+func (g *guest) spawnNested(files []int) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -73,7 +72,7 @@ func (g *guest) spawnNested(files []uintptr, attr *syscall.SysProcAttr) error {
 	parent, err := g.parent.handle()
 	if err == nil {
 		defer unix.Close(parent)
-		err = confine.StartNested(g.program, parent, append(files, uintptr(pair[1])), attr)
+		err = confine.StartNested(g.program, parent, append(files, pair[1]), g.spec.Policy.Network)
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		err = errors.New("the kernel nests no more namespaces, as at the 32nd fork of a fork")

@@ -84,6 +84,9 @@ func (Driver) Alive(kept string) bool {
 
 // Attach implements driver.Driver.
 func (d Driver) Attach(ctx context.Context, kept string, recall driver.Recall) (driver.Guest, error) {
+	if _, err := confine.CallersOpenFiles(); err != nil { // before all the sandboxes take theirs
+		return nil, err
+	}
 	g := &guest{program: d.program(), spec: driver.Spec{Kept: kept}}
 	err := g.rejoin(ctx)
 	if err == nil {

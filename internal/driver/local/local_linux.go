@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -102,20 +101,19 @@ func (g *guest) spawn() error {
 		return err
 	}
 	defer unix.Close(null)
-	files, attr := []uintptr{uintptr(null), uintptr(null), uintptr(stderr), uintptr(pair[1])}, confine.Namespaces(g.spec.Policy.Network)
+	files := []int{null, null, stderr, pair[1]}
 	if g.lasting() {
 		var theirs int
 		if g.kin, theirs, err = confine.NewKin(); err != nil {
 			return err
 		}
 		defer unix.Close(theirs)
-		files = append(files, uintptr(theirs))
+		files = append(files, theirs)
 	}
 	if g.parent != nil {
-		return g.spawnNested(files, attr)
+		return g.spawnNested(files)
 	}
-	g.pid, err = syscall.ForkExec(g.program, []string{confine.GuestName}, &syscall.ProcAttr{Files: files, Sys: attr})
-	if err != nil {
+	if g.pid, err = confine.Start(g.program, files, g.spec.Policy.Network); err != nil {
 		return explainRefusal(fault.New(fault.Unsupported, "cannot make the sandbox's namespaces: %w", err))
 	}
 	return nil
