@@ -58,7 +58,7 @@ func MainLarge(args []string, drivers Drivers, more ...Large) int {
 	if a.drivers == nil && isForLarge(large, args) {
 		return BecomeLarge() // before any signal is caught
 	}
-	return a.execute(a.root(large), args, statusFor)
+	return a.execute(a.root(large, args), args, statusFor)
 }
 
 // execute runs a command line. failure gives the exit status for an error.
@@ -101,7 +101,7 @@ func statusFor(err error) int {
 	}
 }
 
-func (a *app) root(large []*cobra.Command) *cobra.Command {
+func (a *app) root(large []*cobra.Command, args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "redoubt",
 		Short: "Run commands in a sandbox, see what they changed, and take it back",
@@ -112,6 +112,10 @@ State is kept in $REDOUBT_HOME, or else $XDG_STATE_HOME/redoubt.`,
 		Example: `  redoubt run -- make test
   redoubt diff --stat
   redoubt undo`,
+	}
+	if len(args) > 0 && args[0] == "run" { // whose start need not wait for the others' flags
+		root.AddCommand(a.run())
+		return root
 	}
 	for _, group := range []struct {
 		title    string

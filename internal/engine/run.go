@@ -3,10 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -56,6 +58,7 @@ func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*r
 	if len(cmd.Argv) == 0 {
 		return nil, fault.New(fault.Invalid, "no command to run")
 	}
+	go warmEncoders()
 	box, away, held, err := e.enterForRun(ctx, p, &cmd)
 	if err != nil {
 		return nil, err
@@ -74,6 +77,11 @@ func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*r
 	box.net.follow(r)
 	r.unfollow = r.follow(ctx, r.from)
 	return r, nil
+}
+
+// warmEncoders has package json study a run's records while the guest starts, and not while it waits.
+func warmEncoders() {
+	_, _ = json.Marshal([]any{detail{}, RunStarted{}, &RunResult{}})
 }
 
 func (r *run) release() {
@@ -96,11 +104,15 @@ func (r *run) finish(ctx context.Context, cmd Command, ran execution) (_ *RunRes
 		// Its row stays open, and the next use of the workspace saves what it left.
 		return nil, cmp.Or(execErr, context.Cause(ctx), r.record(result))
 	}
+	appeared := sync.OnceValue(r.appeared)
+	if before == nil && r.errand == nil {
+		go appeared() // beside the record
+	}
 	if err = r.record(result); r.errand != nil {
 		err = cmp.Or(r.comeBack(ctx), err)
 	}
 	if before == nil {
-		_, reviewErr := box.review(ctx, r.id, r.appeared())
+		_, reviewErr := box.review(ctx, r.id, appeared())
 		err = cmp.Or(err, reviewErr)
 	} else {
 		var saveErr error
