@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	startTarget = 2 // times bubblewrap's
+	startTarget = 1.5 // times bubblewrap's
 	// teardown is ample for the kernel to take a sandbox's namespaces apart, which
 	// it does after Redoubt has returned. The next sample must not pay for that.
 	teardown    = 60 * time.Millisecond

@@ -253,10 +253,10 @@ func (g *guest) end(kill bool) (err error) {
 				_ = unix.PidfdSendSignal(g.pidfd, unix.SIGKILL, nil, 0) // it may have died already
 			}
 			_ = unix.Close(g.pidfd)
-		case child && kill:
-			err = unix.Kill(g.pid, unix.SIGKILL) // the id is ours until it is reaped
-			go func() { _, _ = unix.Wait4(g.pid, nil, 0, nil) }()
 		case child:
+			if kill {
+				err = unix.Kill(g.pid, unix.SIGKILL) // the id is ours until it is reaped
+			}
 			reapLater(g.pid)
 		}
 		if g.cgroup != nil && kill {
