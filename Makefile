@@ -58,8 +58,9 @@ test-vm:
 
 lint: lint-go lint-python
 
+# With -trimpath, a shared cache would answer with another clone's findings, and miss their nolint comments.
 lint-go:
-	golangci-lint run
+	GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/golangci-lint' golangci-lint run
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \
