@@ -46,6 +46,9 @@ type Spec struct {
 	// Kept, if set, is a folder that no sandbox reaches, in which the driver notes
 	// how to find the guest again. Once that has been sent wire.Keep, it outlives its connection.
 	Kept string
+	// Early lets Start return once the guest's plan is sent, so that the caller can work meanwhile.
+	// Conn then waits for the guest. If that could not confine itself, every call fails, and Explain says why.
+	Early bool
 
 	// The rest is for Containers.
 	Mark Mark

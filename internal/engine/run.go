@@ -64,7 +64,9 @@ func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*r
 		return nil, err
 	}
 	r := &run{sandbox: box, errand: away, change: &change{workspace: box.workspace, kind: KindRun}, redactor: p.Redactor(e.Host.Env)}
-	if r.env, err = box.connect(); err == nil {
+	if r.env, err = box.connect(); err != nil {
+		err = box.Explain(err)
+	} else {
 		r.from, err = r.begin(ctx, cmd)
 	}
 	if held.release(); err == nil && away != nil {
@@ -74,6 +76,7 @@ func (e *Engine) startRun(ctx context.Context, p policy.Policy, cmd Command) (*r
 		r.release()
 		return nil, err
 	}
+	box.Conn() // waits for an Early guest, while a signal still cancels
 	box.net.follow(r)
 	r.unfollow = r.follow(ctx, r.from)
 	return r, nil

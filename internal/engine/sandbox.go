@@ -36,7 +36,7 @@ func (e *Engine) startFor(ctx context.Context, p policy.Policy, purpose entry) (
 	if err := os.MkdirAll(e.StateDir, 0o700); err != nil {
 		return nil, cmp.Or(e.openLog(), err)
 	}
-	spec := driver.Spec{Policy: p, Host: e.Host, Kept: purpose.kept, Apart: purpose.apart, Fork: purpose.fork}
+	spec := driver.Spec{Policy: p, Host: e.Host, Kept: purpose.kept, Apart: purpose.apart, Fork: purpose.fork, Early: purpose.unsaved}
 	if spec.Host.FilesOnly = purpose.filesOnly; purpose.filesOnly {
 		spec.Policy = onHost(p)
 		spec.Policy.Network, spec.Policy.Reach = policy.NetNone, policy.Reach{}

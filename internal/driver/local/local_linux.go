@@ -32,7 +32,9 @@ type guest struct {
 	view     *view.View
 	cgroup   *cgroup.Group
 	enforced driver.Enforced
-	closing  sync.Once
+	// entered waits until the guest has confined itself, and returns why it has not. It may be nil.
+	entered func() error
+	closing sync.Once
 	nest
 }
 
@@ -159,7 +161,7 @@ func (g *guest) limit(spec driver.Spec) {
 	}
 }
 
-// enter sends the guest its setup, and waits until that is in force.
+// enter sends the guest its setup and, unless it is Early, waits until that is in force.
 func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 	limit, err := spec.LandlockLimit()
 	if err != nil {
@@ -186,22 +188,37 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 		defer door.Close()
 	}
 
-	defer context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })()
-	if err = confine.Send(g.socket, setup, g.cgroup.Join, door); err == nil {
+	stop := context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })
+	sendErr := confine.Send(g.socket, setup, g.cgroup.Join, door)
+	g.entered = sync.OnceValue(func() error {
+		defer stop()
+		refusal := g.await(ctx, sendErr)
+		if refusal != nil {
+			_ = g.socket.Close() // so that no call is sent
+		}
+		conn, err := wire.Dial(g.socket)
+		g.conn = conn
+		return cmp.Or(refusal, err)
+	})
+	if spec.Early && sendErr == nil {
+		return nil
+	}
+	return g.entered()
+}
+
+// await returns the guest's answer to its setup.
+func (g *guest) await(ctx context.Context, sendErr error) error {
+	err := fmt.Errorf("%w: %w", wire.ErrLost, sendErr)
+	if sendErr == nil {
 		err = wire.NewStream(g.socket).Await(new(struct{}), nil)
-	} else {
-		err = fmt.Errorf("%w: %w", wire.ErrLost, err)
 	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case fault.Is(err, fault.Unsupported):
 		return explainRefusal(fault.From(err))
-	case err != nil:
-		return g.Explain(err)
 	}
-	g.conn, err = wire.Dial(g.socket)
-	return err
+	return g.withLastWord(err)
 }
 
 func (g *guest) unenforced(limits policy.Limits) policy.Limits {
@@ -217,7 +234,18 @@ func (g *guest) unenforced(limits policy.Limits) policy.Limits {
 	return limits
 }
 
-func (g *guest) Conn() *wire.Conn          { return g.conn }
+func (g *guest) Conn() *wire.Conn {
+	_ = g.refusal() // Explain has it
+	return g.conn
+}
+
+func (g *guest) refusal() error {
+	if g.entered == nil {
+		return nil
+	}
+	return g.entered()
+}
+
 func (g *guest) View() *view.View          { return g.view }
 func (g *guest) Enforced() driver.Enforced { return g.enforced }
 
@@ -231,6 +259,13 @@ func (g *guest) Usage() driver.Usage {
 }
 
 func (g *guest) Explain(err error) error {
+	if errors.Is(err, wire.ErrLost) {
+		return cmp.Or(g.refusal(), g.withLastWord(err))
+	}
+	return err
+}
+
+func (g *guest) withLastWord(err error) error {
 	if !errors.Is(err, wire.ErrLost) {
 		return err
 	}
@@ -264,10 +299,11 @@ func (g *guest) end(kill bool) (err error) {
 		} else if g.cgroup != nil {
 			g.cgroup.Release()
 		}
-		if g.conn != nil {
-			_ = g.conn.Close()
+		_ = g.socket.Close() // first, to end any wait for the guest
+		if conn := g.Conn(); conn != nil {
+			_ = conn.Close()
 		}
-		_, _ = g.socket.Close(), g.lastWord.Close()
+		_ = g.lastWord.Close()
 		g.leaveNest()
 	})
 	return err
