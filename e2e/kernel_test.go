@@ -167,6 +167,10 @@ func TestWhereNamespacesAreForbiddenNothingRuns(t *testing.T) {
 	w.wantAbsent("ran")
 	w.host(without+"redoubt doctor").exits(1).shows("failed", "fix: sudo sysctl")
 	w.sh("redoubt run -- touch ran", "--no-checkpoint").refused("do not nest")
+	// Here the namespaces are made, and it is the guest that fails.
+	for _, flags := range []string{"", "--no-checkpoint", "--no-checkpoint --allow example.test --publish 8000"} {
+		w.host("unshare -Urm sh -c 'mount --bind /dev/null /proc/version && exec redoubt run "+flags+" -- touch ran'").refused("cannot mount a /proc")
+	}
 	w.wantAbsent("ran")
 }
 
