@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import redoubt
+from host import PROGRAM
 
 PASSWORD = "dummy-p4ssw0rd"
 
@@ -40,9 +41,8 @@ def shared_sandbox(**options):
 
 def logged(sandbox):
     """Returns all that the log has of a sandbox whose workspace is in its HOME."""
-    program = os.environ.get("REDOUBT_BINARY") or Path(__file__).parents[2] / "bin/redoubt"
     env = {"HOME": str(sandbox.workspace.parent)}
-    command = [program, "log", "--json"]
+    command = [PROGRAM, "log", "--json"]
     return subprocess.check_output(command, cwd=sandbox.workspace, env=env, text=True)
 
 

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -18,9 +17,9 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 sys.path.insert(0, str(SOURCE))
 
 import gateways  # noqa: E402
+import host  # noqa: E402
 import redoubt  # noqa: E402
 
-PATIENCE = 60
 SETTINGS = [f"REDOUBT_{name}" for name in ("HOME", "GATEWAY", "TOKEN", "CA")]
 
 
@@ -114,17 +113,30 @@ def sandbox(make_sandbox):
 
 
 @pytest.fixture
+def py(sandbox):
+    """Its default Python session."""
+    return sandbox.python()
+
+
+@pytest.fixture
+def cli(workspace):
+    """Runs `redoubt` in `workspace`, and checks its exit status."""
+
+    def run(*args, status=0, stdin=""):
+        command = [host.PROGRAM, *map(str, args)]
+        done = subprocess.run(
+            command, cwd=workspace, input=stdin, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
 def eventually():
     """Waits until a function returns something true, and returns that."""
-
-    def wait(condition):
-        deadline = time.monotonic() + PATIENCE
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "the condition never came true"
-            time.sleep(0.02)
-        return value
-
-    return wait
+    return host.until
 
 
 @pytest.fixture

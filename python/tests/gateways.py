@@ -9,9 +9,7 @@ import time
 import urllib.request
 
 import redoubt
-from redoubt import _program
-
-PATIENCE = 60
+from host import PATIENCE, PROGRAM
 
 
 class Gateway:
@@ -22,7 +20,7 @@ class Gateway:
 
         self.folder = os.path.join(_state_folder(), "gateway")
         self.socket_url = f"unix://{self.folder}/socket"
-        self._command = [f"{_program.find()}d", "serve", *map(str, flags), "--listen", listen]
+        self._command = [f"{PROGRAM}d", "serve", *map(str, flags), "--listen", listen]
         self._cwd, self._env = cwd or os.environ["HOME"], dict(os.environ)
         self.start()
 

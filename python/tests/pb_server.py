@@ -1,7 +1,6 @@
 """A real `pb server start`, which the tests of one module share."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-PROGRAM = Path(os.environ.get("REDOUBT_BINARY") or Path(__file__).parents[2] / "bin" / "redoubt")
+from host import PROGRAM
 
 
 class Server:

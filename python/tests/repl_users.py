@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from conftest import SOURCE
-from redoubt import _program
+from host import PROGRAM
 
 COMPAT = Path(__file__).resolve().parents[2] / "python-compat/src"
 IMPORTS = os.pathsep.join(map(str, (SOURCE, COMPAT)))
-SERVER = str(Path(_program.find()).with_name("repl-box"))
+SERVER = str(Path(PROGRAM).with_name("repl-box"))
 CLIENT = SERVER + "-client"
 sys.path.insert(0, str(COMPAT))
 

@@ -13,19 +13,6 @@ import pytest
 
 import redoubt
 
-BUILT = Path(__file__).resolve().parents[2] / "bin" / "redoubt"
-
-
-@pytest.fixture
-def cli(workspace):
-    def run(*args):
-        program = os.environ.get("REDOUBT_BINARY", BUILT)
-        return subprocess.run(
-            [program, *args], cwd=workspace, capture_output=True, text=True, check=False
-        )
-
-    return run
-
 
 @pytest.fixture
 def beginnings(cli):
@@ -145,13 +132,13 @@ def test_they_are_thinned_while_the_sandbox_lives(limited, workspace, cli, begin
 
     # The one that the next call would begin from is in use.
     sandbox.run("true")
-    assert cli("gc", "--keep", "0").returncode == 0
+    cli("gc", "--keep", "0")
     sandbox.run("rm a")
     sandbox.restore(beginnings()[-1])
     assert (workspace / "a").read_text() == "29"
     sandbox.restore(asked)
     assert (workspace / "a").read_text() == "10"
-    assert cli("fsck").returncode == 0
+    cli("fsck")
 
 
 def test_they_do_not_bury_the_others_in_a_listing(sandbox, cli):
@@ -203,10 +190,10 @@ def test_a_restore_that_is_killed_is_finished_by_the_next_use(
     os.kill(bridge, signal.SIGKILL)
     owner.stdin.close()
     owner.wait()
-    assert cli("checkpoints").returncode == 0
+    cli("checkpoints")
     assert contents(workspace / "many") == whole
     assert os.listdir(workspace) == ["many"]
-    assert cli("redo", "--yes").returncode == 0
+    cli("redo", "--yes")
     assert os.listdir(workspace) == ["made"]
 
 
@@ -227,7 +214,7 @@ def test_what_a_scratch_sandbox_held_does_not_linger(make_sandbox, workspace, ho
         return any(b"private 42" in p.read_bytes() for p in state.rglob("*") if p.is_file())
 
     (workspace / "large").write_bytes(os.urandom(1 << 20))
-    assert cli("checkpoint").returncode == 0
+    cli("checkpoint")
     with make_sandbox(workspace=None) as scratch:
         scratch.run("head -c 9000 /dev/urandom >a; echo private $((6 * 7)) >>a")
         scratch.run("true")

@@ -5,14 +5,13 @@ import contextvars
 import json
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
 import redoubt
+from host import PROGRAM
 from redoubt import Check
 
-PROGRAM = Path(__file__).resolve().parents[2] / "bin/redoubt"
 # Counts tries in /tmp, which no rollback reaches.
 COUNT = "echo >> /tmp/tries"
 

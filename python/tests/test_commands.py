@@ -3,25 +3,21 @@
 import hashlib
 import io
 import os
+import signal
 import sys
 
 import pytest
 
 import redoubt
+from host import sleepers
 
 PYTHON = sys.executable
-
-
-def sleepers(sandbox):
-    """Returns the arguments of the sleep commands that are alive in the sandbox."""
-    listed = sandbox.run("cat /proc/[0-9]*/cmdline 2>/dev/null").stdout.split("\0")
-    return sorted(after for word, after in zip(listed, listed[1:]) if word == "sleep")
 
 
 def test_a_string_goes_to_the_shell_and_the_streams_stay_apart(sandbox):
     result = sandbox.run("echo out; echo err >&2; exit 3")
     assert (result.exit_code, result.stdout, result.stderr) == (3, "out\n", "err\n")
-    assert not (result.ok or result.timed_out or result.truncated or result.denials)
+    assert not (result.ok or result.timed_out or result.truncated or result.denials or result.job)
     assert sandbox.run("true").ok
 
 
@@ -29,14 +25,16 @@ def test_arguments_arrive_byte_for_byte(sandbox):
     arguments = ["", "a b", "$HOME", "*", "'\"\\", "--", "--help", "é\n😀", b"\xff\xfe", "\udc80"]
     result = sandbox.run(["printf", "%s\\0", *arguments])
     assert result.stdout_bytes.split(b"\0")[:-1] == [os.fsencode(a) for a in arguments]
+    assert "-x: not found" in sandbox.run("-x").stderr
 
 
-def test_cwd_and_env_last_for_one_call(sandbox, workspace):
+def test_cwd_and_env_last_for_one_call(sandbox, workspace, home):
     (workspace / "sub dir").mkdir()
     show = 'printf "%s|%s" "$(pwd)" "$X"'
     result = sandbox.run(show, cwd="sub dir", env={"X": b"a=\xff"})
     assert result.stdout_bytes == os.fsencode(workspace / "sub dir") + b"|a=\xff"
     assert sandbox.run(show).stdout == f"{workspace}|"
+    assert sandbox.run("pwd; echo $LANG", cwd="~", env={"X": "1"}).stdout == f"{home}\nC.UTF-8\n"
 
 
 def test_a_signal_is_reported(sandbox):
@@ -68,9 +66,11 @@ def test_a_timeout_ends_the_whole_tree_and_nothing_else(sandbox):
     result = sandbox.run(tree, timeout=1)
     assert result.timed_out
     assert not result.ok
-    assert result.stdout == "so far\n"
+    assert (result.stdout, result.job) == ("so far\n", None)
     assert sleepers(sandbox) == ["1001"]
     assert [job.id for job in sandbox.jobs() if job.running] == [other.id]
+    other.signal()
+    assert other.wait().signal == signal.SIGTERM
 
 
 def test_the_sandboxes_timeout_is_the_default_and_can_be_lifted(make_sandbox):
@@ -82,6 +82,10 @@ def test_the_sandboxes_timeout_is_the_default_and_can_be_lifted(make_sandbox):
 
 def test_stdin_is_at_its_end_unless_supplied(sandbox):
     assert sandbox.run("cat; read line; echo $?").stdout == "1\n"
+    assert sandbox.run("cat; cat; echo done", terminal=True).stdout == "done\r\n"
+    data = os.urandom(5 << 20)
+    assert sandbox.run("cat", stdin=data, max_output=8 << 20).stdout_bytes == data
+    assert sandbox.run("head -c 1", stdin=b"x" * (20 << 20)).stdout == "x"
 
 
 @pytest.mark.parametrize("terminal", [False, True])
@@ -212,6 +216,8 @@ def test_running_out_of_processes_is_reported_as_that(make_sandbox, eventually):
     modest = sandbox.run("true & true & wait")
     assert modest.ok
     assert not modest.out_of_pids
+    failed = sandbox.run("false | cat; false")
+    assert (failed.exit_code, failed.out_of_pids) == (1, False)
 
 
 def test_busy_cpus_do_not_take_the_guest_along(sandbox):
@@ -227,3 +233,95 @@ def test_check_raises_with_the_result(sandbox):
     with pytest.raises(redoubt.CommandFailedError, match="timed out"):
         sandbox.run("sleep 100", timeout=0.1, check=True)
     assert sandbox.run("echo fine", check=True).stdout == "fine\n"
+
+
+def test_what_cannot_start_says_why(sandbox, workspace):
+    (workspace / "data").write_text("x")
+    with pytest.raises(redoubt.NoCommandError, match="no-such-program"):
+        sandbox.run(["no-such-program"])
+    with pytest.raises(redoubt.NotRunnableError, match="chmod"):
+        sandbox.run(["./data"])
+    with pytest.raises(redoubt.NotFoundError, match="nowhere"):
+        sandbox.run("true", cwd="nowhere")
+    with pytest.raises(redoubt.TooLargeError, match="stdin"):
+        sandbox.run("#" * 200_000)
+    with pytest.raises(redoubt.InvalidError, match="max_output"):
+        sandbox.run("true", max_output=1 << 30)
+    assert sandbox.run(["true"]).ok
+
+
+def test_a_cwd_does_not_lead_behind_the_covers(make_sandbox, workspace):
+    (workspace / ".env").write_text("dummy-secret")
+    (workspace / "sub").mkdir()
+    (workspace / "sub" / ".env").write_text("dummy-secret")
+    sandbox = make_sandbox()
+    for fd in range(3, 40):
+        with pytest.raises(redoubt.NotFoundError):
+            sandbox.run("cat .env", cwd=f"/proc/self/fd/{fd}")
+    assert sandbox.run("ls -A", cwd="sub").stdout == ".env\n"
+
+
+def test_the_callers_pager_and_editor_count_only_if_named(make_sandbox, monkeypatch):
+    monkeypatch.setenv("PAGER", "sleep 600")
+    monkeypatch.setenv("EDITOR", "sleep 600")
+    git = "git -c user.name=a -c user.email=a@example.com"
+    script = f"git init -q && {git} commit -q --allow-empty -m one && {git} commit -q --amend --allow-empty && git log"  # noqa: E501
+    r = make_sandbox().run(script, terminal=True)
+    assert r.ok
+    assert "one" in r.stdout
+    assert make_sandbox(env={"PAGER": "mine"}).run("echo $PAGER").stdout == "mine\n"
+
+
+def test_capped_output_is_streamed_whole_and_its_gap_is_counted(sandbox):
+    pieces = []
+    script = "printf start; yes € | tr -d '\\n' | head -c 3000000; printf end; echo err >&2"
+    r = sandbox.run(script, max_output=1001, on_stdout=pieces.append)
+    assert (r.truncated, r.stdout_size, r.stderr) == (True, 3_000_008, "err\n")
+    head, gap, tail = r.stdout_bytes.decode().split("\n")
+    assert head.startswith("start€")
+    assert tail.endswith("€end")
+    assert str(r.stdout_size - len((head + tail).encode())) in gap
+    assert "".join(pieces) == "start" + "€" * 1_000_000 + "end"
+
+
+def test_the_largest_output_fits_whatever_it_holds(sandbox):
+    r = sandbox.run("head -c 8388608 /dev/zero | tee /dev/stderr", max_output=8 << 20)
+    assert r.stdout_bytes == r.stderr_bytes == bytes(8 << 20)
+
+
+def test_a_reader_that_gives_up_frees_the_command(sandbox, eventually):
+    def refuse(_):
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        sandbox.run("sleep 600 & yes", on_stdout=refuse)
+    eventually(lambda: sleepers(sandbox) == [])
+
+
+def test_denials_belong_to_their_call(make_sandbox, workspace):
+    (workspace / ".env").write_text("dummy-secret")
+    sandbox = make_sandbox()
+    r = sandbox.run("cat .env")
+    assert (r.stdout, [d.target for d in r.denials]) == ("", [f"{workspace}/.env"])
+    assert sandbox.run("true").denials == []
+    assert sandbox.run("touch /usr/redoubt-test").denials[0].guess
+
+
+def test_a_secret_that_the_host_replaces_stays_hidden(make_sandbox, workspace):
+    (workspace / ".env").write_text("dummy-one")
+    sandbox = make_sandbox()
+    for i in range(20):
+        (workspace / "new").write_text(f"dummy-{i}")
+        assert sandbox.run("cat new").stdout == f"dummy-{i}"
+        (workspace / "new").rename(workspace / ".env")
+        assert sandbox.run("cat .env").stdout == ""
+
+
+def test_memory_is_reported_for_the_call_that_ran_out(make_sandbox):
+    sandbox = make_sandbox(memory="64M")
+    bystander = sandbox.start("cat", stdin=True)
+    assert sandbox.run("head -c 500000000 /dev/zero | tail -n 1 >/dev/null").out_of_memory
+    assert not sandbox.run("false").out_of_memory
+    bystander.write(close=True)
+    r = bystander.wait()
+    assert (r.ok, r.out_of_memory) == (True, False)

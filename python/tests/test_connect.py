@@ -13,6 +13,7 @@ import pytest
 
 import gateways
 import redoubt
+from host import PATIENCE
 
 
 def test_a_named_sandbox_outlives_its_handle_and_an_unnamed_one_does_not(gateway, workspace):
@@ -132,7 +133,7 @@ def test_a_call_gets_its_grace_and_idle_connections_hold_up_nothing(make_gateway
 
     script = "echo; until test -e go; do sleep 0.01; done; sleep 0.2; echo done >&2"
     assert busy.run(script, on_stdout=shut_down).stderr == "done\n"
-    assert gateway.process.wait(gateways.PATIENCE) == 0
+    assert gateway.process.wait(PATIENCE) == 0
     idle.close()
 
 

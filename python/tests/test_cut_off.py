@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import sqlite3
-import subprocess
 import threading
 import time
 import warnings
@@ -16,7 +15,6 @@ from pathlib import Path
 import pytest
 
 import redoubt
-from redoubt import _program
 
 quiet = pytest.mark.filterwarnings("ignore::redoubt.SandboxWarning")
 
@@ -31,12 +29,6 @@ class Slow:
     def __reduce__(self): return (wait, (wait(7),))
 slow = Slow()
 """
-
-
-def cli(*args, cwd=None):
-    done = subprocess.run([_program.find(), *args], capture_output=True, text=True, cwd=cwd)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def kill_guest(sandbox):
@@ -63,7 +55,7 @@ def cut_off(gateway, work, when):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_an_attempt_does_not_go_on_without_its_way_back(make_gateway, workspace, how):
+def test_an_attempt_does_not_go_on_without_its_way_back(make_gateway, workspace, how, cli):
     gateway = make_gateway("--grace", "1ms")
     sb = gateway.connect().create(workspace, name="dev")
 
@@ -82,7 +74,7 @@ def test_an_attempt_does_not_go_on_without_its_way_back(make_gateway, workspace,
     assert not (workspace / "second").exists()
     assert (workspace / "first").exists() == (how == signal.SIGKILL)
     if how == signal.SIGKILL:
-        events = map(json.loads, cli("log", "--json", cwd=workspace).splitlines())
+        events = map(json.loads, cli("log", "--json").stdout.splitlines())
         [before] = [e["data"]["checkpoint_id"] for e in events if e["type"] == "check.escalated"]
         assert any(before in str(warning.message) for warning in heard)
         sb.restore(before)
@@ -136,7 +128,7 @@ def test_variables_that_do_not_load_can_still_be_had(gateway, workspace):
     assert sb.python().run("square.side").value == "4"
 
 
-def test_an_old_cloudpickle_in_the_sandbox_costs_no_variables(gateway, workspace):
+def test_an_old_cloudpickle_in_the_sandbox_costs_no_variables(gateway, workspace, cli):
     (workspace / "cloudpickle").mkdir()
     (workspace / "cloudpickle/__init__.py").touch()
     (workspace / "cloudpickle/cloudpickle.py").write_text("from .compat import pickle")
@@ -148,7 +140,7 @@ def test_an_old_cloudpickle_in_the_sandbox_costs_no_variables(gateway, workspace
 
 
 @quiet
-def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
+def test_a_fork_outlasts_its_guests(gateway, workspace, eventually, cli):
     client = gateway.connect()
     client.create(workspace, name="dev")
     cli("sandbox", "fork", "dev", "--name", "try")
@@ -158,7 +150,7 @@ def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
     eventually(lambda: "after its last call" in json.dumps(gateway.request("GET", log)))
     kill_guest(fork)
     eventually(lambda: fork.info().status == "error")
-    cli("gc", "--all", "--keep", "0", cwd=workspace)
+    cli("gc", "--all", "--keep", "0")
     fork.resume()
     assert fork.files.read("file") == "work\n"
 
@@ -172,7 +164,7 @@ def test_a_fork_outlasts_its_guests(gateway, workspace, eventually):
 
 
 @quiet
-def test_a_merge_that_was_cut_off_is_finished(gateway, workspace):
+def test_a_merge_that_was_cut_off_is_finished(gateway, workspace, cli):
     client = gateway.connect()
     sb = client.create(workspace, name="dev")
     cli("sandbox", "fork", "dev", "--name", "try")
@@ -190,7 +182,7 @@ def test_a_merge_that_was_cut_off_is_finished(gateway, workspace):
     assert sb.merge(fork).files == []
 
 
-def test_a_purge_by_any_client_erases_the_prompts_history(gateway, home):
+def test_a_purge_by_any_client_erases_the_prompts_history(gateway, home, cli):
     sb = gateway.connect().create(name="dev")
     history = home / ".local/state/redoubt/prompts" / sb.id / "history"
     history.parent.mkdir(parents=True)

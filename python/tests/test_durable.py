@@ -1,27 +1,20 @@
 """Checkpoints whose variables outlive their sandbox."""
 
 import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import redoubt
 
-PROGRAM = Path(__file__).resolve().parents[2] / "bin/redoubt"
 NOISE = "import random; noise = random.Random(1).randbytes(6 << 20)"
-
-
-def cli(*arguments, cwd):
-    return subprocess.run([PROGRAM, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
 def packs(home):
     return set((home / ".local/state/redoubt/store/packs").iterdir())
 
 
-def test_variables_come_back_after_everything_was_shut_down(make_sandbox, workspace, home):
+def test_variables_come_back_after_everything_was_shut_down(make_sandbox, workspace, home, cli):
     # Only a sandbox has /.redoubt, so this loads nowhere else.
     with make_sandbox() as first:
         first.python().run(
@@ -51,8 +44,8 @@ open("f", "w").write("then")
         first.checkpoint(durable=True)
         assert sum(pack.stat().st_size for pack in packs(home)) < stored + (4 << 20)
         first.files.write("f", "now")
-    assert cli("gc", "--keep", "0", cwd=workspace).returncode == 0
-    assert cli("fsck", cwd=workspace).returncode == 0
+    cli("gc", "--keep", "0")
+    cli("fsck")
 
     second = make_sandbox()
     py = second.python()
@@ -71,7 +64,7 @@ open("f", "w").write("then")
     assert py.get("stray") == 1
 
 
-def test_a_durable_checkpoint_outlives_its_scratch_workspace(make_sandbox, workspace):
+def test_a_durable_checkpoint_outlives_its_scratch_workspace(make_sandbox, workspace, cli):
     with make_sandbox(workspace=None) as first:
         first.python().run("x = 1; open('f', 'w').write('kept')")
         fleeting, durable = first.checkpoint(), first.checkpoint(durable=True)
@@ -82,7 +75,7 @@ def test_a_durable_checkpoint_outlives_its_scratch_workspace(make_sandbox, works
         assert (second.python().get("x"), second.files.read("f")) == (1, "kept")
     with pytest.raises(redoubt.NotFoundError, match="another workspace"):
         make_sandbox().restore(durable)
-    assert cli("gc", "--all", "--drop", durable.id, cwd=workspace).returncode == 0
+    cli("gc", "--all", "--drop", durable.id)
     with pytest.raises(redoubt.NotFoundError):
         make_sandbox(workspace=None).restore(durable)
 
@@ -125,15 +118,14 @@ def test_the_quota_holds(make_sandbox, home):
 
 
 @pytest.mark.once
-def test_damage_is_found_and_never_loaded(make_sandbox, workspace, home):
+def test_damage_is_found_and_never_loaded(make_sandbox, workspace, home, cli):
     with make_sandbox() as first:
         first.python().run(NOISE + "; open('f', 'w').write('then')")
         saved = first.checkpoint(durable=True)
     with max(packs(home), key=lambda pack: pack.stat().st_size).open("r+b") as pack:
         pack.seek(3 << 20)
         pack.write(b"damage")
-    found = cli("fsck", cwd=workspace)
-    assert found.returncode != 0
+    found = cli("fsck", status=1)
     assert "variables of session 1" in found.stdout + found.stderr
 
     second = make_sandbox()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from exec_server import PROGRAM, app, until  # noqa: F401
+from exec_server import app  # noqa: F401
+from host import PROGRAM, until
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.embedded

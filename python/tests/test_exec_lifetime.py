@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from exec_server import new_app, python_on_path, until  # noqa: F401
+from exec_server import new_app, python_on_path  # noqa: F401
+from host import until
 from local_index import Index, wheel
 
 # ruff: noqa: F811

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import redoubt
+from host import PROGRAM
 from local_index import USER, Index, make_venv, sdist, wheel
-from redoubt import _program
 
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 pip_only = pytest.mark.parametrize("installer", ["pip"], indirect=True)
@@ -100,7 +100,7 @@ def test_the_password_shows_nowhere(start, index):
         sb.install("nothing")
     with pytest.raises(redoubt.DeniedError) as refused:
         sb.install(f"beta @ {index.url()}/beta.whl")
-    log = subprocess.check_output([_program.find(), "log", "--json"], text=True, cwd=sb.workspace)
+    log = subprocess.check_output([PROGRAM, "log", "--json"], text=True, cwd=sb.workspace)
     assert "alpha" in log
     assert "nothing" in log
     inside = sb.run("env; cat ~/.pip/pip.conf /proc/*/environ; grep -rs dummy /.redoubt/packages")

@@ -1,5 +1,6 @@
 """Commands in the background."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
@@ -7,6 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 import redoubt
+from host import sleepers
 
 
 def read_until(job, ending):
@@ -63,6 +65,7 @@ def test_a_terminal_can_be_resized(sandbox):
     job.resize(30, 40)
     job.write("\n")
     assert read_until(job, "40\r\n").strip() == "30 40"
+    assert job.wait().job is None
 
 
 def test_reading_never_splits_a_character(sandbox):
@@ -85,6 +88,62 @@ def test_threads_that_share_a_job_each_get_different_output(sandbox):
         assert "".join(pool.map(drain, range(3))) == "x" * 20
 
 
-def test_an_unknown_job(sandbox):
+def test_a_child_lives_on_as_a_job(sandbox, workspace):
+    os.mkfifo(workspace / "go")
+    r = sandbox.run("echo early; (read _ <go; yes | head -c 5000000; echo late) &", max_output=1000)
+    assert (r.stdout, r.exit_code) == ("early\n", 0)
+    assert [(j.id, j.running) for j in sandbox.jobs()] == [(r.job, True)]
+    assert sandbox.run("echo >go").job is None
+    job = sandbox.job(r.job)
+    assert job.wait().stdout_size == 5_000_005
+    news = job.read()
+    assert (news.dropped, news.running) == (5_000_005 - 1000, False)
+    assert news.stdout.endswith("y\nlate\n")
+
+
+def test_the_sandboxs_timeout_is_for_calls_and_not_for_jobs(make_sandbox):
+    sandbox = make_sandbox(timeout=0.2)
+    job = sandbox.start("cat", stdin=True)
+    assert sandbox.run("sleep 600").timed_out
+    assert sandbox.run("sleep 0.4", timeout=60).ok
+    job.write("still here", close=True)
+    assert job.wait().stdout == "still here"
+    assert sandbox.start("sleep 600", timeout=0.1).wait().timed_out
+
+
+def test_a_job_is_read_written_and_killed(sandbox, eventually):
+    escapers = "(setsid sleep 601 &); (sleep 602 >/dev/null 2>&1 &); "
+    job = sandbox.start(escapers + "while read line; do echo got $line; done", stdin=True)
+    assert job.read().stdout == ""
+    job.write("one\n")
+    assert job.read(wait=60).stdout == "got one\n"
+    with pytest.raises(redoubt.TimedOutError):
+        job.wait(0)
+    eventually(lambda: sleepers(sandbox) == ["601", "602"])
+    job.kill()
+    assert job.wait().signal == signal.SIGKILL
+    assert sleepers(sandbox) == []
+    with pytest.raises(redoubt.ConflictError, match="ended"):
+        job.write("two\n")
+    with pytest.raises(redoubt.InvalidError, match="no input"):
+        sandbox.start("true").write("x")
+    with pytest.raises(redoubt.InvalidError, match="no signal"):
+        job.signal(1000)
     with pytest.raises(redoubt.NotFoundError):
-        sandbox.job(999).wait()
+        sandbox.job(99).read()
+    with pytest.raises(redoubt.NotFoundError):
+        sandbox.job(99).wait()
+
+
+def test_jobs_are_bounded(sandbox):
+    jobs = [sandbox.start(["sleep", "600"]) for _ in range(128)]
+    with pytest.raises(redoubt.TooLargeError, match="128 jobs"):
+        sandbox.start("true")
+    assert sandbox.run("kill -KILL -1").ok
+    while any(j.running for j in sandbox.jobs()):
+        pass
+    kept = {j.id for j in sandbox.jobs()}
+    assert len(kept) == 64
+    with pytest.raises(redoubt.NotFoundError, match="forgotten"):
+        next(job for job in jobs if job.id not in kept).wait()
+    assert sandbox.start("true").wait().ok

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from host import children, descendants
+
 pytestmark = pytest.mark.once
 
 # Parked processes are meant to pile up to a quarter of this, which the first rounds reach.
@@ -15,15 +17,6 @@ PIDS, FIRST_ROUNDS = 48, 20
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 # By how much each may grow. Go's heaps come and go by a few MiB.
 SLACK = {"bridge KiB": 5 << 10, "guest KiB": 4 << 10, "interpreter KiB": 512}
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for listed in lists for child in listed.read_text().split()]
-
-
-def descendants(pid):
-    return [one for child in children(pid) for one in (child, *descendants(child))]
 
 
 def count_descriptors(folder):

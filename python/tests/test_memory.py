@@ -3,11 +3,6 @@
 import pytest
 
 
-@pytest.fixture
-def py(sandbox):
-    return sandbox.python()
-
-
 def value(py, code):
     return py.run(code, check=True, timeout=60).value
 

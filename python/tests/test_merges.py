@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import redoubt
-from redoubt import _program
+from host import PROGRAM
 
 
 def test_a_merge_brings_only_the_forks_changes_and_can_be_taken_back(sandbox, workspace):
@@ -111,7 +111,7 @@ def test_a_second_merge_counts_from_the_first_while_that_is_in_the_workspace(san
     with sandbox.fork() as fork, sandbox.fork() as other:
         fork.files.write("note", "")
         sandbox.merge(fork)
-        subprocess.run([_program.find(), "redo"], cwd=workspace, check=True)
+        subprocess.run([PROGRAM, "redo"], cwd=workspace, check=True)
         assert sandbox.merge(fork).files == ["note"]
         other.close()
         sandbox.restore(other.last_checkpoint)

@@ -6,14 +6,12 @@ import socket
 import subprocess
 import threading
 import urllib.request
-from pathlib import Path
 
 import pytest
 
 import redoubt
+from host import PROGRAM
 from local_index import Index, sdist
-
-PROGRAM = Path(__file__).resolve().parents[2] / "bin/redoubt"
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,16 +1,15 @@
 """The bridge, as a client that has only docs/protocol.md would use it."""
 
 import json
-import os
 import select
 import socket
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
 
-PROGRAM = os.environ.get("REDOUBT_BINARY", Path(__file__).resolve().parents[2] / "bin" / "redoubt")
+from host import PROGRAM
+
 REQUEST, RESULT, FAILURE, END, STDOUT, DATA = 1, 2, 3, 4, 6, 14
 
 

@@ -5,11 +5,6 @@ import json
 import pytest
 
 
-@pytest.fixture
-def py(sandbox):
-    return sandbox.python()
-
-
 @pytest.mark.parametrize(
     ("code", "expected"),
     [

@@ -4,13 +4,12 @@ import asyncio
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import redoubt
+from host import PROGRAM
 
-PROGRAM = Path(__file__).resolve().parents[2] / "bin/redoubt"
 WAITS = """
 import os, time
 open("/tmp/started", "w").close()

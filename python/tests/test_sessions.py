@@ -10,11 +10,6 @@ import pytest
 import redoubt
 
 
-@pytest.fixture
-def py(sandbox):
-    return sandbox.python()
-
-
 def value(py, code):
     return py.run(code, check=True).value
 

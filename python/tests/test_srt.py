@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from redoubt import _program
+from host import PROGRAM
 
-SRT = str(Path(_program.find()).with_name("srt"))
+SRT = str(Path(PROGRAM).with_name("srt"))
 
 
 def settings(workspace, network=None, **filesystem):
@@ -311,4 +311,4 @@ def test_a_killed_run_raises_no_false_alarm_and_blocks_nothing(srt, workspace):
             run.stdout.readline()
             run.kill()
         assert srt("true", cwd=cwd).stderr == ""
-    assert "WARNING" not in srt("run", "--", "true", program=_program.find()).stderr
+    assert "WARNING" not in srt("run", "--", "true", program=PROGRAM).stderr

@@ -10,43 +10,15 @@ from pathlib import Path
 import pytest
 
 import redoubt
+from host import alive, descendants
 
-BUILT = Path(__file__).resolve().parents[2] / "bin" / "redoubt"
 # Whenever it is stopped, z is as full as a, or one step behind.
 WRITER = "i=0; while :; do i=$((i+1)); mkdir a/$i; mkdir z/$i; done"
 
 
 @pytest.fixture
-def cli(workspace):
-    def run(*args):
-        program = os.environ.get("REDOUBT_BINARY", BUILT)
-        done = subprocess.run(
-            [program, *args], cwd=workspace, capture_output=True, text=True, check=False
-        )
-        return done.stdout + done.stderr
-
-    return run
-
-
-@pytest.fixture
 def state(home):
     return home / ".local/state/redoubt"
-
-
-def descendants(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    return children + [pid for child in children for pid in descendants(child)]
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def test_checkpoint_diff_and_restore(sandbox, workspace):
@@ -165,16 +137,16 @@ def test_new_hooks_raise_one_alarm_and_redirects_are_moved(make_sandbox, workspa
         sandbox.close()
     assert len(alarms) == 1
     assert not (workspace / ".git/commondir").exists()
-    assert cli("log").count("WARNING") == 3
+    assert cli("log").stdout.count("WARNING") == 3
 
 
 def test_it_counts_as_live(sandbox, cli):
     saved = sandbox.checkpoint()
     cli("run", "--", "touch", "file")
-    assert "overlapped" in cli("undo", "--dry-run")
-    assert "still running" in cli("restore", "--dry-run", saved.id)
+    assert "overlapped" in cli("undo", "--dry-run").stderr
+    assert "still running" in cli("restore", "--dry-run", saved.id).stderr
     sandbox.close()
-    assert "still running" not in cli("restore", "--dry-run", saved.id)
+    assert "still running" not in cli("restore", "--dry-run", saved.id).stderr
 
 
 def test_calls_are_logged_without_secrets(make_sandbox, cli):
@@ -184,7 +156,7 @@ def test_calls_are_logged_without_secrets(make_sandbox, cli):
     with pytest.raises(redoubt.NoCommandError):
         sandbox.run(["nonesuch", "\x1b[2J"])
     sandbox.close()
-    text = cli("log")
+    text = cli("log").stdout
     for line in (
         "opened",
         "shell.exec echo ${OTHER_KEY}",
@@ -194,7 +166,7 @@ def test_calls_are_logged_without_secrets(make_sandbox, cli):
     ):
         assert line in text
     assert "\x1b" not in text
-    raw = cli("log", "--json")
+    raw = cli("log", "--json").stdout
     assert "dummy" not in raw
     assert len(raw) < 20_000
     events = [json.loads(line) for line in raw.splitlines()]
@@ -213,10 +185,10 @@ def test_a_scratch_workspace_goes_with_its_sandbox(make_sandbox, state, cli, opt
     assert (one.workspace / "file").read_text() == "one\n"
     assert not other.run(["cat", one.workspace / "file"]).ok
     assert not one.run(["cat", state / "redoubt.db"]).ok
-    assert saved.id in cli("checkpoints", "--all")
+    assert saved.id in cli("checkpoints", "--all").stdout
     one.close()
     other.close()
-    assert saved.id not in cli("checkpoints", "--all")
+    assert saved.id not in cli("checkpoints", "--all").stdout
     assert not [*state.glob("scratch/*"), *state.glob("homes/*"), *state.glob("store/packs/*")]
 
 
@@ -234,7 +206,7 @@ sys.stdin.read()
 def test_it_dies_with_its_owner(start_script, make_sandbox, state, cli, eventually, victim):
     owner = start_script(OWNER)
     saved = owner.stdout.readline().strip()
-    assert saved in cli("checkpoints", "--all")
+    assert saved in cli("checkpoints", "--all").stdout
     family = descendants(owner.pid)
     assert len(family) >= 3
     os.kill(owner.pid if victim == "owner" else family[0], signal.SIGKILL)
@@ -244,7 +216,7 @@ def test_it_dies_with_its_owner(start_script, make_sandbox, state, cli, eventual
         make_sandbox().close()
     assert not [*state.glob("scratch/*"), *state.glob("packages/sandboxes/*")]
     assert not list(state.glob("locks/run-*"))
-    assert saved not in cli("checkpoints", "--all")
+    assert saved not in cli("checkpoints", "--all").stdout
 
 
 def test_a_guest_that_is_killed_ends_its_calls(start_script):
@@ -267,9 +239,9 @@ sandbox.close()
 def test_a_long_log_is_listed_whole(sandbox, cli):
     for _ in range(600):
         sandbox.jobs()
-    lines = cli("log").splitlines()
+    lines = cli("log").stdout.splitlines()
     assert len(lines) == 1 + 2 * 600
-    assert cli("log", "-n", "2").splitlines() == lines[-2:]
+    assert cli("log", "-n", "2").stdout.splitlines() == lines[-2:]
 
 
 BUSY_OWNER = """

@@ -125,11 +125,6 @@ def arrow_values():
     ]
 
 
-@pytest.fixture
-def py(sandbox):
-    return sandbox.python()
-
-
 def there_and_back(py, value, **options):
     py.set(value=value)
     return py.get("value", **options)
