@@ -67,22 +67,47 @@ def descendants_memory() -> float:
 
 
 def heading(title: str) -> None:
-    print(f"\n## {title}\n\nPython {platform.python_version()}, {os.cpu_count()} CPUs.\n")
-    print("| Work | Redoubt | Peer | Its figure | Ours ÷ its | Target | Met |")
-    print("| --- | ---: | --- | ---: | ---: | --- | --- |")
+    """Begins a table, with the columns that bench/publish gathers."""
+    print(f"Python {platform.python_version()}, {os.cpu_count()} CPUs.\n")
+    print("| Work | Redoubt | Peer | Ratio | Target | Met |\n" + "| --- " * 6 + "|")
+    print(f"| **{title}** | | | | | |")
+
+
+def rounded(figure: float) -> str:
+    """Keeps about as many digits as a measurement is good for."""
+    return f"{figure:.{sum(figure < limit for limit in (100, 10, 0.2))}f}"
+
+
+def amount(figure: float, unit: str) -> str:
+    if unit == "ms" and figure >= 1:
+        return f"{rounded(figure)} s"
+    return f"{rounded(figure * {'ms': 1e3, 'MB': 1e-6}[unit])} {unit}"
+
+
+def verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
 
 
 def row(
-    work: str, peer: str, figures: tuple[float, float], most: float = 0, unit: str = "ms"
+    work: str,
+    peer: str,
+    figures: tuple[float, float],
+    most: float = 0,
+    unit: str = "ms",
+    note: str = "",
 ) -> None:
     """Prints a comparison. The target, if there is one, is the largest ratio that will do."""
-    ours, theirs = (figure * {"ms": 1e3, "MB": 1e-6}[unit] for figure in figures)
-    ratio = ours / theirs
-    faster = f" ({1 / ratio:.1f}× faster)" if ratio < 0.5 and unit == "ms" else ""
-    target = f"{1 / most:.0f}× faster" if 0 < most < 0.5 else f"at most {most:g}"
-    verdict = f"{target} | {'yes' if ratio <= most else 'NO'}" if most else " | "
-    cells = f"{ours:.2f} {unit} | {peer} | {theirs:.2f} {unit} | {ratio:.3f}{faster}"
-    print(f"| {work} | {cells} | {verdict} |", flush=True)
+    ours, theirs = figures
+    limit = f"1/{1 / most:.0f}" if 0 < most < 0.5 else f"{most:g}"
+    target = f"at most {limit} | {verdict(ours / theirs <= most)}" if most else "|"
+    cells = f"{amount(ours, unit)}{note} | {peer}: {amount(theirs, unit)}"
+    print(f"| {work} | {cells} | {rounded(ours / theirs)} | {target} |", flush=True)
+
+
+def bound(work: str, size: float, limit: float = 0) -> None:
+    """Prints a number of bytes, which must stay under the limit if there is one."""
+    target = f"under {limit / 1e6:g} MB | {verdict(size < limit)}" if limit else "|"
+    print(f"| {work} | {amount(size, 'MB')} | | | {target} |", flush=True)
 
 
 def main(report: Callable[[int], None]) -> None:

@@ -23,9 +23,17 @@ func (r *report) compare(work string, ours samples, peer string, theirs samples,
 	ratio := float64(ours.median()) / float64(theirs.median())
 	var goal, met string
 	if target != noTarget {
-		goal, met = fmt.Sprintf("ratio at most %g", target), verdict(ratio <= target)
+		goal, met = fmt.Sprintf("at most %g", target), verdict(ratio <= target)
+		if target < 0.5 {
+			goal = fmt.Sprintf("at most 1/%.0f", 1/target)
+		}
 	}
-	r.rows = append(r.rows, []string{work, ours.String(), peer + " " + theirs.String(), figure(ratio), goal, met})
+	r.rows = append(r.rows, []string{work, ours.String(), peer + ": " + theirs.String(), figure(ratio), goal, met})
+}
+
+// section begins a group of rows.
+func (r *report) section(title string) {
+	r.rows = append(r.rows, []string{"**" + title + "**", "", "", "", "", ""})
 }
 
 // inform adds a time that has no peer.
@@ -80,7 +88,7 @@ func figure(v float64) string {
 		return fmt.Sprintf("%.0f", v)
 	case v >= 10:
 		return fmt.Sprintf("%.1f", v)
-	case v >= 0.1:
+	case v >= 0.2:
 		return fmt.Sprintf("%.2f", v)
 	}
 	return fmt.Sprintf("%.3f", v)

@@ -20,7 +20,17 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from measuring import REPOSITORY, Measure, descendants_memory, expect, heading, main, race, row
+from measuring import (
+    REPOSITORY,
+    Measure,
+    bound,
+    descendants_memory,
+    expect,
+    heading,
+    main,
+    race,
+    row,
+)
 
 # isort: split
 from redoubt import Sandbox
@@ -214,7 +224,7 @@ def at_size(divisor: int, rounds: int) -> None:
     full = divisor == 1  # only that size has targets
 
     def compare(work: str, peer: str, times: tuple[float, float], wait: float, gain: int) -> None:
-        row(f"{work} (fsync {wait / times[0]:.0%})", peer, times, full / gain)
+        row(work, peer, times, full / gain, note=f" (fsync {wait / times[0]:.0%})")
 
     commit, reset = with_git(tree)
     waits = syncing(tree, 0, ["checkpoint", "restore"])
@@ -236,16 +246,14 @@ def at_size(divisor: int, rounds: int) -> None:
         row(f"First fork of {files:,} files", "`cp -a`", (ours.fork(), tree.copying))
         times = race(ours.fork, lambda: dump() + load(), rounds)
         compare("Fork with both", "pickle both ways", times, waits[0], 20)
-        each = ours.memory_of_a_fork()
-        met = f"under 15 MB | {'yes' if each < 15e6 else 'NO'}" if full else " | "
-        print(f"| PSS of each of {FORKS} such forks | {each / 1e6:.1f} MB | | | | {met} |")
+        bound(f"PSS of each of {FORKS} such forks", ours.memory_of_a_fork(), full * 15e6)
 
 
 def report(rounds: int) -> None:
     if not (shutil.which("git") and shutil.which("strace")):
         raise SystemExit("bench: this needs git and strace on PATH")
     heading("Rewinding and forking")
-    for divisor in 10, 1:
+    for divisor in 1, 10:
         at_size(divisor, rounds)
 
 

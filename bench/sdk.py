@@ -112,7 +112,7 @@ def report(rounds: int) -> None:
     heading("The Python SDK")
     # Before anything large is loaded, which would slow the peers' forks and share their pages.
     row('`sb.run("true")`', "`subprocess.run`, unconfined", command(rounds), 2)
-    row("One trivial cell", "ipykernel, by jupyter_client", trivial_cell(rounds), 1 / 6)
+    row("One trivial cell", "ipykernel", trivial_cell(rounds), 1 / 6)
     row("New sandbox to first result", "starting ipykernel", first_cell(rounds), 1 / 8)
     row("PSS when idle, with the host side", "ipykernel", idle_memory(rounds), 0.5, "MB")
     row("`set` of a 200 MB DataFrame", "pickle to a file and back", large_frame(rounds), 2)
