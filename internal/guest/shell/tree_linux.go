@@ -82,14 +82,15 @@ func (t *tree) signal(sig unix.Signal) {
 
 // kill ends the tree, and returns when none of it can write a file any more.
 func (t *tree) kill() {
-	for deadline := time.Now().Add(killPatience); !sandboxIsEmpty() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if !t.shell.alone() {
+	poll(killPatience, func() bool {
+		if sandboxIsEmpty() {
+			return true
+		} else if !t.shell.alone() {
 			t.suspend() // or a fork bomb would fill each place that comes free
 		}
-		if t.signal(unix.SIGKILL); len(t.members()) == 0 {
-			return
-		}
-	}
+		t.signal(unix.SIGKILL)
+		return len(t.members()) == 0
+	})
 }
 
 // suspend stops parents first, so that no shell sees a child stop and moves on.
