@@ -39,7 +39,7 @@ sandbox-image:
 demo: build
 	@sh examples/demo.sh
 
-test: test-go test-python
+test: test-python test-go
 
 # The end-to-end tests build the program themselves, which Go's test cache cannot see.
 test-go:
@@ -50,7 +50,7 @@ test-python: build
 
 # Against a real Docker engine and a real cluster, which .ci/box starts and stops.
 test-drivers:
-	.ci/box .ci/test-drivers
+	$(AS_ROOT) .ci/box .ci/test-drivers
 
 # Debian's 6.1 kernel with cgroup v2 and systemd, under QEMU.
 test-vm:
@@ -60,7 +60,7 @@ lint: lint-go lint-python
 
 # With -trimpath, a shared cache would answer with another clone's findings, and miss their nolint comments.
 lint-go:
-	GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/golangci-lint' golangci-lint run
+	GOGC=400 GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/golangci-lint' golangci-lint run
 
 lint-python:
 	$(TOOLS); "$$tools/ruff" check; "$$tools/ruff" format --check; \

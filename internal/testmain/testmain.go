@@ -78,7 +78,8 @@ func runAll(suite func(bin string) int, programs []Program) (status int, err err
 
 func build(bin string, programs []Program) error {
 	for _, program := range programs {
-		cmd := exec.Command("go", "build", "-o", filepath.Join(bin, program.Name), program.Package)
+		// Unlike go build, this keeps the linked program in Go's cache for the next suite.
+		cmd := exec.Command("go", "run", "-exec", "cp", program.Package, filepath.Join(bin, program.Name))
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+program.Arch)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("build %s: %w\n%s", program.Name, err, out)
