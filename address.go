@@ -38,11 +38,6 @@ type address struct {
 	binary string
 }
 
-func withHint(err *Error, hint string) *Error {
-	err.Hint = hint
-	return err
-}
-
 // parseAddress never quotes the URL, which may hold a token.
 func parseAddress(text string, o *ConnectOptions) (a *address, err error) {
 	a = &address{url: url.URL{Scheme: "http", Host: "localhost"}, binary: o.Binary}

@@ -75,3 +75,8 @@ func public(err error) error {
 	flat := fault.From(err)
 	return &Error{Code: Code(flat.Code), Message: flat.Message, Hint: flat.Hint, cause: err}
 }
+
+func withHint(err *Error, hint string) *Error {
+	err.Hint = hint
+	return err
+}

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/expect"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/fleet"
@@ -213,7 +214,7 @@ func TestTheCeilingDecidesEachConnection(t *testing.T) {
 	}
 	w.refused(fault.Denied, "ceiling")(w.try(t.Context(), "s", "network.publish", object{"port": 8000, "host_port": ports[1]}))
 
-	confined := fleet.Confined(t.Context())
+	confined := engine.Confined(t.Context())
 	for method, params := range map[string]object{"network.allow": {"hosts": []string{"a.example"}}, "network.publish": {"port": 8000}, "sandbox.fork": {}} {
 		w.refused(fault.Denied, "limited to one sandbox")(w.try(confined, "s", method, params))
 		w.call("s", method, params)

@@ -3,14 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
-	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
 
 // Face is one run on behalf of another tool's command line. It has no checkpoints.
@@ -75,19 +72,6 @@ func (f Face) Run() (Ended, error) {
 		ended.Signal = syscall.Signal(result.Signal)
 	}
 	return ended, err
-}
-
-// Explain returns an error and its hint as lines that are fit to print.
-func Explain(err error) string {
-	// Later lines are indented, so that none can pass for a message of its own.
-	block := func(text string) string {
-		return strings.ReplaceAll(printable.Text(strings.TrimSpace(text)), "\n", "\n  ")
-	}
-	failure := fault.From(err)
-	if failure.Hint == "" {
-		return block(failure.Message)
-	}
-	return block(failure.Message) + "\nhint: " + block(failure.Hint)
 }
 
 // Version is this build's.

@@ -8,11 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
-	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/programs"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // Large makes a command that only redoubtd has the code for.
@@ -75,32 +73,8 @@ func BecomeLarge() int {
 	return exitRefused
 }
 
-// Invocation is what a Large command shares with the others.
-type Invocation struct{ app *app }
-
-// Config describes this user, machine and state folder to an engine.
-func (i Invocation) Config() (engine.Config, error) { return i.app.config() }
-
-// ConfigDir is where the user's policy file is, or "".
-func (i Invocation) ConfigDir() string { return i.app.configDir() }
-
-// PolicyFlags gives a command the flags of run, and returns what reads them once they are parsed.
-func (i Invocation) PolicyFlags(cmd *cobra.Command) func() wire.Options {
-	i.app.flags.addAll(cmd)
-	return func() wire.Options { return i.app.flags.options(cmd.Flags()) }
+// MainAs is Main for the command line of another tool, which exits with 1 on any failure of its own. Only redoubtd has drivers.
+func MainAs(build Large, drivers Drivers, args []string) int {
+	a := &app{env: policy.ParseEnviron(os.Environ()), drivers: drivers}
+	return a.execute(build(Invocation{a}), args, func(error) int { return exitProblems })
 }
-
-// ContainerFlags gives a command the flags that choose a driver and an image.
-func (Invocation) ContainerFlags(cmd *cobra.Command, o *wire.Options) { addContainerFlags(cmd, o) }
-
-// Exit sets the status to exit with, if the command returns no error.
-func (i Invocation) Exit(status int) { i.app.status = status }
-
-// ForwardSignals sends signals to forward, which would otherwise cancel the command's context. Nil undoes that.
-func (i Invocation) ForwardSignals(forward func(syscall.Signal)) { i.app.signals.redirect(forward) }
-
-// Say writes one line of Redoubt's own to stderr, escaped.
-func (Invocation) Say(format string, args ...any) { say(format, args...) }
-
-// ArgCount refuses too few or too many arguments.
-func (Invocation) ArgCount(least, most int) cobra.PositionalArgs { return argCount(least, most) }

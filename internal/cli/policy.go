@@ -146,3 +146,43 @@ func (r inForce) write(w io.Writer, v *view.View, host policy.Environ) {
 	}
 	table(w, append(rows, []string{string(view.Absent), "all else", "nothing grants it"}))
 }
+
+// networkRows shows the settings that have an effect in a policy's mode.
+func networkRows(p policy.Policy, host policy.Environ) [][]string {
+	rows := [][]string{{"network", string(p.Network) + ": " + map[policy.Network]string{
+		policy.NetNone:   "a loopback of its own",
+		policy.NetAllow:  "only the allowed hosts",
+		policy.NetPublic: "every public address, and the allowed hosts",
+		policy.NetHost:   "the host's whole network",
+	}[p.Network]}}
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			rows, name = append(rows, []string{name, value}), ""
+		}
+	}
+	r := p.Reach
+	if p.Network.Proxied() {
+		add("  allowed", r.Allow...)
+		add("  denied", r.Deny...)
+		add("  denied addresses", r.DenyAddresses...)
+		var secrets []string
+		for _, s := range p.Secrets() {
+			line := fmt.Sprintf("%s, for %s", s.Name, s.Host)
+			if p.SecretValue(s.Name, host) == "" {
+				line += " (not set)"
+			}
+			secrets = append(secrets, line)
+		}
+		add("  secrets", secrets...)
+	}
+	if p.Network != policy.NetHost {
+		add("  published", r.Publish...)
+		if r.LocalBinding {
+			add("  loopback", "joined to the host's, both ways")
+		} else if len(r.HostPorts) > 0 {
+			add("  host's ports", strings.Trim(fmt.Sprint(r.HostPorts), "[]"))
+		}
+		add("  Unix sockets", r.UnixSockets...)
+	}
+	return rows
+}

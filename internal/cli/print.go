@@ -17,6 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -148,4 +149,26 @@ func summarize(s tree.Summary) string {
 		return "nothing changed"
 	}
 	return strings.Join(parts, ", ")
+}
+
+// Show is Invocation.PrintText for either of our streams.
+func Show(to *os.File, text string) error {
+	if isTerminal(to) {
+		text = printable.Text(text)
+	}
+	_, err := to.WriteString(text)
+	return err
+}
+
+// Explain returns an error and its hint as lines that are fit to print.
+func Explain(err error) string {
+	// Later lines are indented, so that none can pass for a message of its own.
+	block := func(text string) string {
+		return strings.ReplaceAll(printable.Text(strings.TrimSpace(text)), "\n", "\n  ")
+	}
+	failure := fault.From(err)
+	if failure.Hint == "" {
+		return block(failure.Message)
+	}
+	return block(failure.Message) + "\nhint: " + block(failure.Hint)
 }

@@ -129,7 +129,7 @@ func (s *mcpServer) open(ctx context.Context, config engine.Config) (mcp.Sandbox
 	}
 	tell := func() {
 		for _, note := range sandbox.Notes() {
-			s.tell(redoubt.Notice(note))
+			s.Notice(note)
 		}
 	}
 	s.close = func() error {
@@ -146,21 +146,13 @@ func (s *mcpServer) open(ctx context.Context, config engine.Config) (mcp.Sandbox
 	}), nil
 }
 
-func (s *mcpServer) tell(n redoubt.Notice) {
-	if n.Level == wire.NoteAlarm {
-		s.Say("WARNING: %s", n.Message)
-	} else {
-		s.Say("%s", n.Message)
-	}
-}
-
 // connect reaches a named sandbox.
 func (s *mcpServer) connect(ctx context.Context) (mcp.Sandbox, error) {
 	binary, err := programs.Find(programs.Small)
 	if err != nil {
 		return nil, err
 	}
-	client, err := redoubt.Connect(ctx, "", &redoubt.ConnectOptions{Binary: binary, OnNotice: s.tell})
+	client, err := redoubt.Connect(ctx, "", &redoubt.ConnectOptions{Binary: binary, OnNotice: func(n redoubt.Notice) { s.Notice(wire.Note(n)) }})
 	if err != nil {
 		return nil, err
 	}

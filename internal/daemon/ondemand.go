@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -204,4 +205,16 @@ func (s *sandboxes) onDemand() *cobra.Command {
 	}
 	cmd.Flags().DurationVar(&o.Linger, "linger", linger, "end after this `time` with no running sandbox and no client")
 	return cmd
+}
+
+// OwnGateway returns a client whose every request goes to the per-user gateway, which it starts if need be.
+func OwnGateway(ctx context.Context, stateDir string) (*http.Client, error) {
+	return &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		folder, err := os.Open(filepath.Dir(gateway.SocketPath(stateDir)))
+		if err != nil {
+			return nil, err
+		}
+		defer folder.Close()
+		return dialWithin(folder)
+	}}}, EnsureGateway(ctx, stateDir)
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// Confined marks calls whose maker may use a sandbox, and neither widen its policy nor make more of it.
-func Confined(ctx context.Context) context.Context { return engine.Confined(ctx) }
-
 // Call is the one way to a sandbox, which does not expire while it is in progress.
 func (f *Fleet) Call(ctx context.Context, ref, method string, params json.RawMessage, streams engine.Streams) (json.RawMessage, error) {
 	if method == wire.ForkSandbox.Name {
@@ -176,4 +173,14 @@ func (f *Fleet) reserveFork(ctx context.Context, call entry, request wire.ForkRe
 		return nil, err
 	}
 	return f.reserve(ctx, r, inherited.forFork(call.box.Describe().Workspace))
+}
+
+// Apps returns the primitives that a sandbox's apps have registered. It counts as use, and is not logged.
+func (f *Fleet) Apps(ctx context.Context, ref string) ([]wire.AppPrimitive, error) {
+	call, err := f.enter(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	defer call.done()
+	return call.box.Apps(ctx)
 }

@@ -5,9 +5,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
-	"strconv"
 
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/gateway/feed"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -124,19 +122,4 @@ func (g *gateway) streamSteps(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return g.follow(w, r, f, func(e feed.Event) any { return e.Data })
-}
-
-func queryNumber(r *http.Request, name string, otherwise int64) (int64, error) {
-	if text := r.URL.Query().Get(name); text != "" {
-		return parseNumber(name, text)
-	}
-	return otherwise, nil
-}
-
-func parseNumber(name, text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return 0, fault.New(fault.Invalid, "%s cannot be %.40q", name, text).WithHint("write a whole number, 0 or more")
-	}
-	return n, nil
 }

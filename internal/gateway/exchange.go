@@ -1,11 +1,9 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -198,72 +196,4 @@ func (x *exchange) appendEnvelope(to []byte) []byte {
 		return append(to, '}')
 	}
 	return append(append(to, ','), encode(x.remarks)[1:]...)
-}
-
-// queryParams makes a primitive's parameters of a query, over some defaults.
-func queryParams(r *http.Request, m *method, defaults object) (json.RawMessage, error) {
-	params := object{}
-	maps.Copy(params, defaults)
-	for name, values := range r.URL.Query() {
-		text, schema := values[0], m.input.Properties[name]
-		switch {
-		case text == "":
-		case schema != nil && schema.Type == "boolean":
-			value, err := queryBool(r, name, false)
-			if err != nil {
-				return nil, err
-			}
-			params.set(name, value)
-		case schema != nil && schema.Type == "integer":
-			base := 10
-			if name == "mode" {
-				base = 8
-			}
-			value, err := strconv.ParseInt(text, base, 64)
-			if err != nil {
-				return nil, fault.New(fault.Invalid, "%s cannot be %.40q", name, text).WithHint("write a whole number, in base %d", base)
-			}
-			params.set(name, value)
-		default:
-			params.set(name, wire.Text(text))
-		}
-	}
-	return params.encode(), nil
-}
-
-// object is a JSON object whose values are left as they came.
-type object map[string]json.RawMessage
-
-func (o object) set(name string, value any) { o[name] = encode(value) }
-
-// text returns a string, or "" if the value is none.
-func (o object) text(name string) string {
-	var text wire.Text
-	_ = json.Unmarshal(o[name], &text) // whoever decodes the whole reports it
-	return string(text)
-}
-
-// otherwise gives a value to a name that has none.
-func (o object) otherwise(name, value string) {
-	if o[name] == nil {
-		o[name] = json.RawMessage(value)
-	}
-}
-
-// encode is json.Marshal, without a second pass over the values.
-func (o object) encode() json.RawMessage {
-	out := []byte{'{'}
-	for _, name := range slices.Sorted(maps.Keys(o)) {
-		out = append(append(append(append(out, encode(name)...), ':'), o[name]...), ',')
-	}
-	return append(bytes.TrimSuffix(out, []byte{','}), '}')
-}
-
-// encode is json.Marshal for the gateway's own types, for which it cannot fail.
-func encode(value any) json.RawMessage {
-	data, err := json.Marshal(value)
-	if err != nil {
-		panic(err)
-	}
-	return data
 }

@@ -47,7 +47,7 @@ func (c Caller) confine(ctx context.Context) context.Context {
 	if c.Sandbox == "" {
 		return ctx
 	}
-	return fleet.Confined(ctx)
+	return engine.Confined(ctx)
 }
 
 // call is the way to a sandbox for any face of the gateway. Ref must have passed Caller.resolve.

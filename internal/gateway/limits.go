@@ -1,14 +1,8 @@
 package gateway
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"io"
 	"net/http"
-	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -105,82 +99,4 @@ func (q *requests) state() (count int, last time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.count, q.last
-}
-
-// readBody returns a body that is meant to be JSON, without a byte order mark.
-func readBody(r *http.Request) ([]byte, error) {
-	var body bytes.Buffer
-	var err error
-	if r.ContentLength <= maxBody {
-		body.Grow(int(min(max(r.ContentLength, 0), 1<<20)) + bytes.MinRead) // a mere claim gets no more
-		_, err = body.ReadFrom(io.LimitReader(r.Body, maxBody+1))
-	}
-	switch {
-	case max(r.ContentLength, int64(body.Len())) > maxBody:
-		return nil, withStatus(http.StatusRequestEntityTooLarge, fault.New(fault.TooLarge, "the body is over %d MiB", maxBody>>20).
-			WithHint("send a large file by PUT %s/files", apiSandbox))
-	case err != nil:
-		return nil, unreadable(err)
-	}
-	return bytes.TrimPrefix(body.Bytes(), []byte("\ufeff")), nil
-}
-
-func unreadable(err error) error {
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return withStatus(http.StatusRequestTimeout, fault.New(fault.TimedOut, "the body did not arrive within %v", stallTimeout))
-	}
-	return fault.New(fault.Invalid, "cannot read the body: %w", err).WithHint("send as many bytes as Content-Length says")
-}
-
-// checkDepth refuses JSON that is nested too deeply, without parsing it.
-func checkDepth(data []byte) error {
-	depth, quoted := 0, false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '}' || c == ']':
-			depth--
-		case c == '{' || c == '[':
-			if depth++; depth > maxDepth {
-				return fault.New(fault.Invalid, "the JSON is nested more than %d levels deep", maxDepth).WithHint("send such a value as a string, or in a file")
-			}
-		}
-	}
-	return nil
-}
-
-// readJSON is readBody and checkDepth.
-func readJSON(r *http.Request) ([]byte, error) {
-	body, err := readBody(r)
-	return body, cmp.Or(err, checkDepth(body))
-}
-
-// patientWriter gives up on a client that stops reading, however long the whole reply takes.
-type patientWriter struct{ http.ResponseWriter }
-
-func (w patientWriter) Write(data []byte) (written int, err error) {
-	for written < len(data) && err == nil {
-		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(stallTimeout)) // the server clears it after each request
-		var n int
-		n, err = w.ResponseWriter.Write(data[written:min(len(data), written+256<<10)])
-		written += n
-	}
-	return written, err
-}
-
-// queryBool reads a parameter of the query.
-func queryBool(r *http.Request, name string, otherwise bool) (bool, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return otherwise, nil
-	}
-	value, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, fault.New(fault.Invalid, "%s cannot be %.40q", name, text).WithHint("write true or false")
-	}
-	return value, nil
 }

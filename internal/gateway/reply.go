@@ -120,3 +120,16 @@ func (g *gateway) record(w *response, r *http.Request, took time.Duration) {
 	}
 	g.log.Log(r.Context(), level, "request", attrs...)
 }
+
+// patientWriter gives up on a client that stops reading, however long the whole reply takes.
+type patientWriter struct{ http.ResponseWriter }
+
+func (w patientWriter) Write(data []byte) (written int, err error) {
+	for written < len(data) && err == nil {
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(stallTimeout)) // the server clears it after each request
+		var n int
+		n, err = w.ResponseWriter.Write(data[written:min(len(data), written+256<<10)])
+		written += n
+	}
+	return written, err
+}

@@ -1,10 +1,8 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
@@ -51,17 +49,6 @@ func sandboxRoutes() []route {
 			status: http.StatusNoContent, handle: (*gateway).destroySandbox,
 		},
 	}
-}
-
-// decodeBody reads an object, which may be left out, and refuses any key that T does not have.
-func decodeBody[T any](r *http.Request, what string) (value T, err error) {
-	body, err := readJSON(r)
-	if body = bytes.TrimSpace(body); err != nil || len(body) == 0 {
-		return value, err
-	} else if !json.Valid(body) {
-		return value, fault.New(fault.Invalid, "%s: %w", what, json.Unmarshal(body, new(any))).WithHint("send one JSON object")
-	}
-	return wire.Primitive[T, struct{}]{Name: what}.Decode(body)
 }
 
 // locate adds to a record where this client reaches the sandbox.

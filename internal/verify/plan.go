@@ -77,11 +77,6 @@ func NewPlan(c wire.Check, intent wire.Intent) (Plan, error) {
 	return p, nil
 }
 
-// Retries reports whether there can be a second try.
-func (p Plan) Retries() bool {
-	return p.retries > 0 && (p.onFailure == wire.Retry || p.onFailure == "")
-}
-
 // Try is one that failed.
 type Try struct {
 	Number int // from 1

@@ -5,36 +5,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/spf13/cobra"
-
-	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-// JSONFlag gives a command --json, for Report.
-func (i Invocation) JSONFlag(cmd *cobra.Command) { i.app.addJSON(cmd) }
-
-// Report prints v as JSON if that was asked for, and otherwise the rows as a table. Both are escaped.
-func (i Invocation) Report(v any, rows [][]string) error {
-	return i.app.report(v, func(w io.Writer) { table(w, rows) })
-}
-
-// Notice tells the user what a sandbox's call had to say.
-func (Invocation) Notice(note wire.Note) {
-	if note.Level == wire.NoteAlarm {
-		warn(note.Message)
-	} else {
-		say("%s", note.Message)
-	}
-}
-
-// Denied tells the user what a rule kept from a command or a cell.
-func (Invocation) Denied(d wire.Denial) {
-	say("%s", describeDenial(engine.Denial{Reason: d.Reason, Remedy: d.Remedy, Guess: d.Guess}))
-}
-
-// Complain shows an error that does not end the command.
-func (Invocation) Complain(err error) { complain(err) }
 
 // Console joins a command in a lasting sandbox to our streams, terminal and signals, as run does.
 type Console struct {
