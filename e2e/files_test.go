@@ -168,7 +168,12 @@ func TestGlobs(t *testing.T) {
 	w.sh("cat top.pem a/b/c/d/key.pem pages/i/f; ls pages/?id?", "--hide", "**/*.pem", "--hide", "pages/[id]").ok().prints("i")
 	w.sh("ls "+w.beyond, "--ro", w.beyond+"/*.csv").ok().prints("one.csv\n")
 	w.sh("true", "--hide", "*.nothing").ok().says("--hide *.nothing matches nothing")
-	w.sh("true", "--hide", "[").refused("not a valid glob")
+	for _, flag := range []string{"--ro", "--rw", "--hide", "--unhide", "--protect", "--unprotect", "--copy-home"} {
+		w.sh("true", flag, "[").refused("not a valid glob")
+	}
+	w.write("q[/f", secret)
+	w.write(w.beyond+"/r{/f", "granted")
+	w.sh("ls 'q['; cat "+w.beyond+"/r*/f", "--hide", "q[", "--ro", w.beyond+"/r{").ok().prints("granted")
 }
 
 func TestTheWorkspaceCannotChooseItsGrants(t *testing.T) {

@@ -23,7 +23,7 @@ type Containers struct {
 func (most *Containers) keys() []key {
 	return []key{
 		{name: "drivers", read: stringList(&most.Drivers, checkDriver)},
-		{name: "images", read: stringList(&most.Images, checkGlobSyntax)},
+		{name: "images", read: stringList(&most.Images, CheckGlob)},
 		{name: "runtimes", read: stringList(&most.Runtimes, checkClusterName)},
 		{name: "namespaces", read: stringList(&most.Namespaces, checkClusterName)},
 		{name: "accept", read: stringList(&most.Accept, func(name string) error { return checkDowngrades([]string{name}) })},

@@ -19,17 +19,18 @@ const (
 	maxCount            = math.MaxInt32
 )
 
-// Validate reports the first value of p that no sandbox could honour.
+// Validate reports the first value of p that no sandbox could honour. It does not check the syntax of
+// the rules for files, since what is no valid glob may be a file's very name.
 func (p Policy) Validate() error {
 	return cmp.Or(
 		labelled("workspace", checkPathText(p.Workspace)),
-		checkEach("read-only paths", p.ReadOnly, checkPathGlob),
-		checkEach("writable paths", p.ReadWrite, checkPathGlob),
-		checkEach("paths to hide", p.Hide, checkPathGlob),
-		checkEach("paths to protect", p.Protect, checkPathGlob),
-		checkEach("paths to unhide", p.Unhide, checkPathGlob),
-		checkEach("paths to unprotect", p.Unprotect, checkPathGlob),
-		checkEach("home files to copy", p.CopyHome, checkPathGlob),
+		checkEach("read-only paths", p.ReadOnly, checkPathText),
+		checkEach("writable paths", p.ReadWrite, checkPathText),
+		checkEach("paths to hide", p.Hide, checkPathText),
+		checkEach("paths to protect", p.Protect, checkPathText),
+		checkEach("paths to unhide", p.Unhide, checkPathText),
+		checkEach("paths to unprotect", p.Unprotect, checkPathText),
+		checkEach("home files to copy", p.CopyHome, checkPathText),
 		labelled("search depth", checkRange(p.SearchDepth, 1, maxSearchDepth)),
 		checkEach("environment", p.Env, checkEnvEntry),
 		p.Container.validate(),
@@ -125,10 +126,11 @@ func checkPathText(name string) error {
 }
 
 func checkPathGlob(glob string) error {
-	return cmp.Or(checkPathText(glob), checkGlobSyntax(glob))
+	return cmp.Or(checkPathText(glob), CheckGlob(glob))
 }
 
-func checkGlobSyntax(glob string) error {
+// CheckGlob refuses a malformed glob.
+func CheckGlob(glob string) error {
 	if !doublestar.ValidatePattern(glob) {
 		return fault.New(fault.Invalid, "%.200q is not a valid glob", glob).
 			WithHint("close each [ and {, or put a backslash before it to mean the character itself")
@@ -156,5 +158,5 @@ func checkEnvEntry(entry string) error {
 	case hasValue:
 		return nil
 	}
-	return checkGlobSyntax(name)
+	return CheckGlob(name)
 }

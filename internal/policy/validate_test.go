@@ -24,7 +24,7 @@ func TestValidateRefuses(t *testing.T) {
 		"workspace: a path is empty":    func(p *Policy) { p.Workspace = "" },
 		"read-only paths: a path is":    func(p *Policy) { p.ReadOnly = []string{"a", ""} },
 		"contains a NUL":                func(p *Policy) { p.ReadWrite = []string{"a\x00"} },
-		`"a[" is not a valid glob`:      func(p *Policy) { p.Hide = []string{"a["} },
+		`"a[" is not a valid glob`:      func(p *Policy) { p.Checkpoints.Exclude = []string{"a["} },
 		"search depth: 0":               func(p *Policy) { p.SearchDepth = 0 },
 		"search depth: 11":              func(p *Policy) { p.SearchDepth = 11 },
 		"has no name":                   func(p *Policy) { p.Env = []string{"=secret"} },

@@ -243,6 +243,8 @@ def test_the_published_examples(home, monkeypatch, capfd):
         run("grep -r TODO .", ro=["~/project"], capture_output=True).stdout == "./README.md:TODO\n"
     )
     assert check_output("cat README.md", ro=["~/project"]) == "TODO\n"
+    plant(home, **{"q[/note": "no glob"})
+    assert check_output("cat note", rw=["~/q["]) == "no glob"
     sb = Sandbox(rw=["~/myproject"], network=True, env_passthrough=["ANTHROPIC_API_KEY"])
     sb.run("npm test")
     bubbleproc.create_aider_sandbox("~/myproject").run("aider --message 'add docstrings'")

@@ -3,6 +3,7 @@ package view
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -70,14 +71,19 @@ func Workspace(cwd, name string) (string, error) {
 
 func (r resolver) workspace(cwd, name string) (place, error) {
 	p := r.resolve(from(cwd, name))
-	const hint = "change to your project's folder, or name it with --workspace"
 	switch {
+	case errors.Is(p.err, fs.ErrNotExist):
+		return p, fault.New(fault.Invalid, "cannot use the workspace: %w", p.err).WithHint("check the path %s, or make that folder", p.path)
 	case p.err != nil:
-		return p, fault.New(fault.Invalid, "cannot use the workspace: %w", p.err).WithHint(hint)
+		return p, fault.New(fault.Invalid, "cannot use the workspace: %w", p.err).WithHint("name a folder that you can enter")
 	case !p.isDir():
-		return p, fault.New(fault.Invalid, "the workspace %s is not a folder", p.path).WithHint(hint)
+		return p, fault.New(fault.Invalid, "the workspace %s is not a folder", p.path).WithHint("name the folder that holds it")
 	case p.path == "/" || p.path == "/dev" || policy.Within("/proc", p.path) || policy.Within("/sys", p.path):
-		return p, fault.New(fault.Invalid, "%s cannot be a workspace", p.path).WithHint(hint)
+		hint := "name your project's folder"
+		if name == "." {
+			hint = "change to your project's folder, or name it with --workspace"
+		}
+		return p, fault.New(fault.Invalid, "%s cannot be a workspace", p.path).WithHint("%s", hint)
 	}
 	return p, nil
 }
@@ -292,6 +298,8 @@ func (b *builder) check() error {
 		switch verdict, exists := b.Explain(name); {
 		case verdict.Access == Protected:
 			b.Notices = append(b.Notices, fmt.Sprintf("--unprotect %s has no effect: %s; %s", name, b.Describe(verdict), b.Remedy(verdict)))
+		case !exists && policy.CheckGlob(name) != nil:
+			return policy.CheckGlob(name)
 		case !exists && !policy.IsGlob(name):
 			b.Notices = append(b.Notices, fmt.Sprintf("--unprotect %s matches nothing yet", name))
 		}

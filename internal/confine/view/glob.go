@@ -63,6 +63,9 @@ func (b *builder) expand(name string) ([]string, error) {
 	if plain := path.Join(dir, rest); !policy.IsGlob(rest) || !b.resolve(plain).missing() {
 		return []string{plain}, nil
 	}
+	if err := policy.CheckGlob(name); err != nil {
+		return nil, err
+	}
 	prefix, pattern := doublestar.SplitPattern(rest)
 	dir = path.Join(dir, prefix)
 	tree := &boundedFS{dir: dir, left: maxGlobEntries}
