@@ -74,6 +74,18 @@ func TestANamedSandboxFromCreateToDestroy(t *testing.T) {
 	}
 	w.sandbox("python", "try", "-c", "open('a', 'w').write('its'); x += 1; x").ok().prints("42\n")
 	w.wantFile("a", "mine")
+	w.sandbox("merge", "try", "--dry-run").ok().prints("a\n")
+	w.sandbox("merge", "dev").refused("is not a fork")
+	w.wantFile("a", "mine")
+	w.write("a", "mine too")
+	w.sandbox("merge", "try").refused("both sides changed a")
+	var merged struct{ Saved string }
+	w.sandbox("merge", "try", "--into", "dev", "--force", "--json").ok().decode(&merged)
+	w.wantFile("a", "its")
+	w.redoubt("restore", merged.Saved).ok()
+	w.wantFile("a", "mine too")
+	w.write("a", "mine")
+	w.sandbox("create", "--workspace", "missing").refused("make that folder")
 
 	w.endGateway(syscall.SIGKILL)
 	w.sandbox("python", "try", "-c", "x").ok().prints("42\n")

@@ -177,6 +177,7 @@ func (s *sandboxes) list() *cobra.Command {
 		Use:               "list",
 		Aliases:           []string{"ls"},
 		Short:             "List the sandboxes, oldest first",
+		Example:           "  redoubt sandbox list --label team=data",
 		Args:              s.ArgCount(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.do(func(ctx context.Context, c *redoubt.Client, _ []string) error {
@@ -186,7 +187,7 @@ func (s *sandboxes) list() *cobra.Command {
 			}
 			rows := [][]string{{"ID", "NAME", "STATUS", "LAST USED", "EXPIRES", "WORKSPACE", "LABELS"}}
 			for _, r := range listed.Sandboxes {
-				rows = append(rows, []string{r.ID, cmp.Or(r.Name, "-"), r.Status, when(r.LastAccessedAt), cmp.Or(when(r.ExpiresAt), "-"), workspaceOf(r), labelsOf(r)})
+				rows = append(rows, []string{r.ID, cmp.Or(r.Name, "-"), r.Status, when(r.LastAccessedAt), cmp.Or(when(r.ExpiresAt), "-"), workspaceOf(r), cmp.Or(labelsOf(r), "-")})
 			}
 			return s.Report(listed.Sandboxes, rows)
 		}),
@@ -200,6 +201,7 @@ func (s *sandboxes) inspect() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "inspect SANDBOX",
 		Short:             "Describe a sandbox; with --json, all of its record",
+		Example:           "  redoubt sandbox inspect dev --json",
 		Args:              s.ArgCount(1, 1),
 		ValidArgsFunction: s.completeNames(1),
 		RunE: s.do(func(ctx context.Context, c *redoubt.Client, args []string) error {
@@ -227,6 +229,7 @@ func (s *sandboxes) each(name, short string, act func(context.Context, *redoubt.
 	return &cobra.Command{
 		Use:               name + " SANDBOX...",
 		Short:             short,
+		Example:           "  redoubt sandbox " + name + " dev try",
 		Args:              s.ArgCount(1, math.MaxInt),
 		ValidArgsFunction: s.completeNames(math.MaxInt, statuses...),
 		RunE: s.do(func(ctx context.Context, c *redoubt.Client, args []string) (last error) {

@@ -58,7 +58,7 @@ certificate in the file $REDOUBT_CA.`,
 		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.PersistentFlags().StringVar(&s.gateway, "gateway", "", "use the gateway at this http, https or unix `URL` (default $REDOUBT_GATEWAY)")
-	cmd.AddCommand(s.create(), s.list(), s.inspect(), s.exec(), s.python(), s.fork(), s.stop(), s.start(), s.destroy(), s.wake(), s.onDemand())
+	cmd.AddCommand(s.create(), s.list(), s.inspect(), s.exec(), s.python(), s.fork(), s.merge(), s.stop(), s.start(), s.destroy(), s.wake(), s.onDemand())
 	return cmd
 }
 

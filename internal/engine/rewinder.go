@@ -87,6 +87,15 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	if r.change.Sources {
 		o.Skip = e.ignoring(roots[0], roots[1]).skips
 	}
+	if skip := o.Skip; r.change.kind == KindMerge {
+		// A fork or a pod was never given what is hidden, so its absence there is no change to warn of.
+		o.Skip = func(name string, base, target *tree.Entry) (bool, error) {
+			if unseen := base.Is(tree.Omitted) && target == nil; unseen || skip == nil {
+				return unseen, nil
+			}
+			return skip(name, base, target)
+		}
+	}
 	var withheld []string
 	if v := r.box.View(); r.own != nil && r.base == nil && r.target.Time.Before(r.own.started) {
 		// What did not exist as the sandbox opened has no cover, and its commands could read it.
