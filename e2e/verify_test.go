@@ -26,7 +26,7 @@ func TestARunIsKeptOnlyIfItsCheckPasses(t *testing.T) {
 	w.wantAbsent("b")
 	w.sh("touch b", "--verify", "false", "--on-failure", "escalate").exits(123).says("kept, as asked")
 	w.wantFile("b", "")
-	w.redoubt("log").ok().shows("trace.step", "check.escalated")
+	w.redoubt("log").ok().lacks(`{"`).shows("check of run, try 1: failed (the command ended with status 1); rolled back", "WARNING: ")
 
 	w.redoubt("run", "--verify", "true", "--", "no-such-program").exits(127)
 	w.sh("touch c", "--verify", "true", "--no-checkpoint").refused("--no-checkpoint")

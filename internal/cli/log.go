@@ -92,6 +92,10 @@ func describeEvent(event eventlog.Event) string {
 		line = as(event, func(a engine.Alarm) string {
 			return fmt.Sprintf("run %d: WARNING: it wrote %s: %s", a.Run, a.Path, a.Why)
 		})
+	case engine.EventStep:
+		line = as(event, describeTry)
+	case engine.EventEscalated:
+		line = as(event, func(e engine.Escalated) string { return "WARNING: " + e.Message })
 	case engine.EventRewindStarted:
 		line = as(event, func(r engine.Rewinding) string {
 			if r.Kind == engine.KindMerge {
@@ -123,6 +127,8 @@ func describeEvent(event eventlog.Event) string {
 		})
 	case checkpoint.EventDropped:
 		line = as(event, func(cp struct{ ID string }) string { return "forgot checkpoint " + cp.ID })
+	case checkpoint.EventReleased:
+		line = as(event, func(cp struct{ ID string }) string { return "checkpoint " + cp.ID + " is left to retention" })
 	case engine.EventPruned:
 		line = as(event, func(p engine.Pruned) string {
 			return fmt.Sprintf("thinned out the history by %s and %s", plural(p.Changes, "step"), plural(p.Checkpoints, "checkpoint"))
@@ -162,4 +168,15 @@ func describeEnd(r engine.RunResult) string {
 		how += ", out of processes,"
 	}
 	return fmt.Sprintf("run %d %s after %s", r.Run, how, r.Duration.Round(time.Millisecond))
+}
+
+func describeTry(s engine.Stepped) string {
+	line := fmt.Sprintf("check of %s, try %d: %s", s.Method, max(s.Attempt, 1), cmp.Or(s.StrategyOutcome, "not run"))
+	if why := cmp.Or(s.Error, s.Summary); why != "" {
+		line += " (" + why + ")"
+	}
+	if s.RolledBack {
+		line += "; rolled back"
+	}
+	return line
 }

@@ -55,7 +55,7 @@ back to the last such checkpoint that is at least that old.`,
 func (a *app) redo() *cobra.Command {
 	return a.rewind(&cobra.Command{
 		Use:     "redo",
-		Short:   "Take back the last undo or restore",
+		Short:   "Take back the last undo, restore or merge",
 		Example: "  redoubt undo && redoubt redo",
 		Args:    argCount(0, 0),
 	}, true, func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string, o engine.RewindOptions) (*engine.Outcome, error) {
