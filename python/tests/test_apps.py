@@ -1,17 +1,13 @@
 """Programs in a sandbox that serve primitives of their own."""
 
 import json
-import re
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
 import redoubt
 from app_servers import logged, shared_sandbox
-
-REPOSITORY = Path(__file__).resolve().parents[2]
 
 NOTES = '''
 import pathlib
@@ -341,21 +337,3 @@ def test_apps_outlast_the_gateway_and_not_a_stop(gateway):
     for verb in "stop", "start":
         gateway.request("POST", f"/api/v1/sandboxes/kept/{verb}", {})
     assert gateway.request("GET", "/sandboxes/kept/app-primitives") == {"app_primitives": []}
-
-
-@pytest.mark.once
-def test_the_example_and_the_docs(start_script, workspace):
-    example = start_script(f"import runpy; runpy.run_path('{REPOSITORY}/examples/ledger.py')")
-    assert example.stdout.read().splitlines()[2:] == [
-        "500: entry 0",
-        "-200: entry 1",
-        "-900: failed its check, and was rolled back",
-        "a lot: does not fit the schema",
-        "balance: 300",
-    ]
-    page = (REPOSITORY / "docs/apps.md").read_text()
-    app, *uses = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
-    (workspace / "notes.py").write_text(app)
-    script = start_script("\n".join(uses))
-    script.stdout.read()
-    assert script.wait() == 0

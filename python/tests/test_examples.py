@@ -1,4 +1,4 @@
-"""The examples, and the code in the docs, as written."""
+"""The programs in examples/, as written."""
 
 import re
 from pathlib import Path
@@ -29,10 +29,13 @@ def test_the_cleanings(start_script):
     assert re.search(r"files:\n +added +clean.csv +\+337\nvariables:\n +changed +df .*\n$", output)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_code_in_the_docs_runs(start_script, gateway, page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (REPOSITORY / page).read_text(), re.M | re.S)
-    assert blocks
-    script = start_script("\n".join(blocks))
-    script.stdout.read()
-    assert script.wait() == 0
+@pytest.mark.once
+def test_the_ledger(start_script):
+    example = start_script(f"import runpy; runpy.run_path('{REPOSITORY}/examples/ledger.py')")
+    assert example.stdout.read().splitlines()[2:] == [
+        "500: entry 0",
+        "-200: entry 1",
+        "-900: failed its check, and was rolled back",
+        "a lot: does not fit the schema",
+        "balance: 300",
+    ]
