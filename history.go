@@ -37,6 +37,9 @@ type Step struct {
 	// FilesChanged is nil if that is not known. Files are the first ten.
 	FilesChanged *int
 	Files        []string
+	// Variables are the first ten of a cell's VariablesChanged.
+	Variables        []Binding
+	VariablesChanged int
 	// CheckpointID, unless it has been dropped, goes back to just before the step.
 	// It restores the sessions too if HasVariables is set.
 	CheckpointID string
@@ -59,6 +62,7 @@ func (sb *Sandbox) History(ctx context.Context, o HistoryOptions) (History, erro
 			ID: s.ID, Time: s.Timestamp, Duration: time.Duration(s.DurationMS) * time.Millisecond, Kind: s.Kind, Method: s.Method, Title: s.Title,
 			Status: s.Status, Failure: s.Failure, Denials: convert(s.Denials, func(d wire.Denial) Denial { return Denial(d) }), Alarms: s.Alarms,
 			Check: (*StepCheck)(s.Check), FilesChanged: s.FilesChanged, Files: s.Files, CheckpointID: s.CheckpointID, HasVariables: s.HasVariables,
+			Variables: newBindings(s.Variables), VariablesChanged: s.VariablesChanged,
 		}
 	})
 	return History{steps, out.Truncated, convert(out.Checkpoints, newCheckpoint)}, err

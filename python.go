@@ -34,11 +34,25 @@ type Cell struct {
 	Tables    []Table
 	// Displays has, for each object with _repr_*_ methods, its forms by MIME type.
 	Displays []map[string]string
+	// Variables are the first 50, by name, of the VariablesChanged that it was seen to change.
+	Variables        []Binding
+	VariablesChanged int
 	// StateLost is set if the interpreter has died since the last cell, and its variables with it.
 	StateLost bool
 	// RolledBack is set if it was atomic, failed, and was taken back. If it was not, NotRolledBack says why.
 	RolledBack    bool
 	NotRolledBack string
+}
+
+// Binding is a variable that a cell added, changed or removed.
+type Binding struct {
+	Name, Status string
+	// Before and After are a number, or else a type with its length or shape. Either may be empty.
+	Before, After string
+}
+
+func newBindings(all []wire.Binding) []Binding {
+	return convert(all, func(b wire.Binding) Binding { return Binding(b) })
 }
 
 // Exception is a Python exception.
@@ -99,7 +113,7 @@ func (s *Session) run(ctx context.Context, code string, o *RunOptions, atomic bo
 	return &Cell{
 		Report: report, Number: out.Cell.Cell, Background: string(out.Background), Value: *orZero(out.Value),
 		Exception: (*Exception)(out.Error), Displays: out.Displays, StateLost: out.StateLost,
-		RolledBack: out.RolledBack, NotRolledBack: out.NotRolledBack,
+		RolledBack: out.RolledBack, NotRolledBack: out.NotRolledBack, Variables: newBindings(out.Variables), VariablesChanged: out.VariablesChanged,
 		Images: convert(out.Images, func(i wire.Image) Image { return Image(i) }),
 		Tables: convert(out.Tables, func(t wire.Table) Table { return Table(t) }),
 	}, err

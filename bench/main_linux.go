@@ -1,6 +1,6 @@
 // Bench measures Redoubt beside its peers, and prints a Markdown report:
 //
-//	go run ./bench -redoubt bin/redoubt [-only start,network,edit,first,chunk,http,gateway_memory,events]
+//	go run ./bench -redoubt bin/redoubt [-only start,network,edit,first,chunk,http,gateway_memory,events,inspector]
 //
 // It drives the real programs from outside, in scratch folders, and checks that
 // each did its work. Started by root, it measures as an ordinary user. A missed
@@ -38,6 +38,7 @@ var benchmarks = []benchmark{
 	{"http", nil, (*lab).http},
 	{"gateway_memory", nil, (*lab).gatewayMemory},
 	{"events", nil, (*lab).events},
+	{"inspector", nil, (*lab).inspector},
 	{"kubernetes", []string{"kubectl"}, (*lab).kubernetes},
 	{"docker", []string{"docker"}, (*lab).docker},
 }
@@ -51,7 +52,7 @@ func main() {
 	testnet.Keep()
 	var o options
 	flag.StringVar(&o.redoubt, "redoubt", "bin/redoubt", "the `program` to measure")
-	flag.StringVar(&o.only, "only", "start,network,edit,first,chunk,http,gateway_memory,events", "the `cases` to run")
+	flag.StringVar(&o.only, "only", "start,network,edit,first,chunk,http,gateway_memory,events,inspector", "the `cases` to run")
 	// /tmp is often in memory, where a flush is free and no project lives.
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "a `folder` on the disk to measure, with 4 GB free")
 	flag.StringVar(&o.cache, "cache", ".cache", "the `folder` in which to install srt")
@@ -101,7 +102,7 @@ func selectBenchmarks(only string) ([]benchmark, error) {
 	names := strings.Split(only, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
-			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory, events and, under .ci/box, docker and kubernetes", name)
+			return nil, fmt.Errorf("unknown case %q; there are start, network, edit, first, chunk, http, gateway_memory, events, inspector and, under .ci/box, docker and kubernetes", name)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return !slices.Contains(names, b.name) }), nil

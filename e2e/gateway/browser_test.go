@@ -123,3 +123,27 @@ func (b tab) confirm(verb string) {
 	}
 	b.loses("dialog", "")
 }
+
+// readable waits for a dark page or a light one, and wants WCAG's contrast of 4.5 for all the text in sight.
+func (b tab) readable(dark bool) {
+	b.t.Helper()
+	const tools = `
+		const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+		const luminance = (...colours) => {
+			for (paint.fillStyle of ["white", ...colours]) paint.fillRect(0, 0, 1, 1);
+			const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((c) => (c /= 255) <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4);
+			return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+		};
+		const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];`
+	b.until(fmt.Sprintf(`(() => { %s return luminance(...behind(find(".detail", ""))) < 0.2 === %t })()`, tools, dark))
+	if faint := b.eval(`(() => {` + tools + `
+		const texts = [...document.querySelectorAll("body *")].filter((e) => e.checkVisibility({visibilityProperty: true}) && [...e.childNodes].some((n) => n.data?.trim()));
+		return [texts.length > 20, ...new Set(texts.flatMap((e) => {
+			const [ground, ink] = [luminance(...behind(e)), luminance(...behind(e), getComputedStyle(e).color)];
+			const ratio = Math.max(ground / ink, ink / ground);
+			return ratio < 4.5 ? e.localName + "." + e.className + " " + ratio.toFixed(1) : [];
+		}))];
+	})()`); faint != "true" {
+		b.t.Errorf("with dark %t, these are faint: %s", dark, faint)
+	}
+}

@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -15,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -96,12 +99,13 @@ func TestInspectorFollowsAPlainRun(t *testing.T) {
 
 	// It waits for the host to be allowed.
 	args := slices.Concat(network.Enter(m.ws), []string{"redoubt", "run", "--net", "allow", "--", "sh", "-c",
-		`printf 'first\ntheirs\n' >notes.txt; until curl -fs http://api.example.com >fetched.txt; do sleep 0.2; done; echo all done`})
+		`printf 'first\ntheirs\n' >notes.txt; until curl -fs http://api.example.com >fetched.txt; do echo waiting >&2; sleep 0.2; done; echo all done`})
 	run := exec.Command(args[0], args[1:]...)
 	run.Env = m.env
 	printed := background(t, run)
 	b.sees(".row.running", "until curl")
 	b.sees(".figures", "Memory")
+	b.sees(".live.stderr", "waiting\nwaiting")
 	b.sees(".denial", "api.example.com")
 	b.click(".denial button", "Allow")
 	b.confirm("Allow")
@@ -143,6 +147,7 @@ func TestInspectorFollowsAPlainRun(t *testing.T) {
 	b.sees("h1", "theirs")
 	b.sees(".row.node .badge", "theirs")
 	b.loses(".subject", "scratch")
+	b.loses(".subjects h2", "Ended")
 	if got := c.on("theirs").sh("cat notes.txt"); !strings.Contains(got, "theirs") {
 		t.Errorf("the fork has %q", got)
 	}
@@ -189,6 +194,7 @@ Shown()`, markup)})
 	b.until(`document.querySelector(".picture img")?.naturalWidth === 1`)
 	b.press("k")
 	b.sees(".output", markup)
+	b.sees(".variables tr", "x12changed")
 	harmless()
 	b.press("k")
 	b.sees(".output", markup+"\nred \\u202e")
@@ -221,9 +227,21 @@ Shown()`, markup)})
 		t.Errorf("after the restore x is %s", got)
 	}
 
+	// The theme is the system's until it is switched, and text can be read in both.
+	b.press("1")
+	b.click(".row", "touch junk")
+	b.sees(".file .path", "junk")
+	b.do(chromedp.Func(func(ctx context.Context, t *chromedp.Target) error {
+		_, err := cdp.Call(ctx, t, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}})
+		return err
+	}))
+	b.readable(true)
+	b.click(".rail footer button", "")
+	b.readable(false)
+
 	// In a narrow window the details take the place of the list.
 	b.do(chromedp.EmulateViewport(400, 800))
-	b.press("1")
+	b.press(kb.Escape)
 	b.click(".row", "x = 1")
 	b.loses(".row", "")
 	b.sees(".source", "x = 1")
@@ -232,6 +250,14 @@ Shown()`, markup)})
 	}
 	b.press(kb.Escape)
 	b.sees(".row", "x = 1")
+	b.loses(".subject", "agent")
+	b.click(".heading .narrow", "")
+	b.click(".subject", "agent")
+	for _, view := range []string{"Checkpoints", "Policy"} {
+		b.click(".tabs a", view)
+		b.sees(".tabs [aria-current]", view)
+		b.until(`find(".row.node, .facts", "") && document.documentElement.scrollWidth === 400`)
+	}
 	b.click(".heading button", "Stop")
 	b.confirm("Stop")
 	c.get("/sandboxes/agent").json().want("status", "stopped")

@@ -130,7 +130,8 @@ func (a *app) gc() *cobra.Command {
 retention, and free the space of everything that no checkpoint needs.`,
 		Example: `  redoubt gc
   redoubt gc --all --keep 10
-  redoubt gc --drop before-upgrade`,
+  redoubt gc --drop before-upgrade
+  redoubt gc --log`,
 		Args: argCount(0, 0),
 	}
 	cmd.RunE = a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string) error {
@@ -146,6 +147,9 @@ retention, and free the space of everything that no checkpoint needs.`,
 			return err
 		}
 		return a.report(result, func(w io.Writer) {
+			if o.Log {
+				fmt.Fprintf(w, "erased %s from the log\n", plural(result.Erased, "event"))
+			}
 			if o.Home {
 				fmt.Fprintln(w, "erased the private home")
 			}
@@ -157,6 +161,7 @@ retention, and free the space of everything that no checkpoint needs.`,
 	cmd.Flags().StringArrayVar(&o.Drop, "drop", nil, "forget this `checkpoint`, even one that you made")
 	cmd.Flags().BoolVar(&o.All, "all", false, "do so for every workspace")
 	cmd.Flags().BoolVar(&o.Home, "home", false, "erase this workspace's private home, with its caches and copies")
+	cmd.Flags().BoolVar(&o.Log, "log", false, "erase this workspace's commands, code and output from the log")
 	_ = cmd.RegisterFlagCompletionFunc("drop", a.completeCheckpoints)
 	a.addJSON(cmd)
 	a.flags.addWorkspace(cmd)

@@ -129,6 +129,10 @@ func describeEvent(event eventlog.Event) string {
 		line = as(event, func(cp struct{ ID string }) string { return "forgot checkpoint " + cp.ID })
 	case checkpoint.EventReleased:
 		line = as(event, func(cp struct{ ID string }) string { return "checkpoint " + cp.ID + " is left to retention" })
+	case engine.EventHaltAsked:
+		line = as(event, func(h engine.HaltAsked) string { return fmt.Sprintf("run %d was asked to stop", h.Run) })
+	case engine.EventErased:
+		line = as(event, func(e engine.Erased) string { return "erased " + plural(e.Events, "event") + " from the log" })
 	case engine.EventPruned:
 		line = as(event, func(p engine.Pruned) string {
 			return fmt.Sprintf("thinned out the history by %s and %s", plural(p.Changes, "step"), plural(p.Checkpoints, "checkpoint"))

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -30,7 +32,7 @@ type replayer struct {
 	cli.Invocation
 	options                        func() wire.Options
 	sandbox, from, to, until, name string
-	ignore, ignoreOutput           []string
+	ignore, ignoreOutput, inputs   []string
 	list, keepGoing, json          bool
 
 	engine *engine.Engine
@@ -77,6 +79,7 @@ flag gives it one. The exit status is 1 if a step diverges. See docs/history.md.
 	set.BoolVar(&r.keepGoing, "keep-going", false, "go on after a divergence, from the recorded files")
 	set.StringArrayVar(&r.ignore, "ignore", nil, "do not compare the files at this `path` or glob")
 	set.StringArrayVar(&r.ignoreOutput, "ignore-output", nil, "do not compare the output that this regular `expression` matches")
+	set.StringArrayVar(&r.inputs, "input", nil, "give a step the input that the log lacks, as `STEP=FILE`")
 	set.BoolVar(&r.json, "json", false, "print JSON")
 	r.options = i.PolicyFlags(cmd)
 	return cmd
@@ -93,6 +96,31 @@ func parseStep(flag, text string) (int64, error) {
 	return n, nil
 }
 
+// maxInput bounds each file of --input.
+const maxInput = 256 << 20
+
+func readInputs(pairs []string) (map[int64][]byte, error) {
+	inputs := map[int64][]byte{}
+	for _, pair := range pairs {
+		number, name, _ := strings.Cut(pair, "=")
+		step, err := parseStep("input", number)
+		if err != nil || step == 0 || name == "" {
+			return nil, fault.New(fault.Invalid, "--input: %.200q is not STEP=FILE", pair).WithHint("redoubt replay --list shows the steps' numbers")
+		}
+		file, err := os.Open(name)
+		if err == nil {
+			inputs[step], err = io.ReadAll(io.LimitReader(file, maxInput+1))
+			_ = file.Close() // it was only read
+		}
+		if err != nil {
+			return nil, fault.New(fault.Invalid, "--input: %w", err).WithHint("name a file with what step %d read", step)
+		} else if len(inputs[step]) > maxInput {
+			return nil, fault.New(fault.TooLarge, "--input: %s has more than %v", name, policy.Size(maxInput)).WithHint("leave it out, and the step's files are taken from the record")
+		}
+	}
+	return inputs, nil
+}
+
 // read turns the flags into what to replay, and how.
 func (r *replayer) read(cmd *cobra.Command) (span replay.Range, o replay.Options, err error) {
 	flags, cwd := r.options(), r.engine.Host.Cwd
@@ -102,7 +130,7 @@ func (r *replayer) read(cmd *cobra.Command) (span replay.Range, o replay.Options
 	case r.name != "" && r.until == "":
 		return span, o, fault.New(fault.Invalid, "--name is for the sandbox that --until leaves").WithHint("add --until last")
 	case options.Container(flags).Used():
-		return span, o, fault.New(fault.Unsupported, "a replay runs on this machine, in no container").WithHint("leave --driver and --image out")
+		return span, o, fault.New(fault.Unsupported, "each step is replayed on the driver and the image that it ran on").WithHint("leave --driver and --image out")
 	}
 	if o.Policy, err = options.Policy(flags, r.ConfigDir(), cwd); err != nil {
 		return span, o, err
@@ -120,7 +148,8 @@ func (r *replayer) read(cmd *cobra.Command) (span replay.Range, o replay.Options
 			return span, o, fault.New(fault.Invalid, "--ignore-output: %w", err).WithHint("it takes a regular expression in Go's syntax")
 		}
 	}
-	var failed [4]error
+	var failed [5]error
+	o.Inputs, failed[4] = readInputs(r.inputs)
 	span.From, failed[0] = parseStep("from", r.from)
 	span.To, failed[1] = parseStep(map[bool]string{true: "to", false: "until"}[r.to != ""], r.to+r.until)
 	span.Ignore, failed[2] = options.InWorkspace("--ignore", r.ignore, cwd, o.Policy.Workspace)

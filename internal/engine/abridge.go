@@ -54,6 +54,14 @@ func (s *secrets) with(env map[string]wire.Text, p policy.Policy, host policy.En
 	return s.redactor
 }
 
+// addedTo returns the policy with those variables among its own.
+func (s *secrets) addedTo(p policy.Policy) policy.Policy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.Env = slices.Concat(p.Env, s.given)
+	return p
+}
+
 func redactText(text string, redactor *strings.Replacer) string {
 	return packages.Redact(redactor.Replace(text))
 }

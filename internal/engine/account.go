@@ -61,6 +61,9 @@ func (e *Engine) tell(ctx context.Context, step *timeline.Step) wire.HistoryStep
 		Title: capture.Clip(step.Title, maxTitle), Status: step.Status, Failure: step.Failure, Check: step.Check,
 		Denials: step.Denials[:min(len(step.Denials), wire.MaxInStep)], Alarms: step.Alarms[:min(len(step.Alarms), wire.MaxInStep)],
 	}
+	if !step.RolledBack {
+		told.Variables, told.VariablesChanged = step.Variables[:min(len(step.Variables), wire.MaxInStep)], step.VariablesChanged
+	}
 	before, after := e.Recorded(step.Workspace, step.Before), e.Recorded(step.Workspace, step.After)
 	if before == nil {
 		return told

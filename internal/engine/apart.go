@@ -171,6 +171,10 @@ func errTwoWorkspaces() error {
 // startingFiles returns no checkpoint for a workspace that starts as the container has it. fresh says that it is of the local folder.
 func (s *Sandbox) startingFiles(ctx context.Context, p policy.Policy, key string) (from *checkpoint.Checkpoint, fresh bool, err error) {
 	e := s.engine
+	if s.options.copyOf != nil {
+		from, err = e.adopt(s.options.copyOf, key)
+		return from, false, err
+	}
 	if from, err = e.lastUnder(key); err != nil || s.home == "" {
 		return from, false, err
 	}

@@ -21,6 +21,7 @@ type activeCall struct {
 	*Primitive
 	cancel context.CancelCauseFunc
 	number int64
+	step   int64 // the number of the client's call that it is, or is made for
 	trace  string
 	// stepped is set once it logs its own steps.
 	stepped bool
@@ -75,10 +76,11 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 
 	started, finished := time.Now(), CallFinished{Sandbox: s.record.id, Call: n, Method: method}
 	begun := CallStarted{Sandbox: s.record.id, Call: n, Method: method, Effect: p.Effect}
+	call.step = n
 	if outer := callOf(ctx); outer != nil && byClient {
 		finished.Trace, begun.Attempt = outer.trace, outer.number
 	} else if outer != nil {
-		finished.Trace, begun.Parent = outer.trace, outer.number
+		finished.Trace, begun.Parent, call.step = outer.trace, outer.number, outer.step
 	}
 	if builtIn(method) == nil {
 		finished.Intent = &p.Intent

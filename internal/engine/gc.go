@@ -28,12 +28,15 @@ type GCOptions struct {
 	Drop []string
 	// Home erases the workspace's private home.
 	Home bool
+	// Log erases the workspace's steps from the log, or with All every workspace's.
+	Log bool
 }
 
 // GCResult is what GC did.
 type GCResult struct {
 	Pruned
 	checkpoint.Collected
+	Erased int `json:"events_erased,omitempty"`
 }
 
 // GC applies retention, and frees the space of all that no checkpoint needs.
@@ -54,6 +57,11 @@ func (e *Engine) GC(ctx context.Context, p policy.Policy, o GCOptions) (GCResult
 	if o.Home {
 		if err := e.eraseHome(p); err != nil {
 			return result, fmt.Errorf("erase the private home: %w", err)
+		}
+	}
+	if o.Log {
+		if result.Erased, err = e.eraseLog(ctx, own, o.All); err != nil {
+			return result, err
 		}
 	}
 	if err = e.collect(ctx, r, drops, &result); fault.Is(err, fault.NoSpace) && e.store.ReleaseReserve() {

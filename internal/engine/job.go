@@ -48,7 +48,8 @@ type Job struct {
 	fed      atomic.Int64  // bytes of input sent
 	lost     error         // why some output could not be written
 	messages tail
-	output   transcript // or nil
+	output   transcript  // or nil
+	recent   wire.Recent // has what output does
 }
 
 // Control signals, suspends, resumes or resizes the command.
@@ -68,7 +69,6 @@ func (j *Job) InputRead(ctx context.Context) (int64, error) {
 
 func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.ExecResult, error) {
 	box, timeout := j.sandbox, j.sandbox.policy.Limits.Timeout
-	j.Stopped, j.started = make(chan struct{}, 1), make(chan struct{})
 	if cmd.Attach != nil {
 		defer cmd.Attach(j)()
 	}
@@ -105,6 +105,7 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 			}
 			if kept := j.output[kind]; kept != nil {
 				_, _ = kept.Write(data) // never fails
+				j.recent.Add(kind, data)
 			}
 			if w := outputs[kind]; w != nil {
 				if _, err := w.Write(data); err != nil {

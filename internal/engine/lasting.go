@@ -151,6 +151,9 @@ func (s *Sandbox) launch(err error) error {
 // watch closes the sandbox if its guest is lost for good.
 func (s *Sandbox) watch() {
 	s.sweeping.Go(s.followApps)
+	if s.kept == nil || s.box.tether() != nil {
+		s.sweeping.Go(s.attend)
+	}
 	if s.box.tether() != nil {
 		first := s.newLine()
 		go func() { s.keepMending(first); _ = s.Close() }()

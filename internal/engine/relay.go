@@ -66,6 +66,11 @@ func (s *Sandbox) pass(ctx context.Context, method string, in, out any, streams 
 		return err
 	}
 	defer call.Close()
+	if made := callOf(ctx); made != nil {
+		shown := s.glimpsesFor(made)
+		defer shown.withdraw()
+		call.OnGlimpse = shown.receive
+	}
 	if gentle {
 		ended := make(chan struct{})
 		defer close(ended)

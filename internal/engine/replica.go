@@ -16,6 +16,9 @@ func (e *Engine) OpenCopy(ctx context.Context, p policy.Policy, o OpenOptions, o
 	return e.Open(ctx, p, o)
 }
 
+// IsCopy reports whether a checkpoint has the label that an OpenCopy or an Import gives it.
+func IsCopy(label, of string) bool { return label == labelCopy+of }
+
 // Import makes any workspace's checkpoint one of this sandbox's, without its memory.
 func (s *Sandbox) Import(cp *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
 	return s.engine.adopt(cp, s.box.workspace)

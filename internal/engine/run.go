@@ -33,6 +33,7 @@ type run struct {
 	redactor *strings.Replacer
 	live     lock
 	event    int64 // its RunStarted
+	heeded   int64 // the last event that askedSignal has seen
 	lost     error // why some output could not be written
 	lasting  bool  // it is a Sandbox's whole life
 	setup    Setup
@@ -234,10 +235,12 @@ type execution struct {
 }
 
 func (r *run) execute(ctx context.Context, cmd Command) execution {
-	ran := execution{job: &Job{sandbox: r.sandbox, id: r.id}, started: time.Now()}
+	ran := execution{job: &Job{Stopped: make(chan struct{}, 1), sandbox: r.sandbox, id: r.id, started: make(chan struct{})}, started: time.Now()}
 	if r.before != "" {
 		ran.job.output = newTranscript()
+		defer r.showOutput(ran.job, cmd)()
 	}
+	defer r.heed(ran.job.halt)()
 	cmd.Argv = r.net.keys.concealAll(cmd.Argv)
 	ran.ExecResult, ran.err = ran.job.run(ctx, cmd, r.env)
 	ran.ended = time.Now()

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,6 +53,33 @@ func (tx *Tx) For(sandbox string) { tx.sandbox = sandbox }
 // EventPurged is all that Forget leaves of a sandbox. It has no data.
 const EventPurged = "sandbox.purged"
 
+// Rows are blanked, not deleted. Deleting would let their IDs be given again, and
+// would move rows between pages, which leaves copies that secure_delete misses.
+const blank = `UPDATE events SET time = 0, workspace = '', type = '', data = 'null', sandbox = '' WHERE `
+
+// Blank is Forget for some events that are no sandbox's, with their attachments and the postings of some runs.
+func (tx *Tx) Blank(events []int64, attachments []string, runs []int64) error {
+	tx.forgot = true
+	doomed := map[string]bool{}
+	for _, name := range attachments {
+		doomed[name] = true
+	}
+	for _, run := range runs {
+		doomed[fmt.Sprint(postingPrefix, run)] = true
+	}
+	dir := tx.db.attachmentsOf("")
+	entries, _ := os.ReadDir(dir) // there may be none
+	for _, entry := range entries {
+		if name, _, _ := strings.Cut(entry.Name(), "-"); doomed[name] {
+			if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	ids, _ := json.Marshal(events) // numbers
+	return tx.Exec(blank+`sandbox = '' AND id IN (SELECT value FROM json_each(?))`, string(ids))
+}
+
 // Forget erases a sandbox's events and attachments so far. Once the transaction has committed, their
 // bytes are in none of the database's files; or, if another process keeps a
 // transaction open for long, once this connection writes after that.
@@ -63,9 +92,6 @@ func (tx *Tx) Forget(sandbox string) error {
 	if err != nil {
 		return err
 	}
-	// Rows are blanked, not deleted. Deleting would let their IDs be given again, and
-	// would move rows between pages, which leaves copies that secure_delete misses.
-	const blank = `UPDATE events SET time = 0, workspace = '', type = '', data = 'null', sandbox = '' WHERE `
 	if err := cmp.Or(
 		os.RemoveAll(tx.db.attachmentsOf(sandbox)),
 		tx.Exec(blank+`id IN (SELECT value FROM event_index, json_each(ids) WHERE event_index.sandbox = ?)`, sandbox),

@@ -28,15 +28,5 @@ func (f *Fleet) CreateCopy(ctx context.Context, name string, p policy.Policy, py
 		return nil, err
 	}
 	defer m.unlock()
-	var box *engine.Sandbox
-	if o := f.withForks(made.options(m.ID)); of == nil {
-		box, err = e.Open(ctx, made.Policy, o)
-	} else {
-		box, err = e.OpenCopy(ctx, made.Policy, o, of)
-	}
-	m.Started = now()
-	if err := f.conclude(ctx, m, box, err); err != nil {
-		return nil, err
-	}
-	return box, nil
+	return f.openFirst(ctx, e, m, made, of)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -20,20 +21,26 @@ func now() time.Time { return time.Now().Round(0) }
 
 // Create starts a sandbox that outlives the gateway. A name that is taken is a fault.Conflict.
 func (f *Fleet) Create(ctx context.Context, c wire.SandboxConfig) (wire.SandboxRecord, error) {
-	return f.create(ctx, c, false, nil)
+	return f.create(ctx, c, false, nil, nil)
 }
 
 // CreateOwned is Create for one that its caller destroys, and that dies with the gateway.
 func (f *Fleet) CreateOwned(ctx context.Context, c wire.SandboxConfig) (wire.SandboxRecord, error) {
-	return f.create(ctx, c, true, nil)
+	return f.create(ctx, c, true, nil, nil)
 }
 
 // CreateNarrowed is CreateOwned for a face, which may take from the policy what no option can.
 func (f *Fleet) CreateNarrowed(ctx context.Context, c wire.SandboxConfig, narrow func(*policy.Policy)) (wire.SandboxRecord, error) {
-	return f.create(ctx, c, true, narrow)
+	return f.create(ctx, c, true, narrow, nil)
 }
 
-func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool, narrow func(*policy.Policy)) (none wire.SandboxRecord, err error) {
+// CreateFrom is Create for a fork, without a parent, of any workspace's checkpoint. It sees the files at the
+// path of the workspace that c names, if any. The checkpoint is under no ceiling, so this is not for clients.
+func (f *Fleet) CreateFrom(ctx context.Context, c wire.SandboxConfig, of *checkpoint.Checkpoint) (wire.SandboxRecord, error) {
+	return f.create(ctx, c, false, nil, of)
+}
+
+func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool, narrow func(*policy.Policy), of *checkpoint.Checkpoint) (none wire.SandboxRecord, err error) {
 	if err := engine.MayWiden(ctx, "create another"); err != nil {
 		return none, err
 	} else if err := f.checkIdentity(c); err != nil {
@@ -44,6 +51,11 @@ func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool, na
 		return none, err
 	} else if narrow != nil {
 		narrow(&made.Policy)
+	}
+	if of != nil && made.Scratch {
+		made = made.forFork(wire.Text(of.Workspace))
+	} else if of != nil {
+		made = made.forFork(wire.Text(made.Policy.Workspace))
 	}
 	e, err := f.engineFor(made)
 	if err != nil {
@@ -58,12 +70,24 @@ func (f *Fleet) create(ctx context.Context, c wire.SandboxConfig, owned bool, na
 		return none, err
 	}
 	defer m.unlock()
-	box, err := e.Open(ctx, made.Policy, f.withForks(made.options(m.ID)))
-	m.Started = now()
-	if err = f.conclude(ctx, m, box, err); err != nil {
+	if _, err := f.openFirst(ctx, e, m, made, of); err != nil {
 		return none, err
 	}
 	return f.describe(m.seen()), nil
+}
+
+// openFirst starts a sandbox that has just been reserved, as a copy of a checkpoint unless that is nil.
+func (f *Fleet) openFirst(ctx context.Context, e *engine.Engine, m *member, made *recipe, of *checkpoint.Checkpoint) (box *engine.Sandbox, err error) {
+	if o := f.withForks(made.options(m.ID)); of == nil {
+		box, err = e.Open(ctx, made.Policy, o)
+	} else {
+		box, err = e.OpenCopy(ctx, made.Policy, o, of)
+	}
+	m.Started = now()
+	if err := f.conclude(ctx, m, box, err); err != nil {
+		return nil, err
+	}
+	return box, nil
 }
 
 // reserve gives a new sandbox its id, its name and its place among those that may run. It returns with the turn taken.

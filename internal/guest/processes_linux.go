@@ -18,6 +18,7 @@ func (g *guest) serveCommands() {
 	wire.WaitJob.Handle(g.table, g.jobs.Wait)
 	wire.SignalJob.Handle(g.table, g.jobs.Signal)
 	wire.ResizeJob.Handle(g.table, g.jobs.Resize)
+	wire.Measure.Handle(g.table, g.jobs.Measure)
 }
 
 func (g *guest) serveSessions() {

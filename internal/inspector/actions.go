@@ -6,9 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"syscall"
 
-	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -102,23 +100,17 @@ func (in *Inspector) restore(ctx context.Context, s *subject, r request) (any, e
 	return wire.Restored{RestoredTo: o.Target, Saved: o.Saved, FilesChanged: len(o.Files), Warnings: o.Warnings, DryRun: r.DryRun}, nil
 }
 
-// fork makes a sandbox of the gateway's. A workspace's is forked from one that is opened on it for that alone.
-func (in *Inspector) fork(ctx context.Context, s *subject, r request) (_ any, err error) {
-	asked := wire.ForkRequest{ForkParams: wire.ForkParams{CheckpointID: r.Checkpoint}, Name: r.Name}
-	switch s.Kind {
-	case kindSandbox:
-		return in.Fleet.Fork(ctx, s.ID, asked, false)
-	case kindEmbedded:
-		return nil, errEmbedded(s)
+// fork makes a sandbox of the gateway's. Of anything but another, it has only the files.
+func (in *Inspector) fork(ctx context.Context, s *subject, r request) (any, error) {
+	if s.Kind == kindSandbox {
+		return in.Fleet.Fork(ctx, s.ID, wire.ForkRequest{ForkParams: wire.ForkParams{CheckpointID: r.Checkpoint}, Name: r.Name}, false)
 	}
-	parent, err := in.Fleet.Create(ctx, wire.SandboxConfig{Options: wire.Options{Workspace: wire.Text(s.Key)}})
-	if err != nil {
-		return nil, err
+	cp := in.Engine.Recorded(s.Key, r.Checkpoint)
+	if cp == nil {
+		return nil, fault.New(fault.NotFound, "%s has no whole checkpoint %.40q", s.Name, r.Checkpoint).
+			WithHint("automatic checkpoints are thinned out as they age, and a scratch workspace's go with it")
 	}
-	asked.Separate = true
-	forked, err := in.Fleet.Fork(ctx, parent.ID, asked, false)
-	_, ending := in.Fleet.Destroy(ctx, parent.ID, false)
-	return forked, errors.Join(err, ending)
+	return in.Fleet.CreateFrom(ctx, wire.SandboxConfig{Name: r.Name, Options: wire.Options{Workspace: wire.Text(s.Path)}}, cp)
 }
 
 func (s *subject) live(number int64) (liveRun, error) {
@@ -141,26 +133,14 @@ func (in *Inspector) allow(ctx context.Context, s *subject, r request) (any, err
 	return in.Engine.Allow(p, r.Run, []string{r.Host})
 }
 
-// stop stops a gateway's sandbox, or signals a plain run's processes, after which that is saved as usual.
+// stop stops a gateway's sandbox. Of any other run it ends the work, which is then saved as usual.
 func (in *Inspector) stop(ctx context.Context, s *subject, r request) (any, error) {
 	if s.Kind == kindSandbox {
 		return in.Fleet.Stop(ctx, s.ID, "")
-	}
-	run, err := s.live(r.Run)
-	if err != nil {
+	} else if _, err := s.live(r.Run); err != nil {
 		return nil, err
-	} else if run.Lasting {
-		return nil, errEmbedded(s)
 	}
-	signal := syscall.SIGTERM
-	if r.Force {
-		signal = syscall.SIGKILL
-	}
-	if local.TakeCensus().Signal(run.pid, signal) == 0 {
-		return nil, fault.New(fault.Unsupported, "run %d has no process that can be reached from here", r.Run).
-			WithHint("if it is in a container, interrupt its redoubt run")
-	}
-	return struct{}{}, nil
+	return struct{}{}, in.Engine.Halt(r.Run, r.Force)
 }
 
 func (in *Inspector) start(ctx context.Context, s *subject, _ request) (any, error) {

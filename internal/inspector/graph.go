@@ -28,7 +28,8 @@ type node struct {
 	key, parent string
 	merged      string // its second parent
 	root        tree.Digest
-	rewound     bool  // it is the result of a restore or the like
+	rewound     bool // it is the result of a restore or the like
+	founds      bool
 	step        int64 // the one that changed its files, if any
 }
 
@@ -65,7 +66,9 @@ func (l lineage) add(e eventlog.Event) {
 	}
 	n := &node{key: e.Workspace, parent: head, root: saved.Root}
 	if l.nodes[saved.ID] = n; saved.From != "" {
-		if n.parent = saved.From; saved.Label != engine.LabelForked {
+		// A gateway's sandbox that begins with a copy is a fork without a parent.
+		n.founds = head == "" && e.Sandbox != "" && engine.IsCopy(saved.Label, saved.From)
+		if n.parent = saved.From; saved.Label != engine.LabelForked && !n.founds {
 			return // a copy, kept beside this workspace's own
 		} else if from := l.nodes[saved.From]; from != nil && head == "" {
 			l.forkedFrom[e.Workspace] = from.key
@@ -167,7 +170,7 @@ func (x *index) draw(stored []checkpoint.Checkpoint) []*vertex {
 			v.Parent = previous[cp.Workspace]
 		} else {
 			v.Parent, v.Merged, v.Rewound = nearest(n.parent), nearest(n.merged), n.rewound
-			if parent := x.nodes[v.Parent]; cp.Auto && !n.rewound && parent != nil && (parent.root == n.root || cp.Label == engine.LabelForked) {
+			if parent := x.nodes[v.Parent]; cp.Auto && !n.rewound && !n.founds && parent != nil && (parent.root == n.root || cp.Label == engine.LabelForked) {
 				continue
 			}
 			if i, ok := x.find(n.step); ok {

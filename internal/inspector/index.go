@@ -149,6 +149,12 @@ func (x *index) add(e eventlog.Event) {
 			p := x.place(e.Sandbox, "", e.Time)
 			p.name, p.parent = created.Name, created.Parent
 		}
+	case engine.EventErased:
+		x.rows = slices.DeleteFunc(x.rows, func(r *row) bool { return r.Sandbox == "" && r.workspace == e.Workspace })
+		if p := x.places[e.Workspace]; p != nil {
+			p.steps, p.busy, p.latest = 0, 0, nil
+		}
+		x.builder.Forget(e.Workspace)
 	case eventlog.EventPurged:
 		delete(x.places, e.Sandbox)
 		x.rows = slices.DeleteFunc(x.rows, func(r *row) bool { return r.Sandbox == e.Sandbox })

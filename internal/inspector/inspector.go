@@ -74,7 +74,7 @@ func New(o Options) *Inspector {
 	in.mux.HandleFunc("GET "+Prefix+"{file...}", serveFile)
 	in.mux.Handle("POST "+Prefix+"api/key", answer(in.redeem))
 	for route, handle := range map[string]handler{
-		"GET state": in.state, "GET steps": in.steps, "GET step": in.step, "GET overview": in.overview,
+		"GET state": in.state, "GET steps": in.steps, "GET step": in.step, "GET output": in.output, "GET overview": in.overview,
 		"GET graph": in.graph, "GET diff": in.diff, "GET files": in.files,
 		"POST compare": act(in, in.compare), "POST restore": act(in, in.restore), "POST fork": act(in, in.fork),
 		"POST allow": act(in, in.allow), "POST stop": act(in, in.stop), "POST start": act(in, in.start),

@@ -26,24 +26,25 @@ const (
 
 // row is a line of the timeline.
 type row struct {
-	ID       int64         `json:"id"`
-	End      int64         `json:"end,omitempty"`
-	Sandbox  string        `json:"sandbox,omitempty"`
-	Run      int64         `json:"run,omitempty"`
-	Kind     string        `json:"kind"`
-	Method   string        `json:"method"`
-	Title    string        `json:"title"`
-	Time     time.Time     `json:"time"`
-	Duration time.Duration `json:"duration_ns"`
-	Status   string        `json:"status"`
-	Failure  string        `json:"failure,omitempty"`
-	Denials  int           `json:"denials,omitempty"`
-	Alarms   int           `json:"alarms,omitempty"`
-	Check    string        `json:"check,omitempty"`
-	Undone   bool          `json:"rolled_back,omitempty"`
-	Within   bool          `json:"within,omitempty"` // an attempt
-	After    string        `json:"after,omitempty"`
-	Changed  bool          `json:"changed,omitempty"`
+	ID        int64         `json:"id"`
+	End       int64         `json:"end,omitempty"`
+	Sandbox   string        `json:"sandbox,omitempty"`
+	Run       int64         `json:"run,omitempty"`
+	Kind      string        `json:"kind"`
+	Method    string        `json:"method"`
+	Title     string        `json:"title"`
+	Time      time.Time     `json:"time"`
+	Duration  time.Duration `json:"duration_ns"`
+	Status    string        `json:"status"`
+	Failure   string        `json:"failure,omitempty"`
+	Denials   int           `json:"denials,omitempty"`
+	Alarms    int           `json:"alarms,omitempty"`
+	Check     string        `json:"check,omitempty"`
+	Undone    bool          `json:"rolled_back,omitempty"`
+	Within    bool          `json:"within,omitempty"` // an attempt
+	After     string        `json:"after,omitempty"`
+	Changed   bool          `json:"changed,omitempty"`
+	Variables int           `json:"variables,omitempty"`
 
 	workspace string
 }
@@ -66,9 +67,10 @@ func (x *index) put(s *timeline.Step) {
 		ID: s.ID, End: s.End, Sandbox: s.Sandbox, Run: s.Run, Kind: s.Kind, Method: cmp.Or(s.Tool, s.Method), Title: clip(s.Title, maxTitle),
 		Time: s.Time, Duration: s.Duration, Status: s.Status, Failure: clip(s.Failure, maxTitle), Denials: len(s.Denials), Alarms: len(s.Alarms),
 		Within: s.Attempt != 0, After: s.After, Changed: s.Writes() && x.differ(s.Before, s.After), workspace: s.Workspace,
+		Variables: s.VariablesChanged, Undone: s.RolledBack,
 	}
 	if s.Check != nil {
-		r.Check, r.Undone = s.Check.Outcome, s.Check.RolledBack
+		r.Check = s.Check.Outcome
 	}
 	if n := x.nodes[s.After]; n != nil && r.Changed {
 		n.step = s.ID
@@ -87,7 +89,7 @@ func filter(name string) func(*row) bool {
 	return map[string]func(*row) bool{
 		"":        func(r *row) bool { return r.Kind != timeline.Look || r.Status == timeline.Failed },
 		"all":     func(*row) bool { return true },
-		"changed": func(r *row) bool { return r.Changed },
+		"changed": func(r *row) bool { return r.Changed || r.Variables > 0 && !r.Undone },
 		"refused": func(r *row) bool { return r.Denials+r.Alarms > 0 },
 		"failed": func(r *row) bool {
 			return r.Status == timeline.Failed || r.Status == timeline.Lost || r.Check != "" && r.Check != wire.Passed && r.Check != wire.NotChecked
@@ -222,6 +224,8 @@ type stepReply struct {
 	Output timeline.Output `json:"output"`
 	// Missing says why the output is only the log's abridged one.
 	Missing string `json:"missing,omitempty"`
+	// Glimpse is the end of its output so far, if it has not ended by itself.
+	Glimpse wire.Glimpse `json:"glimpse,omitzero"`
 	// Live says that its run or sandbox is, and Allowed has the rules that this was given since it began.
 	Live    bool     `json:"live"`
 	Allowed []string `json:"allowed"`
@@ -248,6 +252,9 @@ func (in *Inspector) step(r *http.Request) (any, error) {
 		step.Status = timeline.Lost
 	}
 	reply := stepReply{Step: step, Live: step.Status == timeline.Running || slices.Contains(live, step.Run), Allowed: []string{}}
+	if step.Status == timeline.Running || step.Status == timeline.Lost {
+		reply.Glimpse = in.Engine.Glimpse(step.Sandbox, step.Run, step.Call)
+	}
 	var result []byte
 	result, reply.Missing = step.Whole(db, step.WholeResult, step.Result)
 	reply.Output = timeline.OutputOf(result)
@@ -263,4 +270,15 @@ func (in *Inspector) step(r *http.Request) (any, error) {
 		return nil
 	})
 	return reply, err
+}
+
+// output is the Glimpse of step alone, for a page that follows it.
+func (in *Inspector) output(r *http.Request) (any, error) {
+	query := r.URL.Query()
+	run, errRun := strconv.ParseInt(query.Get("run"), 10, 64)
+	call, errCall := strconv.ParseInt(query.Get("call"), 10, 64)
+	if errRun != nil || errCall != nil {
+		return nil, fault.New(fault.Invalid, "a run and a call are numbers")
+	}
+	return in.Engine.Glimpse(query.Get("sandbox"), run, call), nil
 }

@@ -66,15 +66,16 @@ type subject struct {
 type liveRun struct {
 	Number  int64 `json:"run"`
 	Lasting bool  `json:"lasting"`
-	// Use is nil for a container.
+	// Use is nil for a container until its host has answered.
 	Use *use `json:"use,omitempty"`
 	pid int
 }
 
 type use struct {
-	local.Use
+	wire.Use
 	// Load is how many CPUs it kept busy since it was last measured.
 	Load float64 `json:"load"`
+	at   time.Time
 }
 
 // meter measures sandboxes, at most once a second however many pages ask.
@@ -84,28 +85,45 @@ type meter struct {
 	uses map[int64]*use // by run
 }
 
-func (m *meter) fill(subjects []*subject) {
+func (m *meter) fill(e *engine.Engine, subjects []*subject) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	elapsed, before := time.Since(m.at), m.uses
-	if elapsed >= time.Second {
+	before := m.uses
+	if time.Since(m.at) >= time.Second {
 		m.at, m.uses = time.Now(), map[int64]*use{}
 	}
 	census := sync.OnceValue(local.TakeCensus)
 	for _, s := range subjects {
 		for i, r := range s.Runs {
 			if _, known := m.uses[r.Number]; !known && r.pid != 0 {
-				m.uses[r.Number] = nil
-				if now := census().Measure(r.pid); now != nil {
-					m.uses[r.Number] = &use{Use: *now}
-					if last := before[r.Number]; last != nil {
-						m.uses[r.Number].Load = max(0, float64(now.CPU-last.CPU)/float64(elapsed))
-					}
-				}
+				m.uses[r.Number] = before[r.Number].next(census().Measure(r.pid), time.Now())
+			} else if !known {
+				e.WantMeasures()
+				m.uses[r.Number] = before[r.Number].next(e.Measured(s.gatewayID(), r.Number))
 			}
 			s.Runs[i].Use = m.uses[r.Number]
 		}
 	}
+}
+
+// next returns what follows a measure, or nil, given another, or nil.
+func (last *use) next(now *wire.Use, at time.Time) *use {
+	switch {
+	case now == nil:
+		return nil
+	case last == nil:
+		return &use{Use: *now, at: at}
+	case !at.After(last.at):
+		return last
+	}
+	return &use{*now, max(0, float64(now.CPU-last.CPU)/float64(at.Sub(last.at))), at}
+}
+
+func (s *subject) gatewayID() string {
+	if s.Kind == kindSandbox {
+		return s.ID
+	}
+	return ""
 }
 
 // subjects returns them all, the most recently active first.
@@ -138,7 +156,7 @@ func (in *Inspector) subjects(ctx context.Context) (list []*subject, err error) 
 			s = &subject{ID: record.ID, Kind: kindSandbox, Name: record.ID, Active: time.Unix(record.LastAccessedAt, 0), Runs: []liveRun{}}
 			byID[s.ID] = s
 		}
-		s.Name, s.Parent, s.Status, s.Reason = cmp.Or(record.Name, s.Name), record.Parent, record.Status, record.Reason
+		s.Name, s.Parent, s.Status, s.Reason = cmp.Or(record.Name, s.Name), cmp.Or(record.Parent, s.Parent), record.Status, record.Reason
 	}
 	addFolders(byID)
 	for _, s := range byID {
@@ -239,7 +257,7 @@ func (in *Inspector) state(r *http.Request) (any, error) {
 		}
 		reply.Subjects = append(reply.Subjects, s)
 	}
-	in.meter.fill(reply.Subjects)
+	in.meter.fill(in.Engine, reply.Subjects)
 	return reply, err
 }
 

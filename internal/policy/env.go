@@ -82,7 +82,22 @@ func (p Policy) Environment(host, sandbox Environ) Environ {
 // variables, the host's and the policy's, into "${NAME}". A shell expands
 // "$TOKEN" before Redoubt sees it, so arguments are logged through this.
 func (p Policy) Redactor(host Environ) *strings.Replacer {
-	var secrets [][2]string
+	var pairs []string
+	for _, s := range p.redactions(host) {
+		pairs = append(pairs, s[:]...)
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// Redacted returns the texts that Redactor replaces.
+func (p Policy) Redacted(host Environ) (texts []string) {
+	for _, s := range p.redactions(host) {
+		texts = append(texts, s[0])
+	}
+	return texts
+}
+
+func (p Policy) redactions(host Environ) (secrets [][2]string) {
 	declared := map[string]bool{}
 	for _, secret := range p.Secrets() {
 		declared[secret.Name] = true
@@ -98,11 +113,7 @@ func (p Policy) Redactor(host Environ) *strings.Replacer {
 	slices.SortFunc(secrets, func(a, b [2]string) int {
 		return cmp.Or(len(b[0])-len(a[0]), strings.Compare(a[1], b[1]))
 	})
-	var pairs []string
-	for _, s := range secrets {
-		pairs = append(pairs, s[:]...)
-	}
-	return strings.NewReplacer(pairs...)
+	return secrets
 }
 
 // spellings returns a value, its forms inside a quoted string of Python's or
@@ -129,11 +140,31 @@ func mayBeSecret(name, value string) bool {
 	if passesByDefault(name) {
 		return false
 	}
+	switch strings.ToLower(value) {
+	case "true", "false", "yes", "off", "none", "null": // as of TOKENIZERS_PARALLELISM
+		return false
+	}
 	upper := strings.ToUpper(name)
 	for _, word := range []string{"KEY", "TOKEN", "SECRET", "PASS", "CRED", "AUTH", "PIN", "_PWD"} {
 		if strings.Contains(upper, word) {
 			return len(value) >= 3
 		}
 	}
-	return len(value) >= 8 && value[0] != '/' && name != "_"
+	return len(value) >= 8 && value[0] != '/' && name != "_" && !isCommonplace(value)
+}
+
+// isCommonplace is true of the loopback's names, with any scheme and port, and of a few usual settings.
+func isCommonplace(value string) bool {
+	value = strings.ToLower(value)
+	for _, scheme := range []string{"http://", "https://"} {
+		value = strings.TrimPrefix(value, scheme)
+	}
+	if host, port, found := strings.Cut(strings.TrimSuffix(value, "/"), ":"); !found || len(port) <= 5 && strings.Trim(port, "0123456789") == "" {
+		value = host
+	}
+	switch value {
+	case "localhost", "127.0.0.1", "0.0.0.0", "production", "development", "disabled", "noninteractive":
+		return true
+	}
+	return false
 }

@@ -15,3 +15,14 @@ func TestRedactorKnowsEscapedSpellings(t *testing.T) {
 		}
 	}
 }
+
+func TestRedactorSparesCommonplaceValues(t *testing.T) {
+	for pair, spared := range map[[2]string]bool{
+		{"DB_HOST", "localhost"}: true, {"API_URL", "http://127.0.0.1:8080/"}: true, {"NODE_ENV", "production"}: true, {"TOKENIZERS_PARALLELISM", "false"}: true,
+		{"DB_PASSWORD", "localhost"}: false, {"API_URL", "http://localhost:8080/dummy"}: false, {"LOGIN", "localhost:dummy"}: false, {"DB_HOST", "db.internal"}: false,
+	} {
+		if got := (Policy{}).Redactor(Environ{pair[0]: pair[1]}).Replace(pair[1]); (got == pair[1]) != spared {
+			t.Errorf("%s became %s", pair, got)
+		}
+	}
+}

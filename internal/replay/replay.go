@@ -17,6 +17,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/timeline"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -28,6 +29,8 @@ type Options struct {
 	Policy policy.Policy
 	// IgnoreOutput matches the passages of output that may differ.
 	IgnoreOutput []*regexp.Regexp
+	// Inputs stand in, by step, for those that the log lacks.
+	Inputs map[int64][]byte
 	// KeepGoing goes on after a divergence, from the recorded files.
 	KeepGoing bool
 	// Keep, if set, opens the sandbox of the last step, which is then left open. The checkpoint is nil for an empty workspace.
@@ -89,6 +92,11 @@ type replayer struct {
 // Run replays the steps, up to the first that diverges.
 func (p *Plan) Run(ctx context.Context, o Options) (_ []*Result, err error) {
 	r := &replayer{Plan: p, Options: o, masker: newMasker(o.IgnoreOutput), stages: map[string]*stage{}, lastUse: map[string]int{}, previous: -1}
+	for id := range o.Inputs {
+		if !slices.ContainsFunc(p.Steps, func(s *timeline.Step) bool { return s.ID == id }) {
+			return nil, fault.New(fault.NotFound, "step %d is given an input, and is not among those to replay", id).WithHint("redoubt replay --list shows the steps' numbers")
+		}
+	}
 	var last *timeline.Step
 	for i, s := range p.Steps {
 		if name := p.stageName(s); name != "" {

@@ -24,7 +24,7 @@ type request struct {
 }
 
 func (q *request) set(name string, value any) {
-	q.params[name], _ = json.Marshal(value) // it is a string, a number or a list of those
+	q.params[name], _ = json.Marshal(value) // it is a plain value, or a list of those
 }
 
 // lacking words why the log has not the whole of something.
@@ -49,15 +49,17 @@ func (r *replayer) obstacle(s *timeline.Step) string {
 	case o == nil || o.Policy == nil && s.Call != 0:
 		return "the log does not say how its sandbox was set up"
 	case r.stageName(s) == "":
-		return "it ran in a container, or under another tool's policy"
+		return "it ran under another tool's policy"
 	case s.Status == timeline.Running:
 		return "it has not ended"
 	case s.Status == timeline.Lost || s.Error != nil && (s.Error.Code == fault.Cancelled || s.Error.Code == fault.Closed):
 		return "it was cut off"
 	case ended.Interrupted || signalled && !ended.TimedOut && s.Kind == timeline.Command:
 		return "it was interrupted"
-	case ended.StdinRead > 0 && s.Call == 0:
-		return "it read its standard input, which is not kept"
+	case ended.StdinRead > 0 && s.Call == 0 && o.Terminal != nil:
+		return "it was typed into, and that is not kept"
+	case ended.StdinRead > 0 && s.Call == 0 && r.Inputs[s.ID] == nil:
+		return fmt.Sprintf("it read its standard input, which is not kept; --input %d=FILE gives it", s.ID)
 	}
 	switch s.Method {
 	case wire.Control.Name, wire.InterruptSession.Name:
@@ -80,8 +82,10 @@ func (r *replayer) prepare(s *timeline.Step, st *stage) (q request, obstacle str
 	if missing != "" {
 		return q, lacking("command, code or content", missing), nil
 	}
-	if q.input, missing = s.Whole(r.db, s.Input, nil); missing != "" {
-		return q, lacking("input", missing), nil
+	if q.input = r.Inputs[s.ID]; q.input == nil {
+		if q.input, missing = s.Whole(r.db, s.Input, nil); missing != "" {
+			return q, fmt.Sprintf("%s; --input %d=FILE gives it", lacking("input", missing), s.ID), nil
+		}
 	}
 	q.method = s.Method
 	if _ = json.Unmarshal(bytes.ReplaceAll(params, []byte(st.was), []byte(st.is)), &q.params); q.params == nil { // a call may have none
@@ -89,7 +93,9 @@ func (r *replayer) prepare(s *timeline.Step, st *stage) (q request, obstacle str
 	}
 	switch {
 	case s.Method == timeline.MethodRun:
-		q.method = wire.RunCommand.Name
+		if q.method = wire.RunCommand.Name; q.input != nil {
+			q.set("stdin", true)
+		}
 		var argv wire.Texts
 		if o := r.origins[s.Run]; o.Joined && o.Terminal == nil && s.Error == nil && json.Unmarshal(q.params["argv"], &argv) == nil {
 			q.set("argv", append(wire.Texts{"/bin/sh", "-c", `exec "$@" 2>&1`, "sh"}, argv...))

@@ -31,7 +31,7 @@ type stage struct {
 // stageName is the same for steps that share a stage. It is empty for a step that needs none.
 func (p *Plan) stageName(s *timeline.Step) string {
 	o := p.origins[s.Run]
-	if o == nil || o.Policy != nil && (o.Policy.Container.Used() || o.Policy.Bare != nil) {
+	if o == nil || o.Policy != nil && o.Policy.Bare != nil {
 		return ""
 	} else if s.Call != 0 {
 		return actor(s)
@@ -42,7 +42,7 @@ func (p *Plan) stageName(s *timeline.Step) string {
 	return string(encoded)
 }
 
-// policyFor adds to what was asked for the files and limits of a recorded policy, and of its network only the denials.
+// policyFor adds to what was asked for the files, limits and container of a recorded policy, and of its network only the denials.
 func policyFor(p policy.Policy, o *origin) policy.Policy {
 	p.Workspace, p.Container, p.Checkpoints.Auto = o.path(), policy.Container{}, true
 	p.Checkpoints.KeepRuns, p.Checkpoints.KeepDays = 0, 0 // a later step may go back to any
@@ -50,6 +50,7 @@ func policyFor(p policy.Policy, o *origin) policy.Policy {
 	if was == nil {
 		return p
 	}
+	p.Container = was.Container
 	for list, more := range map[*[]string][]string{
 		&p.ReadOnly: was.ReadOnly, &p.ReadWrite: was.ReadWrite, &p.Hide: was.Hide, &p.Protect: was.Protect,
 		&p.Unhide: was.Unhide, &p.Unprotect: was.Unprotect, &p.CopyHome: was.CopyHome,

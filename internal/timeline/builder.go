@@ -3,6 +3,7 @@ package timeline
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -138,6 +139,17 @@ func (b *Builder) Add(event eventlog.Event) []*Step {
 	return b.amend(event, &r)
 }
 
+// Forget lets go of a workspace's steps that are no gateway's, whose events have been erased.
+func (b *Builder) Forget(workspace string) {
+	erased := func(s *Step) bool { return s.Sandbox == "" && s.Workspace == workspace }
+	maps.DeleteFunc(b.open, func(_ place, s *Step) bool { return erased(s) })
+	maps.DeleteFunc(b.inner, func(_ place, s *Step) bool { return erased(s) })
+	maps.DeleteFunc(b.lastRun, func(_ string, s *Step) bool { return erased(s) })
+	if waiting, ok := b.waiting[workspace]; ok {
+		b.waiting[workspace] = slices.DeleteFunc(waiting, erased)
+	}
+}
+
 // amend adds to a run or a rewind.
 func (b *Builder) amend(event eventlog.Event, r *record) []*Step {
 	at := place{cmp.Or(r.Change, r.Run), 0}
@@ -199,7 +211,9 @@ func (b *Builder) beginCall(s *Step, r *record) []*Step {
 func (b *Builder) endCall(event eventlog.Event, r *record) []*Step {
 	at := place{r.Sandbox, r.Call}
 	if owner := b.inner[at]; owner != nil {
-		delete(b.inner, at)
+		if delete(b.inner, at); owner.Kind == Cell && owner.Tool != "" && r.Method == wire.RunCell.Name {
+			owner.absorbCell(r.Result)
+		}
 		if owner.absorb(r.vouched(nil), false); owner.End != 0 { // a tool's cell can outlast it
 			owner.settle(owner.End)
 		}
@@ -216,7 +230,9 @@ func (b *Builder) endCall(event eventlog.Event, r *record) []*Step {
 			s.deny(wire.Denial{Reason: s.Error.Message})
 		}
 	}
-	s.absorb(r.vouched(s.Params), true)
+	if s.absorb(r.vouched(s.Params), true); s.Method == wire.RunCell.Name {
+		s.absorbCell(r.Result)
+	}
 	s.settle(event.ID)
 	changed := append(b.reached(s.Workspace, s.Before, s.ID), s)
 	if s.Kind == Attempt { // no checkpoint tells what its last call did from what its check and its rollback did

@@ -153,7 +153,19 @@ func (s *Step) absorb(result json.RawMessage, own bool) {
 	}
 }
 
+// absorbCell takes in what only a cell's result has.
+func (s *Step) absorbCell(result json.RawMessage) {
+	var cell struct {
+		Variables        []wire.Binding `json:"variables"`
+		VariablesChanged int            `json:"variables_changed"`
+		RolledBack       bool           `json:"rolled_back"`
+	}
+	_ = json.Unmarshal(result, &cell) // a call that failed has none
+	s.Variables, s.VariablesChanged, s.RolledBack = cell.Variables, cell.VariablesChanged, s.RolledBack || cell.RolledBack
+}
+
 func (s *Step) judge(v wire.StepCheck) {
+	s.RolledBack = s.RolledBack || v.RolledBack
 	if s.Check = &v; v.Outcome != wire.Passed && v.Outcome != wire.NotChecked {
 		s.fail("its check did not pass")
 	}

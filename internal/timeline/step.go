@@ -72,6 +72,10 @@ type Step struct {
 	Denials []wire.Denial   `json:"denials,omitempty"`
 	Alarms  []string        `json:"alarms,omitempty"`
 	Check   *wire.StepCheck `json:"check,omitempty"`
+	// Variables and VariablesChanged are a cell's. RolledBack says that it, or any checked step, was taken back.
+	Variables        []wire.Binding `json:"variables,omitempty"`
+	VariablesChanged int            `json:"variables_changed,omitempty"`
+	RolledBack       bool           `json:"rolled_back,omitempty"`
 
 	// Before and After are checkpoints of its files, which may have been dropped since. A call's
 	// After is the next that is made, so it is empty at first, and has what others changed meanwhile.

@@ -52,6 +52,17 @@ func oneLine(text string) string {
 	return printable.Line(text)
 }
 
+func tellVariables(variables []wire.Binding) (told []string) {
+	for _, v := range variables {
+		if v.After == "" {
+			told = append(told, v.Name+" "+v.Status)
+		} else {
+			told = append(told, fmt.Sprintf("%s %s (%s)", v.Name, v.Status, v.After))
+		}
+	}
+	return told
+}
+
 func tellStep(s wire.HistoryStep) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&b, "  "+format+"\n", args...) }
@@ -73,6 +84,9 @@ func tellStep(s wire.HistoryStep) string {
 	}
 	if len(s.Files) > 0 {
 		line("changed: %s", printable.Line(head(some(s.Files, *s.FilesChanged), maxDetail)))
+	}
+	if len(s.Variables) > 0 {
+		line("variables: %s", printable.Line(head(some(tellVariables(s.Variables), s.VariablesChanged), maxDetail)))
 	}
 	if s.HasVariables {
 		line("before it: checkpoint %s, with Python's variables", s.CheckpointID)

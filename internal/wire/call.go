@@ -39,7 +39,9 @@ type Exchange struct {
 
 	// ended and reusable say what the host has received.
 	ended, reusable atomic.Bool
-	delivering      atomic.Bool // the caller is busy with a frame
+	// OnGlimpse, if set before the wait, is given each Glimpsed frame.
+	OnGlimpse  func([]byte)
+	delivering atomic.Bool // the caller is busy with a frame
 
 	state    sync.Mutex // guards the rest
 	stopped  bool       // the guest was told to stop, which spoils the lane
@@ -107,6 +109,11 @@ func (c *Exchange) await(out any, onFrame func(Kind, []byte) error) error {
 		switch {
 		case err != nil:
 			return c.conn.lost(err)
+		case kind == Glimpsed:
+			if c.OnGlimpse != nil {
+				c.OnGlimpse(data)
+			}
+			continue
 		case kind == reusable && !c.reusable.Swap(true):
 			continue
 		case kind == Result || kind == Failure:

@@ -47,6 +47,9 @@ type HistoryStep struct {
 	// FilesChanged is nil if that is not known. Files are the first of those.
 	FilesChanged *int  `json:"files_changed,omitempty"`
 	Files        Texts `json:"files,omitempty"`
+	// Variables are the first of a cell's VariablesChanged. One that was rolled back has none.
+	Variables        []Binding `json:"variables,omitempty"`
+	VariablesChanged int       `json:"variables_changed,omitempty"`
 	// CheckpointID, unless it has been dropped, goes back to just before the step.
 	// It restores the sessions too if HasVariables is set.
 	CheckpointID string `json:"checkpoint_id,omitempty"`

@@ -14,6 +14,8 @@ var (
 	Exec = Primitive[ExecParams, ExecResult]{"shell.attach", Runs}
 	// Control signals, suspends, resumes or resizes a running command.
 	Control = Primitive[ControlParams, Controlled]{"shell.control", Runs}
+	// Measure says what the sandbox's processes take. It is for containers, whose processes the host cannot see.
+	Measure = Primitive[struct{}, Use]{"shell.measure", Reads}
 	// Scan saves the workspace. The host sends the last Cache and End; the guest
 	// sends Progress, each new Object, and a new Cache if that changed. With a
 	// Base, the host holds the Cache back, and the guest sends Ask for what it needs.
@@ -24,6 +26,16 @@ var (
 	// Inspect says which of some paths could now make the host run code.
 	Inspect = Primitive[InspectParams, InspectResult]{"snapshot.inspect", Reads}
 )
+
+// Use is what a sandbox's commands and sessions take of their machine.
+type Use struct {
+	// Processes counts the parked ones too.
+	Processes int `json:"processes"`
+	// Memory is their share of all that is no file's cache, in bytes.
+	Memory int64 `json:"memory"`
+	// CPU includes the processes that have ended.
+	CPU time.Duration `json:"cpu_ns"`
+}
 
 // ExecParams describes a command.
 type ExecParams struct {

@@ -56,6 +56,9 @@ type Cell struct {
 	Tables []Table    `json:"tables,omitempty"`
 	// Displays has, for each object with _repr_*_ methods, its text by MIME type.
 	Displays []map[string]string `json:"displays,omitempty"`
+	// Variables are the first, by name, of the VariablesChanged that it was seen to change.
+	Variables        []Binding `json:"variables,omitempty"`
+	VariablesChanged int       `json:"variables_changed,omitempty"`
 	// StateLost says that the interpreter died, in this cell or since the last.
 	StateLost bool `json:"state_lost,omitempty"`
 	// RolledBack says that an atomic cell failed and was taken back; NotRolledBack, why it was not.
@@ -71,6 +74,18 @@ func (c *Cell) Failure() (bool, string) {
 		return false, ""
 	}
 	return true, string(c.Stderr) + "\n" + c.Error.Type + ": " + c.Error.Message
+}
+
+// MaxBindings bounds a Cell's Variables.
+const MaxBindings = 50
+
+// Binding is a variable that a cell added, changed or removed.
+type Binding struct {
+	Name   string `json:"name"`
+	Status string `json:"status"`
+	// Before and After are a number, or else a type with its length or shape. Before is known only if the cell's code has the name.
+	Before string `json:"before,omitempty"`
+	After  string `json:"after,omitempty"`
 }
 
 // CellError is the exception that ended a cell.

@@ -47,6 +47,8 @@ const (
 	Ask // JSON: what a scan has Asked
 
 	reusable // the guest will take another call on this stream after the reply
+
+	Glimpsed // JSON: a Glimpse, which only a host that asks is given
 )
 
 // MaxFrame bounds what a peer can make the other allocate.

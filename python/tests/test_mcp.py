@@ -111,7 +111,9 @@ async def edit_test_and_undo(session, workspace):
     edit = await use(session, "edit", path="calc.py", old_text="a + b", new_text="a * b")
     assert re.search(r"AssertionError\n\[Exit code 1\]", await use(session, "run", command=test))
     assert "+    return a * b" in await use(session, "diff", checkpoint=undo_id(edit))
-    await use(session, "restore", checkpoint=undo_id(edit))
+    told = await use(session, "history", limit=2)
+    assert re.search(r"ok: edit calc.py\n  changed: calc.py\n.*\nStep \d+, command, failed", told)
+    await use(session, "restore", checkpoint=re.search(r"before it: checkpoint (\w+)", told)[1])
     assert (workspace / "calc.py").read_bytes() == source.encode()
     assert "[Exit code 0]" in await use(session, "run", command=test)
     assert (await session.call_tool("read", {"path": "missing"})).is_error

@@ -151,7 +151,7 @@ def test_an_edit_between_two_calls_is_no_divergence(sandbox, workspace, replay):
     assert "before it, a, gone changed from outside" in notes(report)[-1]
 
 
-def test_what_cannot_be_replayed_is_said(make_sandbox, cli, replay):
+def test_what_cannot_be_replayed_is_said(make_sandbox, cli, replay, step, home):
     cli("run", "--", "sh", "-c", "cat > piped", stdin="typed")
     sandbox = make_sandbox(env={"API_TOKEN": TOKEN})
     sandbox.run(f"echo {TOKEN} | wc -c > size")
@@ -169,7 +169,11 @@ def test_what_cannot_be_replayed_is_said(make_sandbox, cli, replay):
     assert len(notes(report)) == len(reasons)
     for note, words in zip(notes(report), reasons):
         assert words in note
-    assert outcomes(replay("--env", "MODE=fast"))[2] == "same"
+    (home / "input").write_text("typed")
+    given = f"{step('cat > piped')}={home / 'input'}"
+    assert outcomes(replay("--env", "MODE=fast", "--input", given))[0:3:2] == ["same", "same"]
+    for bad, words in [("1", "STEP=FILE"), (given + "s", "no such file"), ("9" + given, "among")]:
+        assert words in cli("replay", "--input", bad, status=125).stderr
 
 
 def test_tools_are_replayed(sandbox, replay):

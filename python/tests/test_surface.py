@@ -17,7 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 
 EXPORTS = """
     AsyncFiles AsyncJob AsyncSandbox AsyncSession Files Job Sandbox Session
-    CellError CellResult CommandResult Denial Image Table
+    Binding CellError CellResult CommandResult Denial Image Table
     Checkpoint Diff FileChange FileInfo Installation JobInfo JobOutput Package Restore SessionInfo
     CapturedSession Loss Merge Origin RestoredSession Skipped Transfer Variable VariableChange
     Match Search Symbol SymbolPatch ToolResult History Step StepCheck

@@ -5,21 +5,10 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/procfs"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-// Use is what a sandbox's commands and sessions take of this machine.
-type Use struct {
-	// Processes counts the parked ones too.
-	Processes int `json:"processes"`
-	// Memory is their share of all that is no file's cache, in bytes.
-	Memory int64 `json:"memory"`
-	// CPU includes the processes that have ended.
-	CPU time.Duration `json:"cpu_ns"`
-}
 
 // Census is this machine's processes at one moment, by their parents.
 type Census struct {
@@ -56,34 +45,15 @@ func (c Census) within(guest int) (found []procfs.Stat) {
 }
 
 // Measure returns nil unless the process is a guest.
-func (c Census) Measure(guest int) *Use {
+func (c Census) Measure(guest int) *wire.Use {
 	if !isGuest(guest) {
 		return nil
 	}
-	use := &Use{CPU: c.all[guest].Reaped}
+	use := &wire.Use{CPU: c.all[guest].Reaped}
 	for _, s := range c.within(guest) {
 		if use.CPU += s.CPU + s.Reaped; !s.Dead() {
 			use.Processes, use.Memory = use.Processes+1, use.Memory+procfs.Share(s.PID)
 		}
 	}
 	return use
-}
-
-// Signal sends a signal to each process of a guest's sandbox, and returns how many there were.
-func (c Census) Signal(guest int, signal syscall.Signal) (sent int) {
-	if !isGuest(guest) {
-		return 0
-	}
-	for _, s := range c.within(guest) {
-		// The handle is on one process, whoever has its id later.
-		p, err := os.FindProcess(s.PID)
-		if err != nil {
-			continue
-		}
-		if now := procfs.Stats([]int{s.PID}); len(now) == 1 && now[0].Started == s.Started && p.Signal(signal) == nil {
-			sent++
-		}
-		_ = p.Release()
-	}
-	return sent
 }

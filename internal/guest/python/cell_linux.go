@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
@@ -42,11 +41,13 @@ func (s *Sessions) Run(p wire.CellParams, stream *wire.Stream) (cell wire.Cell, 
 
 	limit := cmp.Or(p.MaxOutput, wire.DefaultOutput)
 	stdout, stderr := capture.New(limit), capture.New(limit)
+	var recent wire.Recent
+	defer recent.SendGlimpses(stream)()
+	var to *wire.Stream
 	if p.Stream {
-		t.kernel.output.attach(io.MultiWriter(stdout, relay{stream, wire.Stdout}), io.MultiWriter(stderr, relay{stream, wire.Stderr}))
-	} else {
-		t.kernel.output.attach(stdout, stderr)
+		to = stream
 	}
+	t.kernel.output.attach(relay{wire.Stdout, stdout, &recent, to}, relay{wire.Stderr, stderr, &recent, to})
 	started := time.Now()
 	t.run(p, &cell)
 	cell.DurationMS = float64(time.Since(started).Microseconds()) / 1000

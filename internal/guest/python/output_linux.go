@@ -136,10 +136,18 @@ func (p *pipe) redirect(sink io.Writer) {
 	p.sink = sink
 }
 
-// relay sends output to the host as it comes. A slow reader slows the cell down.
+// relay keeps one stream of a cell's and, unless stream is nil, sends it to the host as it comes. A slow reader slows the cell down.
 type relay struct {
-	stream *wire.Stream
 	kind   wire.Kind
+	kept   *capture.Buffer
+	recent *wire.Recent
+	stream *wire.Stream
 }
 
-func (r relay) Write(data []byte) (int, error) { return len(data), r.stream.Send(r.kind, data) }
+func (r relay) Write(data []byte) (int, error) {
+	_, _ = r.kept.Write(data) // never fails
+	if r.recent.Add(r.kind, data); r.stream == nil {
+		return len(data), nil
+	}
+	return len(data), r.stream.Send(r.kind, data)
+}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -30,6 +32,8 @@ const (
 	kindMove     // nothing: it forks and exits, and the copy takes its place
 	kindWake     // a stdout and a stderr: it becomes a session's interpreter
 	kindEmigrate // a socket, and the namespaces of a fork: a copy moves there
+
+	kindBindings // of a cell: a count, and then four fields for each wire.Binding, with a zero byte between any two
 )
 
 // What the guest takes from a kernel. An honest one keeps within these: see kernel/show.py.
@@ -42,6 +46,7 @@ const (
 	maxForms     = 32 // of one display
 	maxFailure   = 64 << 10
 	maxVariables = 5000
+	maxBindings  = 96 << 10
 )
 
 var errGarbled = errors.New("it broke the session's protocol")
@@ -57,8 +62,8 @@ func receive(channel *wire.Stream) (wire.Kind, []byte, error) {
 
 // readCell fills in a cell from a kernel's frames, until its Result.
 func readCell(channel *wire.Stream, cell *wire.Cell) error {
-	// Beside what is shown come a value, an error and the result.
-	for frames, size := 0, 0; frames < maxShown+3; frames++ {
+	// Beside what is shown come a value, an error, the bindings and the result.
+	for frames, size := 0, 0; frames < maxShown+4; frames++ {
 		kind, data, err := receive(channel)
 		if err != nil || kind == wire.Result {
 			return err
@@ -88,6 +93,8 @@ func add(cell *wire.Cell, kind wire.Kind, data []byte) (ok bool) {
 		if ok = len(data) <= maxText && decode(data, &table) && isTable(table); ok {
 			cell.Tables = append(cell.Tables, table)
 		}
+	case kindBindings:
+		ok = addBindings(cell, data)
 	case kindDisplay:
 		var forms map[string]string
 		if ok = len(data) <= maxReply/3 && decode(data, &forms) && len(forms) <= maxForms; ok {
@@ -95,6 +102,23 @@ func add(cell *wire.Cell, kind wire.Kind, data []byte) (ok bool) {
 		}
 	}
 	return ok
+}
+
+func addBindings(cell *wire.Cell, data []byte) bool {
+	const perBinding = 4
+	if len(data) > maxBindings {
+		return false
+	}
+	fields := strings.Split(strings.ToValidUTF8(string(data), "\ufffd"), "\x00")
+	count, err := strconv.Atoi(fields[0])
+	if fields = fields[1:]; err != nil || len(fields)%perBinding != 0 || len(fields)/perBinding > min(count, wire.MaxBindings) {
+		return false
+	}
+	cell.VariablesChanged, cell.Variables = count, nil
+	for f := range slices.Chunk(fields, perBinding) {
+		cell.Variables = append(cell.Variables, wire.Binding{Name: f[0], Status: f[1], Before: f[2], After: f[3]})
+	}
+	return true
 }
 
 // decode keeps numbers as they were spelled, so that 1.0 does not become 1.

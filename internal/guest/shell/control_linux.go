@@ -106,6 +106,7 @@ func (s *Shell) Wait(p wire.WaitJobParams, stream *wire.Stream) (wire.JobOutcome
 	if err != nil {
 		return wire.JobOutcome{}, err
 	}
+	defer j.recent.SendGlimpses(stream)()
 	var deadline <-chan time.Time
 	if timeout := wire.Seconds(p.TimeoutS); timeout > 0 {
 		deadline = time.After(timeout)

@@ -31,6 +31,7 @@ type job struct {
 	ended chan struct{}
 	// outcome is set before ended is closed.
 	outcome wire.Outcome
+	recent  wire.Recent
 
 	mu             sync.Mutex // guards the rest
 	stdout, stderr *capture.Log
@@ -108,6 +109,7 @@ func (j *job) describe() wire.Job {
 }
 
 func (j *job) log(kind wire.Kind, data []byte) {
+	j.recent.Add(kind, data)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if _, _ = pick(kind, j.stdout, j.stderr).Write(data); j.news != nil {

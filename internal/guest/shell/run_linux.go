@@ -41,8 +41,10 @@ func (s *Shell) Run(p wire.Command, stream *wire.Stream) (wire.Outcome, error) {
 			}
 		}()
 	}
+	var recent wire.Recent
+	defer recent.SendGlimpses(stream)()
 	return s.conclude(stream.Context(), c, p, func(kind wire.Kind, data []byte) {
-		if p.Stream {
+		if recent.Add(kind, data); p.Stream {
 			_ = stream.Send(kind, data) // fails only if the host is gone, which ends the command
 		}
 	}), nil

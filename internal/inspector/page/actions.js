@@ -82,7 +82,7 @@ function fork(subject, checkpoint) {
   const name = h("input", { type: "text", placeholder: "optional", maxlength: 63, spellcheck: false });
   const about = subject.kind === "sandbox"
     ? `A new sandbox starts with the files of that moment, the variables if it has them, and the policy of ${subject.name}.`
-    : "A new sandbox of your gateway starts with the files of that moment, under your default policy.";
+    : "A new sandbox of your gateway starts with the files of that moment and no variables, under your default policy.";
   ask(`Fork from checkpoint ${checkpoint}?`, [h("p", about, " It works on its own copy, and lives until you destroy it."), h("label.field", "Name", name)], "Fork", async () => {
     const made = await post("fork", { subject: subject.id, checkpoint, name: name.value.trim() });
     toast(h("span", "Forked. Use it with ", h("code", `redoubt sandbox exec ${name.value.trim() || made.id} -- …`)));
@@ -96,15 +96,19 @@ export function rewinds(owner, checkpoint, label) {
   const subject = actor(owner);
   if (subject) return [button("restore", label, () => restore(subject, checkpoint)), button("fork", "Fork", () => fork(subject, checkpoint))];
   if (["stopped", "error"].includes(owner?.status)) return h("span.hint", "Start it to restore or fork.");
-  return owner?.status === "running" && h("span.hint", "Only the program that opened it can restore it.");
+  if (owner?.status !== "running") return false;
+  return [button("fork", "Fork", () => fork(owner, checkpoint)), h("span.hint", "Only the program that opened it can restore it, with ", h("code", `sb.restore("${checkpoint}")`))];
 }
 
 export function stop(subject, run) {
-  const [force, forceLabel] = tick("Kill them at once, in place of asking them to end");
-  const about = run
-    ? [h("p", "Its processes are sent SIGTERM. What it changed is saved as usual, and can be undone."), forceLabel]
-    : h("p", "Its processes end. Its files stay, and so do the variables that can be saved. It can be started again.");
-  ask(run ? `Stop run ${run}?` : `Stop ${subject.name}?`, about, "Stop", async () => (await post("stop", { subject: subject.id, run, force: force.checked })).warnings);
+  const [force, forceLabel] = tick(`Kill ${run?.lasting ? "its jobs" : "it"} at once, in place of asking`);
+  const [title, ...about] = !run
+    ? [`Stop ${subject.name}?`, h("p", "Its processes end. Its files stay, and so do the variables that can be saved. It can be started again.")]
+    : run.lasting
+      ? [`Stop the work of sandbox ${run.run}?`, h("p", "Its running commands and cells are interrupted, and its jobs are sent SIGTERM. Its files and variables stay."),
+        h("p", "The program that opened it can go on making calls. To end the sandbox, end that program."), forceLabel]
+      : [`Stop run ${run.run}?`, h("p", "Its command is sent SIGTERM. What it changed is saved as usual, and can be undone."), forceLabel];
+  ask(title, about, "Stop", async () => (await post("stop", { subject: subject.id, run: run?.run, force: force.checked })).warnings);
 }
 
 export function start(subject) {

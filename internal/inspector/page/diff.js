@@ -93,15 +93,25 @@ function variable(v) {
   return v.repr || [v.type, v.shape?.length ? ` ${v.shape.map(number).join(" × ")}` : `, ${size(v.size)}`, columns || ""].join("");
 }
 
+const variablesTable = (rows) => rows.length > 0 && h("div.frame-table", h("div.scroller", h("table.variables",
+  h("thead", h("tr", ["Name", "Before", "After", ""].map((title) => h("th", title)))),
+  h("tbody", rows.map(({ name, before, after, status }) => h("tr",
+    h("th", name), h("td", before), h("td", after), h("td", badge(Object.hasOwn(TONES, status) ? TONES[status] : "quiet", null, status))))))));
+
 function variablesView({ variables = [], uncompared = [] }) {
   const sessions = new Set(variables.map((v) => v.session));
   return variables.length + uncompared.length > 0 && section("Variables",
-    variables.length > 0 && h("div.frame-table", h("div.scroller", h("table.variables",
-      h("thead", h("tr", ["Name", "Before", "After", ""].map((title) => h("th", title)))),
-      h("tbody", variables.map((v) => h("tr",
-        h("th", sessions.size > 1 ? `${v.session}: ${v.name}` : v.name), h("td", variable(v.before)), h("td", variable(v.after)),
-        h("td", badge(TONES[v.status] ?? "quiet", null, v.status)))))))),
+    variablesTable(variables.map((v) => ({ name: sessions.size > 1 ? `${v.session}: ${v.name}` : v.name, before: variable(v.before), after: variable(v.after), status: v.status }))),
     uncompared.map(({ name, why }) => h("p.hint", `The session “${name}” cannot be compared: ${why}.`)));
+}
+
+// bindingsView shows what a cell's session saw it change.
+export function bindingsView({ variables = [], variables_changed: total = 0, rolled_back: rolledBack }) {
+  return section("Variables", variablesTable(variables), h("p.hint",
+    total === 0 && "None was seen to change. ",
+    total > variables.length && `And ${number(total - variables.length)} more. `,
+    total > 0 && rolledBack && "These were rolled back. ",
+    "A change inside an object may not show here; two checkpoints compare contents."));
 }
 
 export function diffView(diff, { variables = true } = {}) {

@@ -21,7 +21,7 @@ function figures(subject) {
 
 function controls(subject) {
   if (subject.kind !== "sandbox") {
-    return subject.runs.filter((run) => !run.lasting).map((run) => button("stop", `Stop run ${run.run}`, () => stop(subject, run.run)));
+    return subject.runs.map((run) => button("stop", run.lasting ? `Stop work in ${run.run}` : `Stop run ${run.run}`, () => stop(subject, run)));
   }
   if (subject.status === "running") return button("stop", "Stop", () => stop(subject));
   return ["stopped", "error"].includes(subject.status) && button("play", "Start", () => start(subject));

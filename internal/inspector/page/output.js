@@ -1,9 +1,11 @@
 // What a command or a cell showed: text, plots and tables.
 
-import { h } from "./dom.js";
-import { count, number, text } from "./format.js";
+import { get } from "./api.js";
+import { h, section } from "./dom.js";
+import { count, number, size, text } from "./format.js";
 
 const MAX_SHOWN = 200_000; // characters of each text
+const GLIMPSE_PAUSE = 400; // milliseconds, as often as a host has news
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml"];
 const ESCAPE = /\x1b\[([0-9;?]*)([@-~])|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)/g;
 
@@ -71,4 +73,39 @@ export function outputView({ stdout, stderr, value, error, images = [], tables =
     error && terminal(error.traceback || `${error.type}: ${error.message}`, ".stderr"),
     missing && h("p.hint", `This may be abridged, and without its plots: ${WHY[missing] ?? missing}.`),
   ].filter(Boolean);
+}
+
+// liveOutput shows the end of what a step has written, and follows that for as long as it runs and is on the page.
+export function liveOutput(step) {
+  const running = step.status === "running";
+  const streams = { stdout: terminal("", ".live"), stderr: terminal("", ".live.stderr") };
+  const about = h("p.hint");
+  const element = section(running ? "Output so far" : "Its last output", Object.values(streams), about);
+
+  function draw(glimpse) {
+    for (const [name, pane] of Object.entries(streams)) {
+      const next = terminal(glimpse[name]);
+      pane.hidden = !glimpse[name];
+      if (next.textContent === pane.textContent) continue;
+      // It stays as it is while the user reads further up, or selects some of it.
+      const atEnd = pane.scrollTop + pane.clientHeight >= pane.scrollHeight - 4;
+      if (!atEnd || (!getSelection().isCollapsed && pane.contains(getSelection().anchorNode))) continue;
+      pane.replaceChildren(...next.childNodes);
+      pane.scrollTop = pane.scrollHeight;
+    }
+    const written = (glimpse.stdout_size ?? 0) + (glimpse.stderr_size ?? 0);
+    const end = running ? "; plots and tables come when it ends." : ".";
+    about.textContent = written ? `${size(written)} written${end}` : "None to show yet. A program may hold its output back, and a run that you type into keeps none.";
+  }
+
+  async function follow() {
+    if (!element.isConnected) return;
+    const glimpse = await get("output", { sandbox: step.sandbox_id ?? "", run: step.run ?? 0, call: step.call ?? 0 }).catch(() => ({}));
+    if (glimpse.stdout_size || glimpse.stderr_size) draw(glimpse); // there is none between its end and the event that tells of that
+    setTimeout(follow, GLIMPSE_PAUSE);
+  }
+
+  setTimeout(() => (draw(step.glimpse ?? {}), running && setTimeout(follow, GLIMPSE_PAUSE))); // once it is on the page, and can scroll
+  for (const pane of Object.values(streams)) pane.hidden = true;
+  return element;
 }

@@ -2,12 +2,12 @@
 
 import { denial, rewinds } from "./actions.js";
 import { get, post } from "./api.js";
-import { diffView } from "./diff.js";
+import { bindingsView, diffView } from "./diff.js";
 import { badge, button, choice, fill, h, icon, later, problem, section } from "./dom.js";
 import { fileBrowser } from "./files.js";
 import { clock, count, duration, text } from "./format.js";
 import { actor, subjectById } from "./model.js";
-import { outputView, terminal } from "./output.js";
+import { liveOutput, outputView, terminal } from "./output.js";
 
 const KINDS = { command: "Command", cell: "Python cell", file: "File change", checkpoint: "Checkpoint", restore: "Restore", attempt: "Attempt" };
 
@@ -65,7 +65,8 @@ export function stepDetail(subjectId, step, memo) {
     step.denials?.map((d) => denial(subject, step.live && step.run, d, step.allowed)),
     step.check && verdict(step.check),
     output.length > 0 && section("Output", output),
-    step.status === "running" && h("p.hint", "Its output is recorded when it ends."),
+    (step.glimpse || (step.status === "running" && !["attempt", "restore", "checkpoint"].includes(step.kind))) && liveOutput(step),
+    step.kind === "cell" && step.end && !step.error && step.status !== "lost" && bindingsView(step),
     step.result?.check?.output && section("Output of the check", terminal(step.result.check.output)),
     step.kind === "checkpoint" ? saved && section("Files", fileBrowser(saved)) : step.before && files(subject, step, memo),
     h("div.raws", json("Parameters", step.params), json("Result", step.result)),

@@ -21,6 +21,7 @@ function marks(row) {
     row.denials > 0 && badge("warn", "shield", `${row.denials} refused`),
     checked && (row.check === "passed" ? badge("good", "check", "check") : badge("bad", "cross", "check")),
     row.rolled_back && badge("violet", "restore", "rolled back"),
+    row.variables > 0 && !row.rolled_back && badge("quiet", "cell", count(row.variables, "var")),
     row.changed && !row.rolled_back && row.kind !== "restore" && badge("quiet", "diff", "files"),
   ];
 }
@@ -137,7 +138,7 @@ export function timelineView(subject, place) {
     try {
       const step = id ? await get("step", { id }) : null;
       // To draw it again would close what the user has opened in it.
-      const drawn = JSON.stringify([step && { ...step, live: step.live && step.denials?.length }, status]);
+      const drawn = JSON.stringify([step && { ...step, glimpse: step.status === "lost" && step.glimpse, live: step.live && step.denials?.length }, status]);
       if (described !== version || drawn === shown.drawn) return;
       const same = shown.id === id;
       shown = { id, drawn, files: same ? shown.files : "changes" };

@@ -65,7 +65,7 @@ from ._reports import (
     Transfer,
     Variable,
 )
-from ._results import CellError, CellResult, CommandResult, Denial, Image, Table
+from ._results import Binding, CellError, CellResult, CommandResult, Denial, Image, Table
 from ._sandbox import AsyncSandbox, Sandbox
 from ._session import AsyncSession, Session
 from ._steps import History, Step, StepCheck
@@ -95,6 +95,7 @@ __all__ = [
     "AsyncSandbox",
     "AsyncSession",
     "Attempt",
+    "Binding",
     "Browser",
     "CancelledError",
     "CapturedSession",

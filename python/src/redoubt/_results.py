@@ -157,6 +157,17 @@ def _forms(bundle: Any) -> dict[str, str]:
     return {mime: text(content) for mime, content in bundle.items()}
 
 
+class Binding(Record):
+    """A variable that a cell added, changed or removed."""
+
+    name = Field(text)
+    status = Field(text)
+    """One of "added", "changed" and "removed"."""
+    before = Field(text)
+    """A number, or else a type with its length or shape. It is empty if that is not known."""
+    after = Field(text)
+
+
 class CellResult(_Outcome):
     """What a cell wrote, showed and evaluated to."""
 
@@ -169,6 +180,9 @@ class CellResult(_Outcome):
     """The `_repr_*_` forms of objects, by MIME type. They are the sandbox's: do not trust them."""
     background = Field(text)
     """What earlier cells left running has written since the last cell."""
+    variables = Field(each(Binding))
+    """The first 50 that it was seen to change. Most changes inside an object are not seen."""
+    variables_changed = Field(integer)
     state_lost = Field(bool)
     """Whether the interpreter died, in this cell or since the last, and its variables with it."""
     rolled_back = Field(bool)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ._history import Checkpoint
 from ._record import Field, Record, each, file_name, integer, moment, optional, seconds, text
-from ._results import Denial
+from ._results import Binding, Denial
 
 
 class StepCheck(Record):
@@ -35,6 +35,9 @@ class Step(Record):
     files_changed = Field(optional(integer))
     """How many, or None if that is not known. `files` has the first ten."""
     files = Field(each(file_name))
+    variables_changed = Field(integer)
+    """How many a cell was seen to change. `variables` has the first ten."""
+    variables = Field(each(Binding))
     checkpoint_id = Field(optional(text))
     """What `restore` takes to go back to just before the step, unless that has been dropped."""
     has_variables = Field(bool)

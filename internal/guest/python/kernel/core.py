@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # The kinds of frame, as in the guest.
 REQUEST, RESULT, FAILURE, END, DATA = 1, 2, 3, 4, 14
 CELL, PIPES, HELLO, VALUE, ERROR, IMAGE, TABLE, DISPLAY = range(32, 40)
-PARK, REAP, FORK, MOVE, WAKE, EMIGRATE = range(40, 46)
+PARK, REAP, FORK, MOVE, WAKE, EMIGRATE, BINDINGS = range(40, 47)
 
 CHANNEL = 255  # out of the way of code that writes to a low descriptor by number
 CO_COROUTINE = 0x80
@@ -42,6 +42,7 @@ shown: list[bytes] = []  # the frames that the running cell will answer with
 lines: dict[str, tuple[int, None, list[str], str]] = {}  # cells' sources, as linecache holds them
 first_path: list[str] = []  # sys.path before any cell
 owner = getpid()
+account: Any = None  # of the running cell's variables
 armed = False  # whether SIGINT may raise: never while a frame is half read or half written
 flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
@@ -201,7 +202,7 @@ def evaluate(parts: list[CodeType]) -> object:
 
 
 def execute(text: str, source: Source, plain: bool) -> None:
-    global flags
+    global flags, account
     tree: Any = compile(text, source.name, "exec", flags | _ast.PyCF_ONLY_AST, True)
     last = None
     if tree.body and type(tree.body[-1]) is _ast.Expr and not (plain and tree.body[1:]):
@@ -211,7 +212,10 @@ def execute(text: str, source: Source, plain: bool) -> None:
     expression = last and compile(last, source.name, "eval", flags, True)
     if body:
         flags |= body.co_flags & FUTURE_ANNOTATIONS
-    value = evaluate([source.follow(code) for code in (body, expression) if code])
+    parts = [source.follow(code) for code in (body, expression) if code]
+    if bindings := sys.modules.get("_redoubt.bindings") or load("bindings"):
+        account = bindings.Account([name for code in parts for name in code.co_names])
+    value = evaluate(parts)
     if value is None:
         return
     vars(builtins)["_"] = value
@@ -258,10 +262,19 @@ def run_cell(request: bytes) -> None:
         else:
             name = type(error).__name__[:200].encode()
             shown.append(frame(ERROR, UNDESCRIBED % (name if name.isalnum() else b"Exception")))
+    if account is not None:
+        attempt(end_account)
     attempt(flush)
     count = len(shown)  # a thread may be adding more
     send(b"".join(shown[:count]) + frame(RESULT))
     del shown[:count]
+
+
+def end_account() -> None:
+    global account
+    ended, account = account, None
+    if told := ended.end():
+        shown.append(told)
 
 
 def show_figures() -> None:
