@@ -95,3 +95,22 @@ func TestARunThatFillsTheDiskThatBothAreOn(t *testing.T) {
 	sh("rm junk; redoubt undo --yes; cat a").ok().prints("0\n")
 	sh("redoubt fsck").ok()
 }
+
+func TestANamedSandboxThatFillsTheStateDiskIsTheWayOut(t *testing.T) {
+	w := newWorld(t)
+	sh := w.smallDisk(w.state)
+	const named = `trap 'rm -f "$state/other"; redoubt sandbox destroy a b 2>/dev/null || true; kill $(cat "$state/gateway/lock")' EXIT
+		redoubt sandbox create --name a --scratch --ttl 10m; redoubt sandbox create --name b --scratch --ttl 10m
+		redoubt sandbox exec b -- sh -c 'echo 1 > a'; redoubt sandbox exec b -- true; redoubt sandbox stop b
+		redoubt sandbox exec a -- sh -c 'cat /dev/zero > junk; exit 0'
+		fill "$state/other"
+		if redoubt sandbox start b; then exit 1; fi
+		redoubt sandbox destroy a
+		test -s "$state/store/reserve"
+		redoubt sandbox start b; redoubt sandbox exec b -- cat a; redoubt sandbox destroy b
+		touch "$state/locks/run-999"; redoubt gc --all; redoubt fsck
+		echo "locks: $(ls "$state/locks" | wc -l)"
+		echo "unended: $(( $(redoubt log --all --json | grep -c call.started) - $(redoubt log --all --json | grep -c call.finished) ))"`
+	// The one lock is that of the folder which gc ran in.
+	sh("state="+w.state+"\n"+named).ok().says("once there is room").shows("\n1\n", "locks: 1\n", "unended: 0\n")
+}

@@ -84,7 +84,7 @@ func (s *soak) killOne(figure string, choice float64, is func(process) bool, fau
 type disk struct {
 	root   string
 	full   fault
-	filled atomic.Bool // which makes its use no measure of Redoubt's
+	filled atomic.Pointer[time.Time] // when that last began
 }
 
 func diskSize(sandboxes int) int64 { return 400<<20 + int64(sandboxes)*12<<20 }
@@ -102,15 +102,14 @@ func (d *disk) space() (used, free int64) {
 func (s *soak) fill(working context.Context) {
 	r := s.random(2 << 32)
 	for period := min(80*time.Second, s.length/3); pause(working, r, period); {
+		s.disk.filled.Store(new(time.Now()))
 		s.disk.full.begin()
-		s.disk.filled.Store(true)
 		s.report.count("times that the disk was filled")
 		s.report.trace("the disk fills")
 		if err := s.disk.squeeze(r, min(period/4, 10*time.Second)); err != nil {
 			s.report.fail("fill the disk: %v", err)
 		}
 		s.disk.full.end(0)
-		s.disk.filled.Store(false)
 		s.report.trace("the disk has room")
 		s.fsck()
 	}

@@ -80,6 +80,9 @@ func (g *gateway) restart(sig syscall.Signal) {
 		report.fail("the gateway does not end when it is %v", sig)
 		return
 	}
+	if disk := g.soak.disk; disk.full.since(time.Now().Add(-dyingTime)) {
+		defer g.soak.ledger.forgive(*disk.filled.Load())
+	}
 	for began := time.Now(); time.Since(began) < patience; time.Sleep(time.Second) {
 		tried := time.Now()
 		if err := g.start(); err == nil {

@@ -3,8 +3,10 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // entry is an event's type, and the mark or the id that it is about.
@@ -13,8 +15,10 @@ type entry struct{ kind, about string }
 // ledger has what was acknowledged.
 type ledger struct {
 	mu       sync.Mutex
-	expected map[entry]int
-	spent    []string
+	expected map[entry][]time.Time // when each was acknowledged
+	// gaps are the times when a gateway had no room for its events, and ended before it had.
+	gaps  []gap
+	spent []string
 }
 
 // expect notes that the log must have one more such event.
@@ -22,9 +26,23 @@ func (l *ledger) expect(kind, about string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.expected == nil {
-		l.expected = map[entry]int{}
+		l.expected = map[entry][]time.Time{}
 	}
-	l.expected[entry{kind, about}]++
+	e := entry{kind, about}
+	l.expected[e] = append(l.expected[e], time.Now())
+}
+
+type gap struct{ from, to time.Time }
+
+// forgive excuses the ends of the calls since then. Their replies said that the log did not have them yet.
+func (l *ledger) forgive(from time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.gaps = append(l.gaps, gap{from, time.Now()})
+}
+
+func (l *ledger) forgiven(t time.Time) bool {
+	return slices.ContainsFunc(l.gaps, func(g gap) bool { return t.After(g.from) && t.Before(g.to) })
 }
 
 // spend lets a checkpoint be dropped.
@@ -61,11 +79,12 @@ func (s *soak) readLog() history {
 	for line := range strings.Lines(o.stdout) {
 		var event struct {
 			Type    string
+			Time    time.Time
 			Sandbox string `json:"sandbox_id"`
 			Data    struct {
-				Sandbox, Call, Run, Error, ID, IDs any
-				Target                             string
-				Auto                               bool
+				Sandbox, Call, Run, Error, ID any
+				Target                        string
+				Auto                          bool
 			}
 		}
 		if err := json.Unmarshal([]byte(line), &event); err != nil {
@@ -76,7 +95,9 @@ func (s *soak) readLog() history {
 		step := fmt.Sprint(data.Sandbox, "/", data.Call, "/", data.Run)
 		switch event.Type {
 		case "call.started":
-			h.unended[step] = line
+			if !s.ledger.forgiven(event.Time.Add(dyingTime)) && !s.ledger.forgiven(event.Time) {
+				h.unended[step] = line
+			}
 			fallthrough
 		case "run.started":
 			marks[step] = markPattern.FindString(line)
@@ -89,6 +110,8 @@ func (s *soak) readLog() history {
 			if about = fmt.Sprint(data.ID); !data.Auto {
 				asked[about] = true
 			}
+		case "checkpoint.dropped":
+			delete(asked, fmt.Sprint(data.ID))
 		case "restore.finished":
 			about = data.Target
 		}
@@ -104,8 +127,12 @@ func (s *soak) readLog() history {
 func (s *soak) audit() {
 	h := s.readLog()
 	s.report.add("events in the log", h.events)
-	for e, n := range s.ledger.expected {
-		if s.report.add("acknowledged events found in the log", min(n, h.found[e])); h.found[e] < n {
+	for e, times := range s.ledger.expected {
+		n := len(times)
+		s.report.add("acknowledged events found in the log", min(n, h.found[e]))
+		if h.found[e] < n && e.kind == "call.finished" && s.ledger.forgiven(times[0]) {
+			s.report.count("ends of calls that a gateway was killed before it had room for")
+		} else if h.found[e] < n {
 			s.report.fail("the log has %d of %d acknowledged events %s for %s", h.found[e], n, e.kind, e.about)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -51,10 +50,7 @@ func (m *meter) sample() {
 		if p.isGuest() {
 			bound("descriptors of one guest", p.descriptors(), 100)
 			bound("MiB of one guest", procfs.Anonymous(p.PID)/mebibyte, 64)
-			// Until it has a root of its own, it has the machine's mounts.
-			if !strings.Contains(p.read("mountinfo"), " "+m.disk.root+" ") {
-				bound("mounts of one guest", p.mounts(), 120)
-			}
+			bound("mounts of one guest", p.mounts(), m.mounts+120) // it starts with the machine's
 		} else if p.isInterpreter() {
 			bound("descriptors of one interpreter", p.descriptors(), 24)
 		}
@@ -126,6 +122,11 @@ func (m *meter) checkRest() {
 	for _, p := range all {
 		m.report.trace("process %d is left: %q", p.PID, p.read("cmdline"))
 	}
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", m.host().PID))
+	for _, link := range open {
+		target, _ := os.Readlink(link)
+		m.report.trace("the gateway has %s open", target)
+	}
 	bound("at rest: processes", int64(len(all)), 1)
 	bound("at rest: cgroups", m.countCgroups(all), 0)
 	bound("at rest: descriptors of the gateway", m.host().descriptors(), m.descriptors+slack)
@@ -143,6 +144,6 @@ func (m *meter) checkRest() {
 	locks, _ := filepath.Glob(m.disk.state("locks/*"))
 	caches, _ := filepath.Glob(m.disk.state("store/caches/*"))
 	m.report.trace("locks and caches: %q %q", locks, caches)
-	bound("at rest: lock files and stat caches", int64(len(locks)+len(caches)), 3*int64(len(m.slots)+1))
+	bound("at rest: lock files and stat caches", int64(len(locks)+len(caches)), 2*int64(len(m.slots)+1))
 	bound("at rest: bytes of database for each event", size(m.disk.state("redoubt.db"))/int64(max(m.report.counts["events in the log"], 1)), 4096)
 }

@@ -84,7 +84,7 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 			s.engine.Alarm(alarms[i])
 		}
 	}
-	return reported, cmp.Or(moveErr, s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	return reported, cmp.Or(moveErr, s.engine.db.Record(func(tx *eventlog.Tx) error {
 		for _, alarm := range alarms {
 			if _, err := tx.Append(s.workspace, EventAlarm, alarm); err != nil {
 				return err

@@ -92,7 +92,10 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 		begun.Whole.Missing = timeline.Secret
 	}
 	streams, input := record.input(method, streams)
-	if err := s.log(EventCallStarted, begun); err != nil {
+	if method == wire.RemoveFile.Name { // which may be the way out of a full disk
+		defer s.engine.MakeRoom()()
+	}
+	if err := s.engine.db.Write(eventlog.Logged, s.appending(EventCallStarted, begun)); err != nil {
 		s.dismiss(n)
 		return nil, err
 	}
@@ -202,9 +205,14 @@ func (s *Sandbox) classify(ctx context.Context, err error) error {
 	return err
 }
 
+// log records what has happened.
 func (s *Sandbox) log(event string, data any) error {
-	return s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	return s.engine.db.Record(s.appending(event, data))
+}
+
+func (s *Sandbox) appending(event string, data any) func(*eventlog.Tx) error {
+	return func(tx *eventlog.Tx) error {
 		_, err := tx.Append(s.box.workspace, event, data)
 		return err
-	})
+	}
 }

@@ -66,7 +66,7 @@ func (s *Sandbox) close() error {
 	e := s.engine
 	return errors.Join(
 		s.lastLook(lost),
-		e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		e.db.Record(func(tx *eventlog.Tx) error {
 			closed.After = s.atEnd
 			_, err := tx.Append(s.box.workspace, EventSandboxClosed, closed)
 			return cmp.Or(err, s.record.remove(tx))

@@ -81,6 +81,7 @@ func (e *Engine) collect(ctx context.Context, r retention, drops map[string][]st
 		if held.release(); err != nil {
 			return err
 		}
+		e.retireLock(workspace)
 		delete(drops, workspace)
 		result.Changes, result.Checkpoints = result.Changes+pruned.Changes, result.Checkpoints+pruned.Checkpoints
 	}
@@ -153,9 +154,12 @@ func (e *Engine) tryCollect(ctx context.Context) (checkpoint.Collected, error) {
 
 func (e *Engine) noteCollected() error {
 	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-		return tx.Exec(`UPDATE store SET dropped = 0, dropped_bytes = 0, dropped_since = NULL WHERE dropped > 0`)
+		return cmp.Or(e.sweepRunLocks(tx), tx.Exec(`UPDATE store SET dropped = 0, dropped_bytes = 0, dropped_since = NULL WHERE dropped > 0`))
 	})
 }
+
+// MakeRoom is for work that frees space, and has to be logged first. On a full disk it lends that the store's reserve, until done.
+func (e *Engine) MakeRoom() (done func()) { return checkpoint.LendReserve(e.StateDir) }
 
 // gcTargets returns each workspace to prune, with the checkpoints to drop there.
 func (e *Engine) gcTargets(own string, o GCOptions) (map[string][]string, error) {

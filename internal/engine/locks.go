@@ -9,9 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 )
 
 // The kernel drops a file lock when its holder dies, however it dies. So a lock
@@ -45,10 +48,9 @@ func (e *Engine) tryLock(name string, how int) (lock, error) {
 // lockWorkspace is held shared to save a workspace, and exclusively to restore
 // it, so that no checkpoint is of a half-restored one. It reports whether it had to wait.
 func (e *Engine) lockWorkspace(ctx context.Context, workspace string, how int) (lock, bool, error) {
-	sum := sha256.Sum256([]byte(workspace))
 	const interval = 5 * time.Millisecond
 	for tries := 0; ; tries++ {
-		l, err := e.tryLock("workspace-"+hex.EncodeToString(sum[:8]), how)
+		l, err := e.tryLock(workspaceLock(workspace), how)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return l, tries > 0, err
 		}
@@ -61,6 +63,34 @@ func (e *Engine) lockWorkspace(ctx context.Context, workspace string, how int) (
 		case <-time.After(interval):
 		}
 	}
+}
+
+func workspaceLock(workspace string) string {
+	sum := sha256.Sum256([]byte(workspace))
+	return "workspace-" + hex.EncodeToString(sum[:8])
+}
+
+// retireLock removes the lock of a scratch workspace or a fork that has gone for good, and so has no files to guard.
+func (e *Engine) retireLock(workspace string) {
+	if e.inState(workspace) && !isFolder(filepath.Dir(workspace)) {
+		_ = os.Remove(filepath.Join(e.StateDir, "locks", workspaceLock(workspace))) // it may have had none
+	}
+}
+
+// sweepRunLocks removes those that a killed process left after its run had ended. None is taken during a write.
+func (e *Engine) sweepRunLocks(tx *eventlog.Tx) error {
+	open, err := queryChanges(tx, isOpen)
+	if err != nil {
+		return err
+	}
+	entries, _ := os.ReadDir(filepath.Join(e.StateDir, "locks")) // there may be none yet
+	for _, entry := range entries {
+		var id int64
+		if _, err := fmt.Sscanf(entry.Name(), "run-%d", &id); err == nil && !slices.ContainsFunc(open, func(c *change) bool { return c.id == id }) {
+			e.alive(&change{id: id}) // which removes a dead one's lock
+		}
+	}
+	return nil
 }
 
 // lockRun marks a run as live. It is taken before the run's row is committed.

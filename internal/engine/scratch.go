@@ -36,7 +36,7 @@ func (e *Engine) removeScratch(ctx context.Context, folder *lease.Folder, collec
 	} else if err = folder.Remove(); err == nil && saved && collect {
 		err = e.collectIfDue(ctx, true)
 	}
-	if err != nil {
+	if e.retireLock(scratchWorkspace(folder)); err != nil {
 		return fmt.Errorf("remove the scratch workspace: %w", err)
 	}
 	return nil

@@ -136,7 +136,8 @@ func fileEffects(changes []tree.Change) (effects []wire.SideEffect) {
 }
 
 // logStep records a step, without secrets, and returns its id.
-func (e *Engine) logStep(workspace string, step wire.TraceStep, redactor *strings.Replacer) (id string) {
+func (e *Engine) logStep(workspace string, step wire.TraceStep, redactor *strings.Replacer) string {
+	var id string
 	step.DurationMS = time.Since(step.Timestamp).Milliseconds()
 	for _, text := range []*string{&step.Error, &step.Summary, &step.NotRolledBack} {
 		*text = shorten(*text, maxLoggedOutput, redactor)
@@ -144,7 +145,7 @@ func (e *Engine) logStep(workspace string, step wire.TraceStep, redactor *string
 	if m := step.Manifest; m != nil {
 		m.EffectLog = m.EffectLog[:min(len(m.EffectLog), wire.MaxInManifest)]
 	}
-	if err := e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	if err := e.db.Record(func(tx *eventlog.Tx) error {
 		event, err := tx.Append(workspace, EventStep, Stepped{step.PrimitiveID, step})
 		if id = fmt.Sprint(StepPrefix, event); err == nil && step.RecoveryPath == wire.Escalate {
 			_, err = tx.Append(workspace, EventEscalated, Escalated{step.PrimitiveID, escalation(&step), id, step.CheckpointID})

@@ -83,7 +83,7 @@ func (s *Sandbox) Preserve(ctx context.Context) error {
 
 // releaseStopped leaves the checkpoint of a stop to retention, so that no later start takes it for its own.
 func (s *Sandbox) releaseStopped(label string) error {
-	return s.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	return s.engine.db.Record(func(tx *eventlog.Tx) error {
 		return s.engine.store.Release(tx, s.box.workspace, stopLabel(s.options.ID), label)
 	})
 }

@@ -161,7 +161,7 @@ func (t *traffic) flush() {
 	if r == nil || len(batch) == 0 {
 		return
 	}
-	if err := t.engine.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+	if err := t.engine.db.Record(func(tx *eventlog.Tx) error {
 		for _, item := range batch {
 			event, data := r.networkEvent(item)
 			if _, err := tx.Append(r.sandbox.workspace, event, data); err != nil {

@@ -73,6 +73,8 @@ type connection struct {
 	walPages   int                      // as of the last commit
 	writes     int
 	unerased   bool // the write-ahead log holds what Forget removed
+
+	owed []func(*Tx) error // what Record has found no room for, oldest first
 }
 
 func (db *DB) walLimit() int {
@@ -170,6 +172,7 @@ func (db *DB) Close() error {
 	db.readers.close()
 	db.mu.Lock()
 	defer db.mu.Unlock()
+	_ = db.repay() // whoever recorded it has had the error
 	if db.conn != nil && (db.walPages >= maxWALPages || db.unerased) {
 		db.trimWAL()
 	}

@@ -41,6 +41,17 @@ type Tx struct {
 func (db *DB) Write(d Durability, fn func(*Tx) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
+	return db.write(d, fn)
+}
+
+func (db *DB) write(d Durability, fn func(*Tx) error) error {
+	if err := db.repay(); err != nil {
+		return err
+	}
+	return db.commit(d, fn)
+}
+
+func (db *DB) commit(d Durability, fn func(*Tx) error) error {
 	if db.conn == nil {
 		return errClosed
 	}

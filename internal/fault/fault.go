@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Code classifies an error.
@@ -58,13 +59,21 @@ func (e *Error) Error() string { return e.Message }
 func (e *Error) Unwrap() error { return e.cause }
 
 // From flattens any error: the whole message, with the code and hint of the
-// outermost Error in its chain.
+// outermost Error in its chain. A full disk, which any write can meet, is NoSpace without one.
 func From(err error) *Error {
 	flat := &Error{Code: Internal, Message: err.Error(), cause: err}
 	if inner, ok := errors.AsType[*Error](err); ok {
 		flat.Code, flat.Hint, flat.Target = inner.Code, inner.Hint, inner.Target
 	}
+	if flat.Code == Internal && saysFull(flat.Message) {
+		flat.Code, flat.Hint = NoSpace, "free some space on that disk, and try again"
+	}
 	return flat
+}
+
+// saysFull goes by the texts of ENOSPC and EDQUOT, which are all that is left of a guest's.
+func saysFull(message string) bool {
+	return strings.Contains(message, ": no space left on device") || strings.Contains(message, ": disk quota exceeded")
 }
 
 // Is reports whether err carries the code.

@@ -2,9 +2,11 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -62,7 +64,7 @@ func (f *Fleet) schedule(m *member) {
 		m.box.ExpireAt(at.Add(tickInterval))
 	}
 	switch {
-	case m.ticking:
+	case m.ticking, m.unsaved:
 		m.timer.Reset(tickInterval)
 	case !at.IsZero():
 		m.timer.Reset(min(time.Until(at), longestSleep))
@@ -83,6 +85,17 @@ func (m *member) touch() (done func()) {
 	}
 }
 
+// preserve saves a fork's files. If there is no room, each tick tries again. The caller has the turn.
+func (f *Fleet) preserve(ctx context.Context, m *member) {
+	err := m.box.Preserve(ctx)
+	if !m.unsaved {
+		f.complain(m.ID, "save its files", err)
+	}
+	if m.unsaved = fault.Is(err, fault.NoSpace); m.unsaved {
+		m.timer.Reset(tickInterval)
+	}
+}
+
 // tick writes down a member's use, and a fork's files once it is idle, or stops it if it has expired.
 func (f *Fleet) tick(m *member) {
 	if m.lock(f.life) != nil {
@@ -96,10 +109,11 @@ func (f *Fleet) tick(m *member) {
 	if busy {
 		m.used.Store(time.Now().UnixNano())
 	}
-	if m.used.Load() != m.seen().Used.UnixNano() {
-		if !busy && !m.Owned {
-			f.complain(m.ID, "save its files", m.box.Preserve(f.life))
-		}
+	used := m.used.Load() != m.seen().Used.UnixNano()
+	if (used || m.unsaved) && !busy && !m.Owned {
+		f.preserve(f.life, m)
+	}
+	if used {
 		f.complain(m.ID, "record its use", f.save(m))
 	}
 	at, reason := f.deadline(&m.row)

@@ -101,7 +101,7 @@ func (f *Fleet) attach(ctx context.Context, r row) error {
 	}
 	if box != nil && r.Status == wire.StatusRunning && !r.Owned {
 		f.adopt(m, box)
-		f.complain(m.ID, "save its files", box.Preserve(ctx))
+		f.preserve(ctx, m)
 		return cmp.Or(box.Started(), f.save(m))
 	} else if box != nil {
 		f.complain(r.ID, "end it", box.Close())

@@ -107,6 +107,7 @@ type Ended struct {
 // Destroy removes a sandbox, and never a folder of the user's. With purge its
 // checkpoints and events go too, also if it had been destroyed without.
 func (f *Fleet) Destroy(ctx context.Context, ref string, purge bool) (Ended, error) {
+	defer f.engine.MakeRoom()() // its files may be what has filled the disk
 	m, err := f.hold(ctx, ref, toEnd)
 	if errors.Is(err, ErrNoSandbox) && purge {
 		if last, found, _ := f.findDestroyed(ctx, ref); found {

@@ -24,6 +24,7 @@ type member struct {
 
 	timer   *time.Timer
 	ticking bool // the timer is set for no later than tickInterval
+	unsaved bool // it is a fork, and there was no room to save its files
 
 	shown  atomic.Pointer[row] // as last saved
 	calls  atomic.Int64
@@ -183,7 +184,7 @@ func (f *Fleet) move(m *member, status, reason, event string, first func(*eventl
 	return nil
 }
 
-// settle is move for what has happened already, which holds even if it cannot be saved.
+// settle is move for what has happened already, which holds even if it cannot be saved yet.
 func (f *Fleet) settle(m *member, status, reason, event string) error {
 	before := m.row
 	err := f.move(m, status, reason, event, nil)
@@ -191,6 +192,9 @@ func (f *Fleet) settle(m *member, status, reason, event string) error {
 		m.row = before
 		m.Status, m.Reason, m.UpdatedAt, m.Opened = status, reason, time.Now().Unix(), nil
 		m.show()
+	}
+	if settled := m.seen(); fault.Is(err, fault.NoSpace) {
+		return f.db.Record(func(tx *eventlog.Tx) error { return cmp.Or(settled.put(tx), settled.announce(tx, event)) })
 	}
 	return err
 }
