@@ -54,3 +54,37 @@ func TestStateOfVersion1OpensWhole(t *testing.T) {
 	w.redoubt("log").ok().shows("echo mistake", "restore: done", "echo new")
 	w.host("redoubt gc; redoubt fsck").ok()
 }
+
+//go:embed testdata/version2/state.tar.gz
+var version2State string
+
+// What testdata/version2/make.sh packed is opened as it is, at the paths that it had.
+func TestStateOfVersion2OpensWhole(t *testing.T) {
+	w := newWorld(t)
+	w.need("python3", "curl")
+	w.write(w.root+"/state.tar.gz", version2State)
+	onDisk := w.with("HOME=/mnt/home", "REDOUBT_HOME=/mnt/state").smallDisk("/mnt")
+	onDisk("tar -xzmf " + w.root + "/state.tar.gz --no-same-owner -C /mnt").ok()
+	sh := func(text string) *result { t.Helper(); return onDisk("cd /mnt/project; " + text).ok() }
+
+	sh("redoubt log").shows("(start)", "run 1: 1 added, 1 modified, 2 deleted", "undo: done", "echo third")
+	sh("redoubt fsck; redoubt diff").shows("-second", "+third")
+	// Only an attachment has all of that output.
+	sh("redoubt replay --from 3 --to 3 --ignore-output NOTHING 2>&1").shows("1 the same").lacks("compared")
+	sh("redoubt undo; cat sub/link").prints("second\n")
+	sh("redoubt restore start; cksum * | cmp - ../start.sums")
+
+	// One gateway serves all of this, and must end within the namespaces.
+	sh(`trap 'redoubt sandbox destroy try dev; kill $(cat /mnt/state/gateway/lock)' EXIT
+		redoubt sandbox list --label team=data | grep -c stopped
+		redoubt sandbox start dev try >/dev/null
+		redoubt sandbox exec dev -- sh -c 'echo $COLOUR; cat work ~/cache'
+		redoubt sandbox python dev -c answer
+		redoubt sandbox python try -c 'answer, open("work").read()'
+		ask() { curl -s -o /dev/null -w '%{http_code}\n' --unix-socket /mnt/state/gateway/socket -H "Authorization: Bearer $(cat /mnt/token)" "$@"; }
+		ask http://localhost/sandboxes/try
+		ask http://localhost/sandboxes/dev/rpc --json '{"jsonrpc": "2.0", "id": 1, "method": "state.restore", "params": {"checkpoint_id": "early"}}'
+		redoubt sandbox python dev -c 'answer, open("work").read()'`).
+		prints("2\ngreen\nlate\ncached\n{'late': [42]}\n('forked', 'forked\\n')\n404\n200\n({'early': [41]}, 'early\\n')\n")
+	sh("redoubt gc --all; redoubt fsck")
+}
