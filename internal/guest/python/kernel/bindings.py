@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_TOLD = 50  # as in the guest
-MAX_COMPARED = 1000  # names; with more, only those that the cell names are
+MAX_COMPARED = 250  # names; with more, only those that the cell names are
 MAX_SKETCHED = 200
 MAX_ITEMS = 32
 MAX_TEXT = 1000
@@ -94,6 +94,17 @@ def addresses() -> tuple[list[Any], list[int]]:
     return [*space], [*map(id, space.values())]
 
 
+def moved(names: list[Any], was: list[int]) -> list[tuple[Any, bool]]:
+    """Returns the names whose addresses differ now, and whether each had one."""
+    present, now = addresses()
+    if present[: len(names)] == names:  # as it is unless one was removed
+        found = [] if was == now else [(n, True) for n, a, b in zip(names, was, now) if a != b]
+        return found + [(name, False) for name in present[len(names) :]]
+    then = {name: at for name, at in zip(names, was) if type(name) is str}
+    found = [(n, n in then) for n, at in zip(present, now) if type(n) is str and then.get(n) != at]
+    return found + [(name, True) for name in then if name not in space]
+
+
 class Account:
     """Begins before a cell's code runs."""
 
@@ -111,13 +122,11 @@ class Account:
             for name in self.named
             if before.get(name) != after.get(name)
         }
-        if self.addresses is not None and self.addresses != (now := addresses()):
-            was = {name: at for name, at in zip(*self.addresses) if type(name) is str}
-            moved = [n for n, at in zip(*now) if type(n) is str and was.get(n) != at]
-            for name in moved + [name for name in was if name not in space]:
-                known = name in self.named or name[:1] == "_"
-                if not known and type(space.get(name)) is not Module:
-                    changed.setdefault(name, "" if name in was else None)
+        if self.addresses is not None:
+            for name, was_there in moved(*self.addresses):
+                unseen = type(name) is str and name not in self.named and name[:1] != "_"
+                if unseen and type(space.get(name)) is not Module:
+                    changed[name] = "" if was_there else None
         if not changed:
             return b""
         told = sorted(changed)[:MAX_TOLD]
