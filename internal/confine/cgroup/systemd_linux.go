@@ -17,8 +17,9 @@ import (
 )
 
 // systemdTimeout bounds the whole exchange with systemd. It is generous because
-// giving up on a machine that is only busy would cost the sandbox its limits.
-const systemdTimeout = 5 * time.Second
+// giving up on a machine that is only busy would cost the sandbox its cgroup.
+// It is what systemd's own tools allow.
+const systemdTimeout = 25 * time.Second
 
 var errNoSystemd = errors.New("no systemd user manager is reachable")
 
