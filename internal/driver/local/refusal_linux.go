@@ -3,6 +3,7 @@ package local
 import (
 	"fmt"
 	"os"
+	"path"
 	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -47,11 +48,19 @@ func (read machine) obstacle(program string) (cause, fix string) {
 			"start the container with: --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined (--privileged is not needed)"
 	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
 		return "AppArmor restricts user namespaces", fmt.Sprintf(
-			"allow them for this one program: save\n  abi <abi/4.0>,\n  profile redoubt %q flags=(unconfined) { userns, }\n"+
-				"as /etc/apparmor.d/redoubt, and run: sudo apparmor_parser -r /etc/apparmor.d/redoubt", program)
+			"allow them for Redoubt alone: save\n  abi <abi/4.0>,\n  profile redoubt %q flags=(unconfined) { userns, }\n"+
+				"as /etc/apparmor.d/redoubt, and run: sudo apparmor_parser -r /etc/apparmor.d/redoubt", bothPrograms(program))
 	}
 	return "the cause is not one that Redoubt knows",
 		"check that this is not a chroot, that the limits in /proc/sys/user are not used up, and the kernel's log for a security module's denial"
+}
+
+// bothPrograms is AppArmor's pattern for redoubt and redoubtd, given either. Each makes namespaces, and they share one profile.
+func bothPrograms(program string) string {
+	if dir, name := path.Split(program); name == "redoubt" || name == "redoubtd" {
+		return dir + "redoubt{,d}"
+	}
+	return program
 }
 
 func tooOld(release string) bool {

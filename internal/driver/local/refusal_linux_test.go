@@ -11,7 +11,7 @@ func TestObstacle(t *testing.T) {
 		files      map[string]string
 		cause, fix string
 	}{
-		"Ubuntu 24.04":           {map[string]string{release: "6.8.0-45-generic", apparmor: "1"}, "AppArmor", `"/opt/my tools/redoubt" flags=(unconfined) { userns, }`},
+		"Ubuntu 24.04":           {map[string]string{release: "6.8.0-45-generic", apparmor: "1"}, "AppArmor", `"/opt/my tools/redoubt{,d}" flags=(unconfined) { userns, }`},
 		"Docker on Ubuntu 24.04": {map[string]string{apparmor: "1", "/proc/self/status": "Seccomp:\t2"}, "container", "--security-opt seccomp=unconfined"},
 		"masked /proc":           {map[string]string{"/proc/self/mountinfo": "9 8 0:5 /sys /proc/sys ro"}, "container", "systempaths=unconfined"},
 		"WSL 1":                  {map[string]string{release: "4.4.0-19041-Microsoft"}, "WSL 1", "--set-version"},
