@@ -157,3 +157,18 @@ func (d *doors) announce() error {
 	d.undo = append(d.undo, func() { _ = os.Remove(d.addressFile) })
 	return writeWhole(d.addressFile, d.url+"\n", os.Rename)
 }
+
+// tellSystemd says that the gateway is ready, if it is a service of Type=notify: see sd_notify(3).
+func tellSystemd() error {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.Write([]byte("READY=1"))
+	return err
+}

@@ -113,6 +113,9 @@ func Serve(ctx context.Context, o Options) (err error) {
 		g.log.Warn("tokens and all else cross the network unencrypted; give --tls-cert and --tls-key, or put a proxy with TLS in front")
 	}
 	g.log.Info("listening", "url", doors.url, "socket", o.Socket, "token_from", source)
+	if err := tellSystemd(); err != nil {
+		g.log.Warn("could not tell systemd that the gateway is ready", "error", err.Error())
+	}
 	return g.run(ctx, doors)
 }
 
