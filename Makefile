@@ -11,7 +11,7 @@ PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
 
-.PHONY: build install wheel dist image sandbox-image demo test test-go test-python test-drivers test-vm soak lint lint-go lint-python bench
+.PHONY: build install wheel dist image sandbox-image demo test test-go test-python test-drivers test-vm test-bare soak lint lint-go lint-python bench
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
@@ -55,6 +55,10 @@ test-drivers:
 # Debian's 6.1 kernel with cgroup v2 and systemd, under QEMU.
 test-vm:
 	.ci/test-vm
+
+# The README's two commands, on a new Debian with only its prerequisites.
+test-bare:
+	.ci/bare
 
 # Mixed work for 20 minutes, while processes are killed and a disk of its own fills. SOAK='-h' lists the options.
 soak: build
