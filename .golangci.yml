@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [box]
+  build-tags: [box, vm]
 
 linters:
   default: standard
