@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/patch"
@@ -59,10 +60,10 @@ accepts. With one checkpoint, compare it with the present; with two, compare the
 				return err
 			}
 			return a.report(struct {
-				From    string            `json:"from"`
-				To      string            `json:"to"`
-				Summary tree.Summary      `json:"summary"`
-				Files   []engine.FileStat `json:"files"`
+				From    string          `json:"from"`
+				To      string          `json:"to"`
+				Summary tree.Summary    `json:"summary"`
+				Files   []diff.FileStat `json:"files"`
 			}{d.From, d.To, d.Summary, files}, func(w io.Writer) { writeStat(w, files, d.Summary, colored) })
 		}),
 	}
@@ -75,15 +76,15 @@ accepts. With one checkpoint, compare it with the present; with two, compare the
 }
 
 // writeStat gives each path a line, and each .git folder one for all that is in it.
-func writeStat(w io.Writer, files []engine.FileStat, summary tree.Summary, colored bool) {
-	var lines []engine.FileStat
+func writeStat(w io.Writer, files []diff.FileStat, summary tree.Summary, colored bool) {
+	var lines []diff.FileStat
 	inGit, width, added, removed := map[string]int{}, 0, 0, 0
 	for _, f := range files {
 		if f.InGit != "" && f.InGit != string(f.Path) {
 			if inGit[f.InGit]++; inGit[f.InGit] > 1 {
 				continue
 			}
-			f.FileChange = engine.FileChange{Path: wire.Text(f.InGit), Status: "modified", Folder: true}
+			f.FileChange = diff.FileChange{Path: wire.Text(f.InGit), Status: "modified", Folder: true}
 		}
 		lines, added, removed = append(lines, f), added+f.Added, removed+f.Removed
 		width = max(width, min(utf8.RuneCountInString(fileName(f.FileChange)), 60))
@@ -111,7 +112,7 @@ func writeStat(w io.Writer, files []engine.FileStat, summary tree.Summary, color
 	fmt.Fprintln(w)
 }
 
-func fileName(f engine.FileChange) string {
+func fileName(f diff.FileChange) string {
 	if f.Folder {
 		return patch.Quote(string(f.Path) + "/")
 	}

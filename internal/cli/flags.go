@@ -109,11 +109,6 @@ func parseFlag[T any](set *pflag.FlagSet, name string, into *T, parse func(strin
 
 func parseCount(text string) (int, error) { return options.ParseCount(text) }
 
-// inWorkspace makes a flag's paths relative to the workspace.
-func inWorkspace(flag string, names []string, cwd, workspace string) ([]string, error) {
-	return options.InWorkspace(flag, names, cwd, workspace)
-}
-
 func explainFlagError(cmd *cobra.Command, err error) error {
 	problem := fault.New(fault.Invalid, "%w", err).WithHint("see %s --help", cmd.CommandPath())
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {

@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -92,7 +94,7 @@ func (a *app) rewind(cmd *cobra.Command, takesBack bool, call rewindCall) *cobra
 	a.addJSON(cmd)
 	a.flags.addScope(cmd)
 	cmd.RunE = a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, args []string) (err error) {
-		if o.Paths, err = inWorkspace("--path", o.Paths, e.Host.Cwd, p.Workspace); err != nil {
+		if o.Paths, err = options.InWorkspace("--path", o.Paths, e.Host.Cwd, p.Workspace); err != nil {
 			return err
 		}
 		o.Confirm = func(outcome *engine.Outcome) bool { return yes || confirm(ctx, outcome) }
@@ -141,7 +143,7 @@ func writeOutcome(w io.Writer, o *engine.Outcome, inPart bool) {
 	}
 }
 
-func listFiles(w io.Writer, files []engine.FileChange, limit int, colored bool) {
+func listFiles(w io.Writer, files []diff.FileChange, limit int, colored bool) {
 	for _, f := range files[:min(len(files), limit)] {
 		fmt.Fprintln(w, statusLetter(f.Status, colored), fileName(f))
 	}

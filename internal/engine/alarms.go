@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/denial"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -52,7 +53,7 @@ func (s *sandbox) review(ctx context.Context, run int64, paths []string, known .
 	}
 	var findings []wire.Finding
 	for _, f := range inspected.Findings[:min(len(inspected.Findings), wire.MaxFindings)] {
-		findings = append(findings, wire.Finding{Path: f.Path[:min(len(f.Path), maxTarget)], Why: remark(f.Why)})
+		findings = append(findings, wire.Finding{Path: f.Path[:min(len(f.Path), denial.MaxPath)], Why: remark(f.Why)})
 	}
 	for _, name := range paths {
 		own := path.Dir(name) == s.View().Workspace+"/.git" || slices.Contains(s.View().GitDirs, path.Dir(name))

@@ -58,22 +58,20 @@ func (s *sandbox) fill(ctx context.Context, cp *checkpoint.Checkpoint, hidden []
 	if err != nil {
 		return err
 	}
-	nothing := tree.Sum(tree.AppendListing(nil, nil))
-	inImage, present := tree.Loader(nil), &tree.Entry{Name: roots[0].Name, Kind: tree.Dir, Mode: 0o700, Listing: nothing}
+	var inImage tree.Loader
+	present, stored := emptyLike(roots[0], e.store.Loader())
 	if s.policy.Container.Workdir != "" {
 		if inImage, present, err = checkpoint.Peek(ctx, s.Conn(), s.scope); err != nil {
 			return s.Explain(err)
 		}
 	}
 	steps, _, err := rewind.Exact(func(d tree.Digest) ([]tree.Entry, error) {
-		if d == nothing {
-			return nil, nil
-		} else if inImage != nil {
+		if inImage != nil {
 			if listing, err := inImage(d); err == nil {
 				return listing, nil
 			}
 		}
-		return e.store.Loader()(d)
+		return stored(d)
 	}, present, roots[0])
 	steps = slices.DeleteFunc(steps, func(step tree.Step) bool {
 		return slices.ContainsFunc(hidden, func(name string) bool { return policy.Within(name, step.Path) })
@@ -85,24 +83,6 @@ func (s *sandbox) fill(ctx context.Context, cp *checkpoint.Checkpoint, hidden []
 		return fmt.Errorf("fill the workspace: %w", s.Explain(err))
 	}
 	return nil
-}
-
-// lastUnder returns the last whole checkpoint under a key, or nil.
-func (e *Engine) lastUnder(key string) (*checkpoint.Checkpoint, error) {
-	all, err := e.store.List(key)
-	for _, cp := range slices.Backward(all) {
-		if len(cp.Only) == 0 {
-			return &cp, nil
-		}
-	}
-	return nil, err
-}
-
-// dropUnfinished forgets what was open in a workspace that has gone, but for one run.
-func (e *Engine) dropUnfinished(key string, run int64) error {
-	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-		return tx.Exec(`DELETE FROM changes WHERE `+isOpen+` AND workspace = ? AND id != ?`, key, run)
-	})
 }
 
 // openApart is the rest of open for such a workspace. It is filled from the local folder
@@ -146,7 +126,7 @@ func (s *Sandbox) openApart(ctx context.Context, p policy.Policy, o OpenOptions)
 	}
 	s.box.workspace = key
 	if from == nil && o.apart {
-		return fault.New(fault.NotFound, "the fork's checkpoints have been dropped, and its files with them").WithHint("destroy it")
+		return errForkDropped()
 	} else if from != nil {
 		if err = s.box.fill(ctx, from, nil); o.Died && !fresh {
 			e.notify("it has the files of checkpoint %s, without any later changes", from.ID)
@@ -243,4 +223,8 @@ func (f *forking) startApart(ctx context.Context, p policy.Policy) error {
 		return err
 	}
 	return f.saveFilled(ctx, nil)
+}
+
+func errForkDropped() error {
+	return fault.New(fault.NotFound, "the fork's checkpoints have been dropped, and its files with them").WithHint("destroy it")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/verify"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -173,7 +174,7 @@ func (s *Sandbox) callApp(ctx context.Context, m wire.AppManifest, params json.R
 			} else if err != nil {
 				return wire.Judgement{Outcome: wire.CheckError, Summary: err.Error()}
 			}
-			return judgeResult(m.Verify.Primitive, verdict)
+			return verify.JudgeResult(m.Verify.Primitive, verdict)
 		}
 	}
 	if m.Rollback != nil {

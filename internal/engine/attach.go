@@ -144,9 +144,7 @@ func (s *Sandbox) resume(ctx context.Context, from *origin) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
-	if err := s.finishRestore(ctx, past); err != nil {
-		s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
-	}
+	s.finishRestore(ctx, past)
 	if !s.box.forked() && (cut > 0 || s.reviewed == nil && s.calls > 0) {
 		s.review(ctx, s.box.View().Appeared()) // a save may have been committed, and never looked over
 	}

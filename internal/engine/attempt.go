@@ -9,7 +9,6 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -66,12 +65,7 @@ func (a *attempt) endCalls() {
 		return
 	}
 	a.stop()
-	ended := make(chan struct{})
-	go func() { a.calls.Wait(); close(ended) }()
-	select {
-	case <-ended:
-	case <-time.After(overdue):
-	}
+	waitAtMost(&a.calls, overdue)
 }
 
 // givenUp is the result of an attempt that its client did not call done.

@@ -10,10 +10,11 @@ import (
 	"path"
 	"slices"
 
+	"github.com/redoubt-sandbox/redoubt/internal/capture"
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/patch"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -34,14 +35,6 @@ func (e *Engine) Live() (runs []int64, err error) {
 		}
 	}
 	return runs, err
-}
-
-// guestPID returns the guest's process id on this machine, or 0 if it is in a container.
-func (s *sandbox) guestPID() int {
-	if g, ok := s.Guest.(interface{ PID() int }); ok {
-		return g.PID()
-	}
-	return 0
 }
 
 // StoredIn lists the checkpoints that are kept under a workspace's key, oldest first.
@@ -75,33 +68,21 @@ func (e *Engine) Stored(id string) (*checkpoint.Checkpoint, error) {
 // Between compares two checkpoints, which may be of different workspaces. It leaves out the content of
 // what p hides. Variables are compared only between durable ones.
 func (e *Engine) Between(ctx context.Context, p policy.Policy, from, to *checkpoint.Checkpoint) (out wire.Diff, err error) {
-	d, err := e.diff(ctx, p, from, to, nil)
+	d, err := diff.Between(ctx, e.store, from, to, policy.Patterns(p.Checkpoints.Exclude), nil)
 	if err != nil {
 		return out, err
 	}
 	defer d.Close()
-	if d.hidden, err = e.withheldFrom(p, d.leaves, from, to); err != nil {
+	if d.Hidden, err = e.withheldFrom(p, d.Leaves, from, to); err != nil {
 		return out, err
 	}
-	d.ignored = e.ignoring(d.roots...)
-	if out, err = listChanges(*d); err != nil {
+	d.SkipIgnored()
+	if out, err = d.List(); err != nil {
 		return out, err
 	}
-	compareNamespaces(e.storedVariables(from), e.storedVariables(to), &out)
-	err = inlinePatch(d, &out)
+	diff.Variables(e.storedVariables(from), e.storedVariables(to), &out)
+	err = d.Inline(&out)
 	return out, err
-}
-
-// inlinePatch gives a diff as many whole lines of its patch as a result holds.
-func inlinePatch(d *Diff, out *wire.Diff) error {
-	var text bytes.Buffer
-	err := d.WritePatch(&boundedWriter{&text, maxPatch}, patch.Options{})
-	if errors.Is(err, io.ErrShortWrite) {
-		text.Truncate(bytes.LastIndexByte(text.Bytes(), '\n') + 1)
-		out.Truncated, err = true, nil
-	}
-	out.Diff = wire.Text(text.String())
-	return err
 }
 
 // withheldFrom is hiddenInDiff for a workspace that need not be a folder any more.
@@ -124,20 +105,20 @@ func (e *Engine) withheldFrom(p policy.Policy, changes []tree.Change, ends ...*c
 	return union(hidden, nil), nil
 }
 
-func (e *Engine) storedVariables(cp *checkpoint.Checkpoint) namespaces {
-	n := namespaces{sessions: map[string]wire.SessionDescription{}}
+func (e *Engine) storedVariables(cp *checkpoint.Checkpoint) diff.Namespaces {
+	n := diff.Namespaces{Sessions: map[string]wire.SessionDescription{}}
 	if cp.Beside == nil {
-		n.unknown = "checkpoint " + cp.ID + " holds only files"
+		n.Unknown = "checkpoint " + cp.ID + " holds only files"
 		return n
 	}
 	for _, then := range cp.Beside.Sessions {
-		n.sessions[then.Name] = wire.SessionDescription{Missed: cmp.Or(then.Why, "checkpoint "+cp.ID+" is not durable, so only its sandbox has the variables")}
+		n.Sessions[then.Name] = wire.SessionDescription{Missed: cmp.Or(then.Why, "checkpoint "+cp.ID+" is not durable, so only its sandbox has the variables")}
 	}
 	var stored bytes.Buffer
 	var described wire.StateDescription
 	if e.store.ReadAttached(&stored, cp, descriptionName) == nil && json.Unmarshal(stored.Bytes(), &described) == nil {
 		for _, session := range described.Sessions {
-			n.sessions[session.Session] = session
+			n.Sessions[session.Session] = session
 		}
 	}
 	return n
@@ -176,7 +157,7 @@ func (e *Engine) Browse(ctx context.Context, p policy.Policy, cp *checkpoint.Che
 			return b, err
 		}
 		var content bytes.Buffer
-		if err = e.store.WriteFile(&boundedWriter{&content, limit}, b.Entry); err != nil && !errors.Is(err, io.ErrShortWrite) {
+		if err = e.store.WriteFile(capture.Limit(&content, limit), b.Entry); err != nil && !errors.Is(err, io.ErrShortWrite) {
 			return b, err
 		}
 		b.Content = content.Bytes()

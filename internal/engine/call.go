@@ -7,6 +7,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/abridge"
+	"github.com/redoubt-sandbox/redoubt/internal/denial"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -113,9 +115,9 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 		if command, _ := r.params.(wire.Command); len(command.Argv) > 0 {
 			err = s.box.explainLaunch(err, command.Argv[0])
 		}
-		err = s.classify(ctx, s.box.explainRefusal(err, method))
+		err = s.classify(ctx, denial.OfFileCall(s.box.View(), err, method))
 		f := fault.From(err)
-		finished.Error = &fault.Error{Code: f.Code, Message: shorten(f.Message, maxLoggedOutput, redactor)}
+		finished.Error = &fault.Error{Code: f.Code, Message: abridge.Text(f.Message, abridge.MaxOutput, redactor)}
 	}
 	if err := s.log(EventCallFinished, finished); err != nil {
 		s.engine.notify("could not log the end of a call: %v", err)

@@ -82,21 +82,3 @@ func (e *Engine) inState(workspace string) bool {
 	state, err := view.Workspace("/", e.StateDir)
 	return err == nil && policy.Within(state, workspace)
 }
-
-// publishWithin is publish on the first free port of those that the ceiling permits. The caller holds mu.
-func (n *network) publishWithin(port, hostPort int) (none wire.Published, err error) {
-	choices, err := n.box.engine.Host.Ceiling.PublishOn(hostPort, port)
-	if err != nil {
-		return none, err
-	}
-	if address, ok := n.proxy.Address(port); ok && len(choices) > 1 {
-		choices = []int{int(address.Port())}
-	}
-	for _, choice := range choices {
-		address, failed := n.proxy.Publish(choice, port)
-		if err = failed; !fault.Is(err, fault.Conflict) {
-			return wire.Published{Port: port, Address: address.String()}, err
-		}
-	}
-	return none, err
-}

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/verify"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -139,7 +139,7 @@ func failureOf(result any) string {
 		if r.Interrupted {
 			return "the command was interrupted"
 		} else if r.TimedOut || r.ExitCode != 0 {
-			return judgeExit(r.ExitCode, r.TimedOut).Summary
+			return verify.JudgeExit(r.ExitCode, r.TimedOut).Summary
 		}
 	case wire.Cell:
 		if r.Error != nil {
@@ -188,10 +188,10 @@ func (t *callTry) rollBack(c *wire.Checked) error {
 		}
 	}
 	if len(later) > 0 {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("%s changed while the check ran, by it or from outside, and went back too", strings.Join(first(later, 5), ", ")))
+		c.Warnings = append(c.Warnings, fmt.Sprintf("%s changed while the check ran, by it or from outside, and went back too", printable.List(later, 5)))
 	}
 	if len(o.Files) > 0 {
-		t.engine.notify("rolled back %s; checkpoint %s has what was there, whoever wrote it", strings.Join(first(c.RestoredFiles, 5), ", "), o.Saved)
+		t.engine.notify("rolled back %s; checkpoint %s has what was there, whoever wrote it", printable.List(c.RestoredFiles, 5), o.Saved)
 	}
 	return nil
 }
@@ -205,8 +205,4 @@ func (t *callTry) record(step *wire.TraceStep) string {
 		t.note(wire.NoteAlarm, escalation(step))
 	}
 	return t.engine.logStep(t.box.workspace, *step, t.redactor())
-}
-
-func (s *Sandbox) redactor() *strings.Replacer {
-	return s.secrets.with(nil, s.box.policy, s.engine.Host.Env)
 }

@@ -3,11 +3,13 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"syscall"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -66,4 +68,56 @@ func checkLabel(label string) error {
 		return fault.New(fault.Invalid, "%q always means the newest checkpoint", wire.Latest).WithHint("choose another label")
 	}
 	return nil
+}
+
+// lastUnder returns the last whole checkpoint under a key, or nil.
+func (e *Engine) lastUnder(key string) (*checkpoint.Checkpoint, error) {
+	all, err := e.store.List(key)
+	for _, cp := range slices.Backward(all) {
+		if len(cp.Only) == 0 {
+			return &cp, nil
+		}
+	}
+	return nil, err
+}
+
+// roots returns the workspace folder of each checkpoint.
+func (e *Engine) roots(checkpoints ...*checkpoint.Checkpoint) (roots []*tree.Entry, err error) {
+	roots = make([]*tree.Entry, len(checkpoints))
+	for i, cp := range checkpoints {
+		if roots[i], err = e.store.Loader().Root(cp.Root); err != nil {
+			return nil, err
+		}
+	}
+	return roots, nil
+}
+
+// compare lists what differs between two checkpoints.
+func (e *Engine) compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]tree.Change, error) {
+	changes, _, err := e.compareWithGaps(ctx, from, to)
+	return changes, err
+}
+
+func (e *Engine) compareWithGaps(ctx context.Context, from, to *checkpoint.Checkpoint) (changes, gaps []tree.Change, err error) {
+	release, err := e.store.Hold(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer release()
+	roots, err := e.roots(from, to)
+	if err != nil {
+		return nil, nil, err
+	}
+	return e.store.Loader().DiffWithGaps(roots[0], roots[1])
+}
+
+// find returns the workspace's checkpoints of those names.
+func (e *Engine) find(workspace string, refs ...string) (found []*checkpoint.Checkpoint, err error) {
+	found = make([]*checkpoint.Checkpoint, len(refs))
+	for i, ref := range refs {
+		if found[i], err = e.store.Find(workspace, ref); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
@@ -44,12 +46,7 @@ func (s *Sandbox) close() error {
 	}
 	closed.Calls = s.calls
 	s.mu.Unlock()
-	ended := make(chan struct{})
-	go func() { s.running.Wait(); close(ended) }()
-	select {
-	case <-ended:
-	case <-time.After(callPatience):
-	}
+	waitAtMost(&s.running, callPatience)
 
 	if s.relative != nil {
 		// Before Landlock 6, its parent's commands can stop its guest, and so whatever has the turn.
@@ -138,4 +135,41 @@ func (s *Sandbox) discard() (err error) {
 	}
 	s.under.letGo(s.engine)
 	return errors.Join(err, s.family.leave(s))
+}
+
+// waitAtMost waits for calls, one of which may be stuck on its client.
+func waitAtMost(calls *sync.WaitGroup, patience time.Duration) {
+	ended := make(chan struct{})
+	go func() { calls.Wait(); close(ended) }()
+	select {
+	case <-ended:
+	case <-time.After(patience):
+	}
+}
+
+// endPatience is how long a closing sandbox may take to save what its last call did.
+const endPatience = 5 * time.Second
+
+// saveAtEnd tells what the last call did from what others do later. All is paused for good.
+func (s *Sandbox) saveAtEnd(ctx context.Context) {
+	if s.saved.Load() == nil || !s.box.policy.Checkpoints.Auto {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, endPatience)
+	defer cancel()
+	// If any of this fails, only the account of that call is the poorer.
+	cp, err := s.unchanged(ctx)
+	if cp == nil && err == nil {
+		held, _, err := s.engine.lockWorkspace(ctx, s.box.workspace, syscall.LOCK_SH)
+		if err != nil {
+			return
+		}
+		defer held.release()
+		how := automatic("after its last call")
+		how.unsynced = true
+		cp, _ = s.save(ctx, how)
+	}
+	if cp != nil {
+		s.atEnd = cp.ID
+	}
 }

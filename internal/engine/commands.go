@@ -2,12 +2,9 @@ package engine
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/packages"
+	"github.com/redoubt-sandbox/redoubt/internal/denial"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -26,13 +23,7 @@ func (s *Sandbox) explainUntil(result wire.Ran, before usage, until time.Time) {
 		r.OutOfMemory = r.OutOfMemory || now.OOMKills > before.OOMKills
 		r.OutOfPids = r.OutOfPids || now.ForksRefused > before.ForksRefused
 	}
-	ended := wire.ExecResult{Bumped: r.Bumped}
-	if r.Bumped, r.Denials = nil, nil; failed {
-		ended.ExitCode = 1
-	}
-	for _, d := range s.box.denials(s.record.id, ended, messages[max(0, len(messages)-tailSize):]) {
-		r.Denials = append(r.Denials, wire.Denial{Target: d.Target, Reason: d.Reason, Remedy: d.Remedy, Guess: d.Guess})
-	}
+	r.Denials, r.Bumped = denial.OfCommand(s.box.View(), s.box.policy.Network, r.Bumped, failed, messages[max(0, len(messages)-tailSize):]), nil
 	r.Denials = append(r.Denials, s.box.net.traffic.refused(before.at, until)...)
 	if o, ok := result.(*wire.Outcome); ok && o.Job != 0 {
 		s.rememberJob(o.Job, s.box.Usage())
@@ -95,58 +86,4 @@ func (s *Sandbox) waitJob(ctx context.Context, p wire.WaitJobParams, _ Streams) 
 	s.mu.Unlock()
 	s.explainUntil(&out.Outcome, before, until)
 	return out, nil
-}
-
-func (s *Sandbox) install(ctx context.Context, p wire.InstallParams, streams Streams) (wire.InstallResult, error) {
-	if err := complete(&wire.Bounds{TimeoutS: p.Timeout}, 0); err != nil {
-		return wire.InstallResult{}, err
-	}
-	if s.box.tether() != nil {
-		return wire.InstallResult{}, errNoInstall()
-	}
-	request := s.installRequest()
-	if request.Requirements = p.Requirements; p.Timeout != nil {
-		request.Timeout = wire.Seconds(p.Timeout)
-	}
-	if p.Stream {
-		request.Output = frameWriter{streams, wire.Stdout}
-	}
-	return s.packages.Install(ctx, request)
-}
-
-func errNoInstall() error {
-	return fault.New(fault.Unsupported, "a sandbox in a container has the packages of its image").
-		WithHint("add them to the image; or allow the index, and run pip in the sandbox")
-}
-
-func (s *Sandbox) installRequest() packages.Request {
-	e := s.engine
-	return packages.Request{
-		Timeout: packages.DefaultTimeout, Notify: e.Notify, Policy: s.box.policy, View: s.box.View(), Ask: s.ask, Driver: e.Driver, Host: e.Host,
-	}
-}
-
-// ask runs a program of Redoubt's own choosing, and returns what it printed.
-func (s *Sandbox) ask(ctx context.Context, argv []string) (string, error) {
-	bounds := wire.Bounds{TimeoutS: new(wire.DefaultTimeout.Seconds()), MaxOutput: wire.MaxOutput}
-	o, err := relay(ctx, s, wire.RunCommand, wire.Command{Argv: argv, Bounds: bounds}, Streams{}, false)
-	if err == nil && o.ExitCode != 0 {
-		err = fault.New(fault.NotRunnable, "%s ended with status %d: %.2000s", argv[0], o.ExitCode, strings.TrimSpace(string(o.Stderr)))
-	}
-	return string(o.Stdout), err
-}
-
-// frameWriter writes to a call's output.
-type frameWriter struct {
-	streams Streams
-	kind    wire.Kind
-}
-
-func (w frameWriter) Write(data []byte) (int, error) {
-	for piece := range slices.Chunk(data, 1<<20) {
-		if err := w.streams.emit(w.kind, piece); err != nil {
-			return 0, err
-		}
-	}
-	return len(data), nil
 }

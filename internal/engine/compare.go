@@ -1,24 +1,15 @@
 package engine
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"errors"
-	"io"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/options"
-	"github.com/redoubt-sandbox/redoubt/internal/patch"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
-)
-
-// Bounds on a patch, in bytes: one in a result is cut short, and a streamed one refused.
-const (
-	maxPatch         = 4 << 20
-	maxStreamedPatch = 1 << 30
 )
 
 func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) (out wire.Diff, err error) {
@@ -31,7 +22,7 @@ func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) 
 	if err != nil {
 		return out, err
 	}
-	var d *Diff
+	var d *diff.Diff
 	var to *checkpoint.Checkpoint
 	from, err := s.resolve(ctx, cmp.Or(p.From, wire.Latest))
 	if p.From == "" && fault.Is(err, fault.NotFound) && s.box.policy.Checkpoints.Auto {
@@ -47,16 +38,16 @@ func (s *Sandbox) diff(ctx context.Context, p wire.DiffParams, streams Streams) 
 		return out, err
 	}
 	defer d.Close()
-	if out, err = listChanges(*d); err == nil && p.Variables {
+	if out, err = d.List(); err == nil && p.Variables {
 		err = s.diffVariables(ctx, from, to, &out)
 	}
 	if err != nil {
 		return out, err
 	}
 	if p.Stream {
-		return out, streamPatch(d, streams)
+		return out, d.Stream(frameWriter{streams, wire.Data})
 	}
-	err = inlinePatch(d, &out)
+	err = d.Inline(&out)
 	return out, err
 }
 
@@ -75,36 +66,26 @@ func (s *Sandbox) earliest(ctx context.Context) (*checkpoint.Checkpoint, error) 
 	return s.present(ctx, "for a diff")
 }
 
-func listChanges(d Diff) (wire.Diff, error) {
-	out := wire.Diff{ChangedFiles: len(d.leaves), HasChanges: len(d.leaves) > 0, Truncated: len(d.leaves) > wire.MaxListed, Files: []wire.DiffFile{}}
-	d.leaves = d.leaves[:min(len(d.leaves), wire.MaxListed)]
-	stats, err := d.Stat()
-	for _, f := range stats {
-		out.Files = append(out.Files, wire.DiffFile{Path: f.Path, Status: f.Status, Added: f.Added, Removed: f.Removed, Note: f.Note})
+// diffFiles compares two checkpoints, or with a nil to, one with the present. The
+// patch leaves out what git ignores, unless all is set. The caller has the turn, which the result does not need.
+func (s *Sandbox) diffFiles(ctx context.Context, from, to *checkpoint.Checkpoint, only policy.Patterns, all bool) (d *diff.Diff, err error) {
+	e, box := s.engine, s.box
+	release, err := e.store.Hold(ctx) // to save the present may thin out from
+	if err != nil {
+		return nil, err
 	}
-	return out, err
-}
-
-func streamPatch(d *Diff, streams Streams) error {
-	w := bufio.NewWriterSize(frameWriter{streams, wire.Data}, 64<<10)
-	err := d.WritePatch(&boundedWriter{w, maxStreamedPatch}, patch.Options{Binary: true, Bare: true})
-	if errors.Is(err, io.ErrShortWrite) {
-		return fault.New(fault.TooLarge, "the patch is larger than %v", policy.Size(maxStreamedPatch)).
-			WithHint("name a path, or have git ignore the large files")
+	defer release()
+	if to == nil {
+		if to, err = s.present(ctx, "for a diff"); err != nil {
+			return nil, err
+		}
 	}
-	return cmp.Or(err, w.Flush())
-}
-
-// boundedWriter passes on so many bytes, and then fails with io.ErrShortWrite.
-type boundedWriter struct {
-	to   io.Writer
-	left int
-}
-
-func (w *boundedWriter) Write(data []byte) (int, error) {
-	n, err := w.to.Write(data[:min(len(data), w.left)])
-	if w.left -= n; err == nil && n < len(data) {
-		err = io.ErrShortWrite
+	if d, err = diff.Between(ctx, e.store, from, to, policy.Patterns(box.policy.Checkpoints.Exclude), only); err != nil {
+		return nil, err
 	}
-	return n, err
+	d.Hidden = union(box.scope.Hidden, e.deletedSecrets(box.policy, box.View().Workspace, d.Leaves))
+	if !all {
+		d.SkipIgnored()
+	}
+	return d, nil
 }

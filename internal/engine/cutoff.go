@@ -12,6 +12,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // What a kept sandbox's host was in the middle of when it died, the next one ends.
@@ -71,8 +72,14 @@ func (e *Engine) escalateCutOff(id string, run int64) (messages []string, err er
 	return messages, err
 }
 
-// finishRestore does the rest of a restore or a merge that had begun to change files. The caller has the turn.
-func (s *Sandbox) finishRestore(ctx context.Context, past progress) error {
+// finishRestore does the rest of a restore or a merge that had begun to change files. If it cannot, it raises an alarm. The caller has the turn.
+func (s *Sandbox) finishRestore(ctx context.Context, past progress) {
+	if err := s.tryFinishRestore(ctx, past); err != nil {
+		s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
+	}
+}
+
+func (s *Sandbox) tryFinishRestore(ctx context.Context, past progress) error {
 	e, key := s.engine, s.box.workspace
 	open, err := e.changes(isOpen+` AND workspace = ? AND kind != ?`, key, KindRun)
 	if err == nil && len(open) > 0 {
@@ -108,8 +115,8 @@ func (s *Sandbox) finishFiles(ctx context.Context, open []*change) (err error) {
 	defer release()
 	for _, c := range open {
 		r := s.ownRewinder(&rewinder{change: c})
-		if r.target, err = s.engine.findAnywhere(c.Target); err == nil && c.Base != "" {
-			r.base, err = s.engine.findAnywhere(c.Base)
+		if r.target, err = s.engine.Stored(c.Target); err == nil && c.Base != "" {
+			r.base, err = s.engine.Stored(c.Base)
 		}
 		if err == nil {
 			r.present, err = s.save(ctx, saving{label: "part of the way through " + c.String(), auto: true})
@@ -122,20 +129,6 @@ func (s *Sandbox) finishFiles(ctx context.Context, open []*change) (err error) {
 		}
 	}
 	return nil
-}
-
-// findAnywhere returns the checkpoint with that whole id, whichever key it is under.
-func (e *Engine) findAnywhere(id string) (*checkpoint.Checkpoint, error) {
-	var key string
-	if err := e.db.Read(func(tx *eventlog.Tx) error {
-		return tx.Query(`SELECT workspace FROM checkpoints WHERE id = ?`, func(r eventlog.Row) error {
-			key = r.Text(0)
-			return nil
-		}, id)
-	}); err != nil {
-		return nil, err
-	}
-	return e.store.Find(key, id)
 }
 
 // finishMemory brings back the packages and sessions of a checkpoint whose files are in place.

@@ -1,18 +1,3 @@
-// Package engine is the one path of every call: validate, record, checkpoint,
-// call, verify, recover, record. Faces such as the CLI only translate to it.
-//
-//	e := engine.New(engine.Config{StateDir: dir, Driver: local.Driver{}, Host: host})
-//	defer e.Close()
-//	result, err := e.Run(ctx, p, engine.Command{Argv: []string{"make"}})
-//	outcome, err := e.Undo(ctx, p, engine.RewindOptions{})
-//
-// Or, for many calls on one sandbox, each a row of Primitives:
-//
-//	s, err := e.Open(ctx, p, engine.OpenOptions{})
-//	defer s.Close()
-//	result, err := s.Call(ctx, "shell.exec", params, engine.Streams{})
-//
-// Any number of engines, in any number of processes, may share a state folder.
 package engine
 
 import (
@@ -204,4 +189,12 @@ func (e *Engine) Size() (int64, error) {
 		return 0, err
 	}
 	return e.store.Size()
+}
+
+// Log returns the database, which lasts until the engine is closed.
+func (e *Engine) Log() (*eventlog.DB, error) {
+	if err := e.openLog(); err != nil {
+		return nil, err
+	}
+	return e.db, nil
 }

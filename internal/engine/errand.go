@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"syscall"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
 
 // errand is what a run has beside if its command works on a copy of the workspace, in a pod.
@@ -117,7 +117,7 @@ func (r *run) comeBack(ctx context.Context) error {
 	}
 	conflicts, err := r.merge(ctx, last)
 	if err == nil && len(conflicts) > 0 {
-		err = fault.New(fault.Conflict, "%s changed here too while it ran, and stayed as it is here", strings.Join(first(conflicts, 10), ", "))
+		err = fault.New(fault.Conflict, "%s changed here too while it ran, and stayed as it is here", printable.List(conflicts, 10))
 	}
 	if err != nil {
 		return errors.Join(err, e.keepStranded(hidingAs(last, r.from), home.workspace))
@@ -158,7 +158,7 @@ func (r *run) merge(ctx context.Context, last *checkpoint.Checkpoint) (conflicts
 		return nil, fmt.Errorf("bring its changes back: %w", err)
 	}
 	if len(plan.Left) > 0 {
-		e.notify("not brought back, being excluded or unreadable here or in the pod: %s", strings.Join(first(plan.Left, 10), ", "))
+		e.notify("not brought back, being excluded or unreadable here or in the pod: %s", printable.List(plan.Left, 10))
 	}
 	if len(m.spared) > 0 {
 		e.notify("%s", sparedWarning(m.spared))

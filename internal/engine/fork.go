@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -200,7 +200,7 @@ func lossNames(lost []wire.Loss) string {
 	for _, l := range lost {
 		names = append(names, l.Name)
 	}
-	return strings.Join(first(names, 10), ", ")
+	return printable.List(names, 10)
 }
 
 // start starts the guest, with the checkpoint's files in its workspace.

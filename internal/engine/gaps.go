@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"strings"
-
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -19,7 +17,7 @@ func (e *Engine) warnUnreadable(before *checkpoint.Checkpoint) {
 		}
 	}
 	if len(names) > 0 {
-		e.notify("not saved, being unreadable: %s; --protect keeps a command from deleting it", strings.Join(first(names, 5), ", "))
+		e.notify("not saved, being unreadable: %s; --protect keeps a command from deleting it", printable.List(names, 5))
 	}
 }
 
@@ -35,11 +33,11 @@ func (e *Engine) warnGaps(run *change, gaps []tree.Change) {
 		}
 	}
 	if len(deleted) > 0 {
-		e.notify("warning: run %d deleted what was excluded or unreadable, and so is in no checkpoint: %s", run.id, strings.Join(first(deleted, 5), ", "))
+		e.notify("warning: run %d deleted what was excluded or unreadable, and so is in no checkpoint: %s", run.id, printable.List(deleted, 5))
 	}
 	if len(locked) > 0 {
 		e.notify("warning: run %d left %s unreadable, so any change or hook there is neither shown nor undone; "+
 			"after chmod -R u+rX, redoubt restore %s --path %s brings it back",
-			run.id, strings.Join(first(locked, 5), ", "), run.before, printable.Argument(locked[0]))
+			run.id, printable.List(locked, 5), run.before, printable.Argument(locked[0]))
 	}
 }

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +12,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 )
 
@@ -204,12 +202,5 @@ func (e *Engine) eraseHome(p policy.Policy) error {
 	}); err != nil {
 		return err
 	}
-	// Go's module cache, for one, is made of read-only folders.
-	_ = filepath.WalkDir(v.PrivateHome, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(v.PrivateHome)
+	return lease.RemoveAll(v.PrivateHome)
 }

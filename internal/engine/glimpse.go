@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/abridge"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -61,7 +62,7 @@ func (g *glimpses) withdraw() {
 // openAuthority matches the end of a text at which a URL's password may be half written.
 var openAuthority = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/\s]*$`) })
 
-// redactPart is redactText for the last bytes of a stream of that size, which goes on. Part of a secret
+// redactPart is abridge.Redact for the last bytes of a stream of that size, which goes on. Part of a secret
 // would not be recognised, so it leaves out whatever could be one at either end.
 func redactPart(text string, size int64, secrets []string, redactor *strings.Replacer) string {
 	const slack, longestAuthority = 1 << 10, 4 << 10
@@ -90,7 +91,7 @@ func redactPart(text string, size int64, secrets []string, redactor *strings.Rep
 		return at >= 0
 	}) {
 	}
-	if text = redactText(text[:end], redactor); whole {
+	if text = abridge.Redact(text[:end], redactor); whole {
 		return text
 	}
 	text = text[min(len(text), longest+slack):]

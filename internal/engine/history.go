@@ -2,11 +2,13 @@ package engine
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -162,4 +164,29 @@ func (e *Engine) remembered(workspace string) []string {
 		})
 	}
 	return found
+}
+
+// dropUnfinished forgets what was open in a workspace that has gone, but for one run.
+func (e *Engine) dropUnfinished(key string, run int64) error {
+	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
+		return tx.Exec(`DELETE FROM changes WHERE `+isOpen+` AND workspace = ? AND id != ?`, key, run)
+	})
+}
+
+// String names a change for people.
+func (c *change) String() string {
+	switch c.kind {
+	case KindUndo:
+		if c.EndOnly {
+			return fmt.Sprintf("the undo of the end of run %d", c.Subject)
+		}
+		return fmt.Sprintf("the undo of run %d", c.Subject)
+	case KindRestore:
+		return "the restore of checkpoint " + c.Target
+	case KindMerge:
+		return "the merge of checkpoint " + c.Target
+	case KindRedo:
+		return "a redo"
+	}
+	return fmt.Sprintf("run %d (%s)", c.id, printable.Command(c.Argv, 60))
 }

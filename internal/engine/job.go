@@ -14,9 +14,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// overdue is how long past a timeout the guest has to report, before the host kills it.
-const overdue = 15 * time.Second
-
 // Command is something to run, and its streams.
 type Command struct {
 	Argv         []string
@@ -120,18 +117,6 @@ func (j *Job) run(ctx context.Context, cmd Command, env policy.Environ) (wire.Ex
 		}
 		return nil
 	})
-}
-
-// backstop kills the sandbox if, well after a timeout, its guest does not answer.
-// The call itself may rightly go on for longer, while its output waits for a slow reader.
-func (s *sandbox) backstop(timeout time.Duration) (cancel func() bool) {
-	return time.AfterFunc(timeout+time.Second, func() {
-		answered, stop := context.WithTimeout(context.Background(), overdue)
-		defer stop()
-		if _, _ = wire.Control.Do(answered, s.Conn(), wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
-			_ = s.Close()
-		}
-	}).Stop
 }
 
 func (j *Job) feed(stream *wire.Stream, stdin io.Reader) {

@@ -11,9 +11,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// maxCheckOutput is how much of its output a check's result keeps.
-const maxCheckOutput = 64 << 10
-
 // vet refuses a check that could never run, before anything is done, and names its kind.
 func (s *Sandbox) vet(ctx context.Context, c wire.Check) (string, error) {
 	strategy, err := verify.Strategy(c)
@@ -35,13 +32,13 @@ func (s *Sandbox) judge(ctx context.Context, c wire.Check) (j wire.Judgement) {
 	case c.Command != "":
 		var v wire.Verified
 		v, err = nested(ctx, s, wire.VerifyCommand, wire.VerifyParams{Command: c.Command, TimeoutS: c.TimeoutS})
-		j = judgeExit(v.ExitCode, v.TimedOut)
-		j.Output = joinOutput(v.Stdout, v.Stderr)
+		j = verify.JudgeExit(v.ExitCode, v.TimedOut)
+		j.Output = verify.JoinOutput(v.Stdout, v.Stderr)
 	case c.Tests != "":
 		var run wire.TestRun
 		p := wire.TestParams{Command: c.Tests, TimeoutS: c.TimeoutS, Report: c.Report, MinTests: *cmp.Or(c.MinTests, new(1))}
 		run, err = nested(ctx, s, wire.VerifyTests, p)
-		j = judgeTests(run)
+		j = verify.JudgeTests(run)
 	case c.Python != "":
 		var cell wire.Cell
 		// A session may have a bool of its own, and the expression may end in a comment.
@@ -60,7 +57,7 @@ func (s *Sandbox) judge(ctx context.Context, c wire.Check) (j wire.Judgement) {
 	case err != nil:
 		j = wire.Judgement{Outcome: wire.CheckError, Summary: err.Error()}
 	}
-	j.Output = wire.Text(capture.Clip(string(j.Output), maxCheckOutput))
+	j.Output = wire.Text(capture.Clip(string(j.Output), verify.MaxOutput))
 	return j
 }
 
@@ -76,26 +73,8 @@ func nested[In, Out any](ctx context.Context, s *Sandbox, p wire.Primitive[In, O
 	return out, err
 }
 
-func joinOutput(stdout, stderr wire.Text) wire.Text {
-	if stdout == "" || stderr == "" {
-		return stdout + stderr
-	}
-	return stdout + "\n" + stderr
-}
-
-func judgeTests(run wire.TestRun) wire.Judgement {
-	j := judgeExit(run.ExitCode, run.TimedOut)
-	j.Summary, j.Output, j.Tests = run.Summary, run.Output, &run.TestCounts
-	if j.Outcome == wire.Passed && !run.Passed {
-		if j.Outcome = wire.Failed; !run.Counted && len(run.Failing) == 0 {
-			j.Outcome = wire.CheckError
-		}
-	}
-	return j
-}
-
 func judgeCell(cell wire.Cell) wire.Judgement {
-	j := wire.Judgement{Outcome: wire.Failed, Summary: "the expression is false", Output: joinOutput(cell.Stdout, cell.Stderr)}
+	j := wire.Judgement{Outcome: wire.Failed, Summary: "the expression is false", Output: verify.JoinOutput(cell.Stdout, cell.Stderr)}
 	switch {
 	case cell.TimedOut:
 		j.Outcome, j.Summary = wire.CheckTimeout, "the expression timed out"
@@ -103,7 +82,7 @@ func judgeCell(cell wire.Cell) wire.Judgement {
 		if j.Summary = "the expression raised " + remark(cell.Error.Type+": "+cell.Error.Message); cell.Error.Type != "AssertionError" {
 			j.Outcome = wire.CheckError
 		}
-		j.Output = joinOutput(j.Output, wire.Text(cell.Error.Traceback))
+		j.Output = verify.JoinOutput(j.Output, wire.Text(cell.Error.Traceback))
 	case cell.Value != nil && *cell.Value == "True":
 		j.Outcome, j.Summary = wire.Passed, "the expression is true"
 	}
@@ -120,16 +99,5 @@ func (s *Sandbox) judgePrimitive(ctx context.Context, c wire.Check) (wire.Judgem
 	if ctx.Err() != nil {
 		err = fault.New(fault.TimedOut, "%w", ctx.Err())
 	}
-	return judgeResult(c.Primitive, result), err
-}
-
-// judgeResult reads the result of a primitive that is a check.
-func judgeResult(name string, result json.RawMessage) wire.Judgement {
-	j := wire.Judgement{Outcome: wire.Passed, Summary: name + " passed", Output: wire.Text(capture.Clip(string(result), maxCheckOutput))}
-	var said struct{ Passed json.RawMessage }
-	_ = json.Unmarshal(result, &said) // an app's result need not be an object
-	if string(result) == "false" || said.Passed != nil && string(said.Passed) != "true" {
-		j.Outcome, j.Summary = wire.Failed, name+" did not pass"
-	}
-	return j
+	return verify.JudgeResult(c.Primitive, result), err
 }

@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/packages"
@@ -124,9 +123,7 @@ func (e *Engine) closeDead(ctx context.Context, id, guest string) error {
 	}
 	if _, err := os.Lstat(filepath.Join(e.keptDir(id), upperDir)); err == nil {
 		// A fork's overlay has gone with it, and so has whatever was half restored there.
-		if err := e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {
-			return tx.Exec(`DELETE FROM changes WHERE `+isOpen+` AND workspace = ?`, e.keptWorkspace(id))
-		}); err != nil {
+		if err := e.dropUnfinished(e.keptWorkspace(id), 0); err != nil {
 			return err
 		}
 		removeOverlay(e.keptDir(id))

@@ -289,3 +289,18 @@ func (s *Sandbox) Notes() (notes []wire.Note) {
 	notes, s.notes = s.notes, nil
 	return notes
 }
+
+// Ended returns why the sandbox takes no more calls, or nil.
+func (s *Sandbox) Ended() error {
+	select {
+	case <-s.Done():
+	case <-s.box.Conn().Lost():
+		if s.box.tether() != nil && s.life.Err() == nil {
+			return nil // it is being mended
+		}
+		<-s.Done() // which follows at once
+	default:
+		return nil
+	}
+	return context.Cause(s.life)
+}

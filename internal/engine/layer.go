@@ -121,13 +121,7 @@ func (s *Sandbox) writeOut(ctx context.Context, own policy.Policy, cp *checkpoin
 	if err != nil {
 		return 0, nil, err
 	}
-	empty := &tree.Entry{Name: roots[0].Name, Kind: tree.Dir, Mode: 0o700, Listing: tree.Sum(tree.AppendListing(nil, nil))}
-	load := func(d tree.Digest) ([]tree.Entry, error) {
-		if d == empty.Listing {
-			return nil, nil
-		}
-		return e.store.Loader()(d)
-	}
+	empty, load := emptyLike(roots[0], e.store.Loader())
 	steps, gaps, err := rewind.Exact(load, empty, roots[0])
 	if err != nil {
 		return 0, nil, err
@@ -179,4 +173,15 @@ func (f *family) excludedKind(rel string) tree.Kind {
 		return 0
 	}
 	return map[fs.FileMode]tree.Kind{0: tree.File, fs.ModeDir: tree.Dir}[info.Mode().Type()]
+}
+
+// emptyLike returns a workspace folder with nothing in it, and a loader that knows its listing too.
+func emptyLike(root *tree.Entry, load tree.Loader) (*tree.Entry, tree.Loader) {
+	nothing := tree.Sum(tree.AppendListing(nil, nil))
+	return &tree.Entry{Name: root.Name, Kind: tree.Dir, Mode: 0o700, Listing: nothing}, func(d tree.Digest) ([]tree.Entry, error) {
+		if d == nothing {
+			return nil, nil
+		}
+		return load(d)
+	}
 }

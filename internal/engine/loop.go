@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
-	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/verify"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -102,26 +100,6 @@ func withRecovery(err error, c wire.Checked) error {
 	return restate(err, "%w; what it may have changed is kept, and checkpoint %s has the files as they were", c.CheckpointID)
 }
 
-// restate wraps an error, which is the format's first argument, and keeps its code and its hint.
-func restate(err error, format string, args ...any) error {
-	f := fault.From(err)
-	return fault.New(f.Code, format, append([]any{err}, args...)...).WithHint("%s", f.Hint)
-}
-
-// judgeExit judges a command by how it ended.
-func judgeExit(exitCode int, timedOut bool) wire.Judgement {
-	j := wire.Judgement{Outcome: wire.Failed, Summary: fmt.Sprintf("the command ended with status %d", exitCode), ExitCode: &exitCode}
-	switch {
-	case timedOut:
-		j.Outcome, j.Summary = wire.CheckTimeout, "the command timed out"
-	case exitCode == 0:
-		j.Outcome, j.Summary = wire.Passed, "the command passed"
-	case exitCode == 126 || exitCode == 127: // as the shell has it
-		j.Outcome, j.Summary = wire.CheckError, j.Summary+": a program was not found, or cannot be run"
-	}
-	return j
-}
-
 // uncovered names where work in the sandbox can leave something that no checkpoint has.
 func (s *sandbox) uncovered(tmp bool) wire.Texts {
 	places := wire.Texts{"HOME"}
@@ -135,21 +113,10 @@ func (s *sandbox) uncovered(tmp bool) wire.Texts {
 	return places
 }
 
-// reaches reports whether the sandbox may reach anything outside itself.
-func (n *network) reaches() bool {
-	l := &n.rules
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	r := l.reach
-	return l.mode == policy.NetPublic || l.mode == policy.NetHost || r.LocalBinding || len(r.Allow)+len(r.Secrets)+len(r.HostPorts)+len(r.UnixSockets) > 0
-}
-
 // tookBack adds a rollback's outcome to a result.
 func tookBack(c *wire.Checked, o *Outcome) {
 	c.Saved, c.Warnings = o.Saved, append(c.Warnings, o.Warnings...)
-	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
-		c.RestoredFiles = append(c.RestoredFiles, string(f.Path))
-	}
+	c.RestoredFiles = o.paths()
 }
 
 // escalation says that a step's changes were kept, and why.

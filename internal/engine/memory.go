@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -220,15 +219,6 @@ func (p *parking) discard() {
 }
 
 func sessionName(name string) string { return cmp.Or(name, wire.DefaultSession) }
-
-func remark(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxRemark)], "") }
-
-func remarks(texts []string) (cut []string) {
-	for _, text := range first(texts, maxLeftBehind) {
-		cut = append(cut, remark(text))
-	}
-	return cut
-}
 
 func losses(lost []wire.Loss) (cut []wire.Loss) {
 	for i, l := range lost {

@@ -137,9 +137,7 @@ func (s *Sandbox) mend() (told string, err error) {
 	level := wire.NoteInfo
 	if ended == nil {
 		told = "the connection to the sandbox broke, and was made again: the calls in progress were abandoned, and its files, sessions and jobs are as they were"
-		if err := s.finishRestore(s.life, progress{}); err != nil {
-			s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
-		}
+		s.finishRestore(s.life, progress{})
 	} else if told, err = s.replace(s.life); err != nil {
 		return "", fmt.Errorf("the sandbox was lost, as %v; and it could not be started again: %w", ended, err) //nolint:errorlint // the code is err's
 	} else {

@@ -79,12 +79,8 @@ func (s *Sandbox) merge(ctx context.Context, p wire.MergeParams, _ Streams) (m w
 	return describeMerge(o), nil
 }
 
-func describeMerge(o *Outcome) (m wire.Merged) {
-	m.Saved, m.FilesChanged, m.Warnings = o.Saved, len(o.Files), o.Warnings
-	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
-		m.Files = append(m.Files, string(f.Path))
-	}
-	return m
+func describeMerge(o *Outcome) wire.Merged {
+	return wire.Merged{Saved: o.Saved, FilesChanged: len(o.Files), Warnings: o.Warnings, Files: o.paths()}
 }
 
 // findFork is family.find, and also finds one that is no longer in the family.

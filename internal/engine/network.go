@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -180,4 +182,51 @@ func (s *Sandbox) publish(ctx context.Context, p wire.PublishParams, _ Streams) 
 	}
 	defer s.jot(func(p *progress) { p.Published = s.box.net.ports() })
 	return s.box.net.publish(p.Port, p.HostPort)
+}
+
+// reaches reports whether the sandbox may reach anything outside itself.
+func (n *network) reaches() bool {
+	l := &n.rules
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := l.reach
+	return l.mode == policy.NetPublic || l.mode == policy.NetHost || r.LocalBinding || len(r.Allow)+len(r.Secrets)+len(r.HostPorts)+len(r.UnixSockets) > 0
+}
+
+// publishWithin is publish on the first free port of those that the ceiling permits. The caller holds mu.
+func (n *network) publishWithin(port, hostPort int) (none wire.Published, err error) {
+	choices, err := n.box.engine.Host.Ceiling.PublishOn(hostPort, port)
+	if err != nil {
+		return none, err
+	}
+	if address, ok := n.proxy.Address(port); ok && len(choices) > 1 {
+		choices = []int{int(address.Port())}
+	}
+	for _, choice := range choices {
+		address, failed := n.proxy.Publish(choice, port)
+		if err = failed; !fault.Is(err, fault.Conflict) {
+			return wire.Published{Port: port, Address: address.String()}, err
+		}
+	}
+	return none, err
+}
+
+// publishAgain puts ports where they were, or else elsewhere, and says which are not where they were.
+func (s *Sandbox) publishAgain(ports []wire.Published) (moved []string) {
+	n := s.box.net
+	for _, was := range ports {
+		address, _ := netip.ParseAddrPort(was.Address) // the proxy wrote it
+		if _, err := n.publish(was.Port, int(address.Port())); err == nil {
+			continue
+		}
+		if now, err := n.publish(was.Port, 0); err != nil {
+			moved = append(moved, fmt.Sprintf("port %d is no longer published: %v", was.Port, err))
+		} else {
+			moved = append(moved, fmt.Sprintf("%s was taken, so port %d is now published at %s", was.Address, was.Port, now.Address))
+		}
+	}
+	if now := n.ports(); len(ports) > 0 {
+		s.jot(func(p *progress) { p.Published = now })
+	}
+	return moved
 }

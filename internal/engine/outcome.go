@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
@@ -22,9 +23,9 @@ type Outcome struct {
 	Subject string `json:"subject"`
 	Target  string `json:"target"`
 	// Saved is the checkpoint of the workspace as it was just before.
-	Saved   string       `json:"saved"`
-	Files   []FileChange `json:"files"`
-	Summary tree.Summary `json:"summary"`
+	Saved   string            `json:"saved"`
+	Files   []diff.FileChange `json:"files"`
+	Summary tree.Summary      `json:"summary"`
 	// Conflicts changed again after the subject. Left are hidden, excluded or unreadable.
 	Conflicts wire.Texts `json:"conflicts,omitempty"`
 	Left      wire.Texts `json:"left,omitempty"`
@@ -33,49 +34,14 @@ type Outcome struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// FileChange is one path that differs.
-type FileChange struct {
-	Path   wire.Text `json:"path"`
-	Status string    `json:"status"` // added, modified or deleted
-	Folder bool      `json:"folder,omitempty"`
-}
-
-func fileChange(c tree.Change) FileChange {
-	f := FileChange{wire.Text(c.Path), "modified", c.New.Is(tree.Dir)}
-	if c.Old == nil {
-		f.Status = "added"
-	} else if c.New == nil {
-		f.Status, f.Folder = "deleted", c.Old.Is(tree.Dir)
-	}
-	return f
-}
-
-// String names a change for people.
-func (c *change) String() string {
-	switch c.kind {
-	case KindUndo:
-		if c.EndOnly {
-			return fmt.Sprintf("the undo of the end of run %d", c.Subject)
-		}
-		return fmt.Sprintf("the undo of run %d", c.Subject)
-	case KindRestore:
-		return "the restore of checkpoint " + c.Target
-	case KindMerge:
-		return "the merge of checkpoint " + c.Target
-	case KindRedo:
-		return "a redo"
-	}
-	return fmt.Sprintf("run %d (%s)", c.id, printable.Command(c.Argv, 60))
-}
-
 func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error) {
 	c, e := r.change, r.box.engine
 	o := &Outcome{
-		Kind: c.kind, Subject: "checkpoint " + c.Target, Target: c.Target, Saved: c.before, Files: []FileChange{},
+		Kind: c.kind, Subject: "checkpoint " + c.Target, Target: c.Target, Saved: c.before, Files: []diff.FileChange{},
 		Summary: tree.Summarize(plan.Changes), Conflicts: plan.Conflicts, Left: plan.Left,
 	}
 	for _, leaf := range tree.Leaves(plan.Changes) {
-		o.Files = append(o.Files, fileChange(leaf))
+		o.Files = append(o.Files, diff.Describe(leaf))
 	}
 	if subject != nil {
 		if o.Subject = subject.String(); subject.Doubt != "" {
@@ -87,13 +53,13 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 	}
 	warn := func(format string, args ...any) { o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...)) }
 	if c.Force && len(plan.Conflicts) > 0 {
-		warn("--force overwrites what has changed since: %s", strings.Join(first(plan.Conflicts, 5), ", "))
+		warn("--force overwrites what has changed since: %s", printable.List(plan.Conflicts, 5))
 	}
 	if moved := movedRefs(plan.Changes); len(moved) > 0 {
-		warn("this moves git's %s", strings.Join(first(moved, 5), ", "))
+		warn("this moves git's %s", printable.List(moved, 5))
 	}
 	if len(plan.Left) > 0 {
-		warn("left alone, being hidden, excluded or unreadable then or now, or read-only in a container: %s", strings.Join(first(plan.Left, 5), ", "))
+		warn("left alone, being hidden, excluded or unreadable then or now, or read-only in a container: %s", printable.List(plan.Left, 5))
 	}
 	if len(r.spared) > 0 {
 		warn("%s", sparedWarning(r.spared))
@@ -140,7 +106,7 @@ func (r *rewinder) describe(plan *rewind.Plan, subject *change) (*Outcome, error
 			elsewhere = union(elsewhere, run.Writable)
 		}
 		if len(elsewhere) > 0 {
-			warn("no checkpoint covers what was written in %s", strings.Join(first(elsewhere, 5), ", "))
+			warn("no checkpoint covers what was written in %s", printable.List(elsewhere, 5))
 		}
 		return err
 	})
@@ -170,4 +136,12 @@ func movedRefs(changes []tree.Change) (moved []string) {
 		moved = append(moved, name)
 	}
 	return slices.Clip(moved)
+}
+
+// paths returns those of the first files, as many as a result lists.
+func (o *Outcome) paths() (names []string) {
+	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
+		names = append(names, string(f.Path))
+	}
+	return names
 }

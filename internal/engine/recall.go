@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -121,7 +121,7 @@ func (r *recall) settlePackages(ctx context.Context) (warnings []string) {
 	for _, p := range beside.Packages.Packages {
 		pins = append(pins, p.Name+"=="+p.Version)
 	}
-	return []string{fmt.Sprintf("the checkpoint's packages (%s) were not put back: %v", strings.Join(first(pins, 20), ", "), err)}
+	return []string{fmt.Sprintf("the checkpoint's packages (%s) were not put back: %v", printable.List(pins, 20), err)}
 }
 
 // settleSessions does what it can for those that were not resumed, and accounts for all.

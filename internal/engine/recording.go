@@ -6,11 +6,12 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
+	"sync"
 
+	"github.com/redoubt-sandbox/redoubt/internal/abridge"
 	"github.com/redoubt-sandbox/redoubt/internal/capture"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/timeline"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -32,7 +33,7 @@ func (s *Sandbox) attaches() bool {
 
 // params returns what an event holds of some.
 func (s scribe) params(encoded json.RawMessage) (json.RawMessage, timeline.Kept) {
-	abridged, kept, secret := s.take(encoded, maxLoggedArg)
+	abridged, kept, secret := s.take(encoded, abridge.MaxArgument)
 	if secret && kept.Missing == "" {
 		kept.Missing = timeline.Secret
 	}
@@ -45,21 +46,21 @@ func (s scribe) result(method string, encoded json.RawMessage) (json.RawMessage,
 		wire.RunCommand.Name, wire.WaitJob.Name, wire.RunCell.Name, wire.CallTool.Name,
 		wire.VerifyCommand.Name, wire.VerifyTests.Name, wire.RunTests.Name, wire.RunRepoTests.Name,
 	}, method)
-	abridged, kept, _ := s.take(encoded, maxLoggedOutput)
+	abridged, kept, _ := s.take(encoded, abridge.MaxOutput)
 	return abridged, kept
 }
 
 func (s scribe) take(encoded json.RawMessage, limit int) (_ json.RawMessage, _ timeline.Kept, secret bool) {
-	abridged, altered := abridge(encoded, limit, s.redactor)
+	abridged, altered := abridge.JSON(encoded, limit, s.redactor)
 	switch {
 	case !altered:
 		return abridged, timeline.Kept{}, false
 	case len(encoded) > eventlog.MaxAttachment:
 		return abridged, timeline.Kept{Missing: timeline.TooLarge}, false
-	case !s.attaches && len(encoded) > maxLoggedOutput:
+	case !s.attaches && len(encoded) > abridge.MaxOutput:
 		return abridged, timeline.Kept{Missing: timeline.NotKept}, false
 	}
-	whole, secret := redact(encoded, s.redactor)
+	whole, secret := abridge.RedactJSON(encoded, s.redactor)
 	if bytes.Equal(whole, abridged) {
 		return abridged, timeline.Kept{}, secret
 	}
@@ -101,10 +102,10 @@ func (s scribe) input(method string, streams Streams) (Streams, func(keep bool) 
 			return timeline.Kept{Missing: timeline.TooLarge}
 		case !keep:
 			return timeline.Kept{Missing: timeline.NotKept}
-		case redactText(text, s.redactor) != text:
+		case abridge.Redact(text, s.redactor) != text:
 			return timeline.Kept{Missing: timeline.Secret}
 		// A small file is worth no attachment, and fs.write's is in its event too. Other input should expire.
-		case s.attaches && size <= maxLoggedOutput && (method == wire.Upload.Name || method == wire.Attempt.Name):
+		case s.attaches && size <= abridge.MaxOutput && (method == wire.Upload.Name || method == wire.Attempt.Name):
 			return timeline.Kept{Data: data}
 		}
 		return s.attach(data)
@@ -114,9 +115,9 @@ func (s scribe) input(method string, streams Streams) (Streams, func(keep bool) 
 // AsLogged returns a result as the log would have it: without secrets and, unless whole is set, abridged.
 func (s *Sandbox) AsLogged(result json.RawMessage, whole bool) json.RawMessage {
 	if whole {
-		result, _ = redact(result, s.redactor())
+		result, _ = abridge.RedactJSON(result, s.redactor())
 	} else {
-		result, _ = abridge(result, maxLoggedOutput, s.redactor())
+		result, _ = abridge.JSON(result, abridge.MaxOutput, s.redactor())
 	}
 	return result
 }
@@ -144,7 +145,7 @@ func (r *run) transcribe(result *RunResult, cmd Command, t transcript) {
 
 // setUp notes what a replay needs of a run's command.
 func (r *run) setUp(cmd Command) {
-	r.setup.Terminal, r.setup.Joined, r.setup.Check = cmd.Terminal, cmd.Stderr == nil, wire.Text(shorten(cmd.check, maxLoggedArg, r.redactor))
+	r.setup.Terminal, r.setup.Joined, r.setup.Check = cmd.Terminal, cmd.Stderr == nil, wire.Text(abridge.Text(cmd.check, abridge.MaxArgument, r.redactor))
 	if string(r.setup.Check) != cmd.check {
 		r.setup.Whole.Missing = timeline.Secret
 	} else if !slices.Equal(r.Argv, cmd.Argv) {
@@ -163,29 +164,45 @@ func (r *run) describeSetup() Setup {
 	return setup
 }
 
-// endPatience is how long a closing sandbox may take to save what its last call did.
-const endPatience = 5 * time.Second
+// maxCallSecrets bounds the variables of earlier calls that are kept out of the log.
+const maxCallSecrets = 256
 
-// saveAtEnd tells what the last call did from what others do later. All is paused for good.
-func (s *Sandbox) saveAtEnd(ctx context.Context) {
-	if s.saved.Load() == nil || !s.box.policy.Checkpoints.Auto {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, endPatience)
-	defer cancel()
-	// If any of this fails, only the account of that call is the poorer.
-	cp, err := s.unchanged(ctx)
-	if cp == nil && err == nil {
-		held, _, err := s.engine.lockWorkspace(ctx, s.box.workspace, syscall.LOCK_SH)
-		if err != nil {
-			return
+// secrets knows what to keep out of the log.
+type secrets struct {
+	mu       sync.Mutex
+	given    []string // NAME=VALUE, of the latest calls that had variables of their own
+	redactor *strings.Replacer
+	// changed is told of each new given.
+	changed func(given []string)
+}
+
+// with adds a call's variables for good, as a job or a file may show them much later.
+func (s *secrets) with(env map[string]wire.Text, p policy.Policy, host policy.Environ) *strings.Replacer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, value := range env {
+		if pair := name + "=" + string(value); !slices.Contains(s.given, pair) {
+			s.given, s.redactor = append(s.given, pair), nil
 		}
-		defer held.release()
-		how := automatic("after its last call")
-		how.unsynced = true
-		cp, _ = s.save(ctx, how)
 	}
-	if cp != nil {
-		s.atEnd = cp.ID
+	if s.redactor == nil {
+		p.Env = slices.Concat(p.Env, s.given)
+		s.given, s.redactor = s.given[max(0, len(s.given)-maxCallSecrets):], p.Redactor(host)
+		if len(env) > 0 {
+			s.changed(slices.Clone(s.given))
+		}
 	}
+	return s.redactor
+}
+
+// addedTo returns the policy with those variables among its own.
+func (s *secrets) addedTo(p policy.Policy) policy.Policy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.Env = slices.Concat(p.Env, s.given)
+	return p
+}
+
+func (s *Sandbox) redactor() *strings.Replacer {
+	return s.secrets.with(nil, s.box.policy, s.engine.Host.Env)
 }

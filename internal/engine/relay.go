@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -153,4 +154,19 @@ func complete(b *wire.Bounds, timeout time.Duration) error {
 	}
 	b.TimeoutS, b.MaxOutput = cmp.Or(b.TimeoutS, new(timeout.Seconds())), cmp.Or(b.MaxOutput, wire.DefaultOutput)
 	return nil
+}
+
+// frameWriter writes to a call's output.
+type frameWriter struct {
+	streams Streams
+	kind    wire.Kind
+}
+
+func (w frameWriter) Write(data []byte) (int, error) {
+	for piece := range slices.Chunk(data, 1<<20) {
+		if err := w.streams.emit(w.kind, piece); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -58,11 +59,10 @@ func (e *Engine) Changes(ctx context.Context, from, to *checkpoint.Checkpoint) (
 }
 
 // DiffOf shows some of the leaves of those, without the content of what p hides or a checkpoint's workspace did.
-func (e *Engine) DiffOf(ctx context.Context, p policy.Policy, of *checkpoint.Checkpoint, leaves []tree.Change) (d *Diff, err error) {
-	d = &Diff{store: e.store, leaves: leaves, Summary: tree.Summarize(leaves)}
-	if d.hidden, err = e.withheldFrom(p, leaves, of); err != nil {
+func (e *Engine) DiffOf(ctx context.Context, p policy.Policy, of *checkpoint.Checkpoint, leaves []tree.Change) (*diff.Diff, error) {
+	hidden, err := e.withheldFrom(p, leaves, of)
+	if err != nil {
 		return nil, err
 	}
-	d.Close, err = e.store.Hold(ctx)
-	return d, err
+	return diff.Of(ctx, e.store, leaves, hidden)
 }

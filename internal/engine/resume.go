@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,9 +70,7 @@ func (s *Sandbox) settleOwn(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	if err := s.finishRestore(context.WithoutCancel(ctx), progress{}); err != nil {
-		s.note(wire.NoteAlarm, fmt.Sprintf("could not finish an interrupted restore: %v", err))
-	}
+	s.finishRestore(context.WithoutCancel(ctx), progress{})
 	return nil
 }
 
@@ -102,26 +99,6 @@ func (e *Engine) recallNetwork(ctx context.Context, id string, p *policy.Policy)
 	p.Reach.Allow, p.Reach.Deny = last.reach.Allow, last.reach.Deny
 	slices.Reverse(ports)
 	return ports, err
-}
-
-// publishAgain puts ports where they were, or else elsewhere, and says which are not where they were.
-func (s *Sandbox) publishAgain(ports []wire.Published) (moved []string) {
-	n := s.box.net
-	for _, was := range ports {
-		address, _ := netip.ParseAddrPort(was.Address) // the proxy wrote it
-		if _, err := n.publish(was.Port, int(address.Port())); err == nil {
-			continue
-		}
-		if now, err := n.publish(was.Port, 0); err != nil {
-			moved = append(moved, fmt.Sprintf("port %d is no longer published: %v", was.Port, err))
-		} else {
-			moved = append(moved, fmt.Sprintf("%s was taken, so port %d is now published at %s", was.Address, was.Port, now.Address))
-		}
-	}
-	if now := n.ports(); len(ports) > 0 {
-		s.jot(func(p *progress) { p.Published = now })
-	}
-	return moved
 }
 
 // loadStopped gives a new sandbox the sessions of its last stop.
@@ -179,7 +156,7 @@ func (s *Sandbox) setApart(ctx context.Context, p policy.Policy) (workspace stri
 	}
 	folders := view.Fork{Files: files, Home: filepath.Join(s.scratch.Path, "home"), Packages: s.packages.Path()}
 	if entries, _ := os.ReadDir(files); len(saved) == 0 && len(entries) == 0 {
-		return "", fault.New(fault.NotFound, "the fork's checkpoints have been dropped, and its files with them").WithHint("destroy it")
+		return "", errForkDropped()
 	} else if len(saved) > 0 {
 		last := &saved[len(saved)-1]
 		if len(entries) == 0 { // it had an overlay

@@ -3,17 +3,15 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
-	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
 // RewindOptions shape an undo, a redo or a restore. What the policy excludes
@@ -198,21 +196,13 @@ func (r *rewinder) refuse(outcome *Outcome, o RewindOptions) error {
 	switch {
 	case o.Force:
 	case len(outcome.Conflicts) > 0 && r.change.kind == KindMerge:
-		return fault.New(fault.Conflict, "both sides changed %s, so nothing was merged", strings.Join(first(outcome.Conflicts, 10), ", ")).
+		return fault.New(fault.Conflict, "both sides changed %s, so nothing was merged", printable.List(outcome.Conflicts, 10)).
 			WithHint("make one side the same as the other there, or as it was, and merge again")
 	case len(outcome.Conflicts) > 0:
-		return fault.New(fault.Conflict, "%s changed again after %s, so nothing was touched", strings.Join(first(outcome.Conflicts, 10), ", "), outcome.Subject).
+		return fault.New(fault.Conflict, "%s changed again after %s, so nothing was touched", printable.List(outcome.Conflicts, 10), outcome.Subject).
 			WithHint("keep a file as it is with --exclude PATH, or overwrite it with --force, which saves it first")
 	case outcome.Doubt != "" && len(outcome.Files) > 0 && !o.DryRun && (o.Confirm == nil || !o.Confirm(outcome)):
 		return fault.New(fault.Conflict, "nothing was touched").WithHint("go ahead with --yes, and keep your own files with --exclude PATH")
 	}
 	return nil
-}
-
-// first returns up to n names, and then how many more there are.
-func first(names wire.Texts, n int) []string {
-	if len(names) <= n {
-		return names
-	}
-	return append(slices.Clone(names[:n]), fmt.Sprintf("and %d more", len(names)-n))
 }

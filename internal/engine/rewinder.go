@@ -12,9 +12,11 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
+	"github.com/redoubt-sandbox/redoubt/internal/diff"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/rewind"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
@@ -85,7 +87,7 @@ func (r *rewinder) plan(from *checkpoint.Checkpoint) (*rewind.Plan, error) {
 	}
 	o := rewind.Options{Only: policy.Patterns(r.change.Only), Exclude: union(from.Exclude, r.target.Exclude), Force: r.change.Force, Now: time.Now()}
 	if r.change.Sources {
-		o.Skip = e.ignoring(roots[0], roots[1]).skips
+		o.Skip = diff.NewIgnoring(e.store, roots[0], roots[1]).Skips
 	}
 	if skip := o.Skip; r.change.kind == KindMerge {
 		// A fork or a pod was never given what is hidden, so its absence there is no change to warn of.
@@ -302,7 +304,7 @@ func (r *rewinder) resume(ctx context.Context) error {
 	default:
 		e.notify("finished an interrupted %s; checkpoint %s has the workspace as it was before", c.kind, c.before)
 		if kept := union(plan.Conflicts, plan.Left); len(kept) > 0 {
-			e.notify("it left alone what has since been changed, hidden or excluded: %s", strings.Join(first(kept, 10), ", "))
+			e.notify("it left alone what has since been changed, hidden or excluded: %s", printable.List(kept, 10))
 		}
 	}
 	return nil

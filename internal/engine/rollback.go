@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
@@ -26,7 +27,7 @@ type crowded struct {
 
 func (c *crowded) Error() string {
 	return fmt.Sprintf("%s changed, perhaps by %s; checkpoint %s has the files as they were",
-		strings.Join(first(c.files, 5), ", "), strings.Join(first(c.writers, 5), " or "), c.checkpoint)
+		printable.List(c.files, 5), strings.Join(printable.First(c.writers, 5), " or "), c.checkpoint)
 }
 
 // sessions names those that it covers. The caller holds own, or the transaction is over.
@@ -57,7 +58,7 @@ func (t *transaction) rollBack() (*Outcome, error) {
 			return nil, crowd
 		}
 		if left := slices.DeleteFunc(crowd.files, func(name string) bool { return slices.Contains(t.call.paths, name) }); len(left) > 0 {
-			o.Warnings = append(o.Warnings, fmt.Sprintf("left alone, as perhaps the work of %s: %s", strings.Join(first(crowd.writers, 5), " or "), strings.Join(first(left, 5), ", ")))
+			o.Warnings = append(o.Warnings, fmt.Sprintf("left alone, as perhaps the work of %s: %s", strings.Join(printable.First(crowd.writers, 5), " or "), printable.List(left, 5)))
 		}
 	}
 	return o, err

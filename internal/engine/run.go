@@ -12,7 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/abridge"
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/denial"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
@@ -21,9 +23,6 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
-
-// maxLoggedArg bounds each argument in the log, in bytes.
-const maxLoggedArg = 16 << 10
 
 // run is one call of Run, or a Sandbox's place in the history.
 type run struct {
@@ -153,8 +152,8 @@ func (r *run) begin(ctx context.Context, cmd Command) (*checkpoint.Checkpoint, e
 	e := r.engine
 	r.announce()
 	for _, arg := range cmd.Argv {
-		if arg = r.redactor.Replace(arg); len(arg) > maxLoggedArg {
-			arg = strings.ToValidUTF8(arg[:maxLoggedArg], "") + "…"
+		if arg = r.redactor.Replace(arg); len(arg) > abridge.MaxArgument {
+			arg = strings.ToValidUTF8(arg[:abridge.MaxArgument], "") + "…"
 		}
 		r.Argv = append(r.Argv, arg)
 	}
@@ -261,7 +260,10 @@ func (r *run) account(ctx context.Context, cmd Command, ran execution) (*RunResu
 	r.transcribe(result, cmd, job.output)
 	usage := r.Usage()
 	result.OutOfMemory, result.OutOfPids = result.OutOfMemory || usage.OOMKills > 0, result.OutOfPids || usage.ForksRefused > 0
-	result.Denials, result.Bumped = r.denials(r.id, outcome, job.messages.String()), nil
+	for _, d := range denial.OfCommand(r.View(), r.policy.Network, outcome.Bumped, outcome.ExitCode != 0, job.messages.String()) {
+		result.Denials = append(result.Denials, Denial{r.id, d.Target, d.Reason, d.Remedy, d.Guess})
+	}
+	result.Bumped = nil
 	result.Refused = r.net.traffic.refused(started, time.Now())
 	if r.lost = job.lost; cmd.Terminal != nil && outcome.StdinRead > 0 {
 		r.Doubt = doubtTyped

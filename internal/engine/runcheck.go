@@ -92,7 +92,7 @@ func (t *runTry) judge(ran execution) wire.Judgement {
 			t.giveUp()
 		}
 	}
-	return judgeExit(ran.ExitCode, ran.TimedOut)
+	return verify.JudgeExit(ran.ExitCode, ran.TimedOut)
 }
 
 func (t *runTry) verify(context.Context) wire.Judgement {

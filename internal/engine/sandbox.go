@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
+	"github.com/redoubt-sandbox/redoubt/internal/denial"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
-	"github.com/redoubt-sandbox/redoubt/internal/tree"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -88,12 +87,6 @@ func (s *sandbox) inherit(cp *checkpoint.Checkpoint) {
 	s.scope.Exclude = union(s.scope.Exclude, cp.Exclude)
 }
 
-func union(a, b []string) []string {
-	all := slices.Concat(a, b)
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
 // recorder runs in the transaction that commits a checkpoint.
 type recorder func(*eventlog.Tx, *checkpoint.Checkpoint) error
 
@@ -122,43 +115,29 @@ func (s *sandbox) saveWith(ctx context.Context, o checkpoint.SaveOptions) (*chec
 	return cp, s.Explain(err)
 }
 
-// roots returns the workspace folder of each checkpoint.
-func (e *Engine) roots(checkpoints ...*checkpoint.Checkpoint) (roots []*tree.Entry, err error) {
-	roots = make([]*tree.Entry, len(checkpoints))
-	for i, cp := range checkpoints {
-		if roots[i], err = e.store.Loader().Root(cp.Root); err != nil {
-			return nil, err
+func (s *sandbox) explainLaunch(err error, program string) error {
+	return denial.OfLaunch(s.View(), s.engine.Host.Env["PATH"], err, program)
+}
+
+// guestPID returns the guest's process id on this machine, or 0 if it is in a container.
+func (s *sandbox) guestPID() int {
+	if g, ok := s.Guest.(interface{ PID() int }); ok {
+		return g.PID()
+	}
+	return 0
+}
+
+// overdue is how long past a timeout the guest has to report, before the host kills it.
+const overdue = 15 * time.Second
+
+// backstop kills the sandbox if, well after a timeout, its guest does not answer.
+// The call itself may rightly go on for longer, while its output waits for a slow reader.
+func (s *sandbox) backstop(timeout time.Duration) (cancel func() bool) {
+	return time.AfterFunc(timeout+time.Second, func() {
+		answered, stop := context.WithTimeout(context.Background(), overdue)
+		defer stop()
+		if _, _ = wire.Control.Do(answered, s.Conn(), wire.ControlParams{}); errors.Is(answered.Err(), context.DeadlineExceeded) {
+			_ = s.Close()
 		}
-	}
-	return roots, nil
-}
-
-// compare lists what differs between two checkpoints.
-func (e *Engine) compare(ctx context.Context, from, to *checkpoint.Checkpoint) ([]tree.Change, error) {
-	changes, _, err := e.compareWithGaps(ctx, from, to)
-	return changes, err
-}
-
-func (e *Engine) compareWithGaps(ctx context.Context, from, to *checkpoint.Checkpoint) (changes, gaps []tree.Change, err error) {
-	release, err := e.store.Hold(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer release()
-	roots, err := e.roots(from, to)
-	if err != nil {
-		return nil, nil, err
-	}
-	return e.store.Loader().DiffWithGaps(roots[0], roots[1])
-}
-
-// find returns the workspace's checkpoints of those names.
-func (e *Engine) find(workspace string, refs ...string) (found []*checkpoint.Checkpoint, err error) {
-	found = make([]*checkpoint.Checkpoint, len(refs))
-	for i, ref := range refs {
-		if found[i], err = e.store.Find(workspace, ref); err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
+	}).Stop
 }

@@ -6,11 +6,11 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/confine/view"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/printable"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
 )
 
@@ -53,7 +53,7 @@ func (c *change) spares(name string, base, target *tree.Entry) bool {
 }
 
 func sparedWarning(names []string) string {
-	return fmt.Sprintf("these are protected or hidden here, so the changes to them were left out: %s", strings.Join(first(names, 10), ", "))
+	return fmt.Sprintf("these are protected or hidden here, so the changes to them were left out: %s", printable.List(names, 10))
 }
 
 // hiddenIn returns the paths that this sandbox's policy hides, if a checkpoint may have been made under another.
@@ -128,5 +128,5 @@ func (e *Engine) leftInside(ctx context.Context, last *checkpoint.Checkpoint) st
 	if len(names) == 0 {
 		return ""
 	}
-	return "these are excluded or unreadable, so what was written there ends with the container: " + strings.Join(first(names, 10), ", ")
+	return "these are excluded or unreadable, so what was written there ends with the container: " + printable.List(names, 10)
 }

@@ -161,8 +161,6 @@ func (s *Sandbox) restore(ctx context.Context, p wire.RestoreParams, _ Streams) 
 		return r, err
 	}
 	r.RestoredTo, r.Saved, r.FilesChanged, r.Warnings, r.DryRun = o.Target, o.Saved, len(o.Files), o.Warnings, p.DryRun
-	for _, f := range o.Files[:min(len(o.Files), wire.MaxListed)] {
-		r.RestoredFiles = append(r.RestoredFiles, string(f.Path))
-	}
+	r.RestoredFiles = o.paths()
 	return r, nil
 }

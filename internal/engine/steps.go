@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redoubt-sandbox/redoubt/internal/abridge"
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
 	"github.com/redoubt-sandbox/redoubt/internal/tree"
@@ -140,7 +141,7 @@ func (e *Engine) logStep(workspace string, step wire.TraceStep, redactor *string
 	var id string
 	step.DurationMS = time.Since(step.Timestamp).Milliseconds()
 	for _, text := range []*string{&step.Error, &step.Summary, &step.NotRolledBack} {
-		*text = shorten(*text, maxLoggedOutput, redactor)
+		*text = abridge.Text(*text, abridge.MaxOutput, redactor)
 	}
 	if m := step.Manifest; m != nil {
 		m.EffectLog = m.EffectLog[:min(len(m.EffectLog), wire.MaxInManifest)]

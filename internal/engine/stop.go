@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
@@ -126,7 +125,7 @@ func endedJobs(jobs []wire.Job) (lost []string) {
 		}
 	}
 	if len(running) > 0 {
-		lost = append(lost, "these jobs were ended: "+strings.Join(first(running, 20), ", "))
+		lost = append(lost, "these jobs were ended: "+printable.List(running, 20))
 	}
 	return lost
 }
@@ -140,27 +139,4 @@ func unsaved(sessions []wire.CapturedSession) (lost []string) {
 		}
 	}
 	return lost
-}
-
-// printableAll is for texts that hold names which a sandbox chose.
-func printableAll(texts []string) []string {
-	for i, text := range texts {
-		texts[i] = printable.Line(text)
-	}
-	return texts
-}
-
-// Ended returns why the sandbox takes no more calls, or nil.
-func (s *Sandbox) Ended() error {
-	select {
-	case <-s.Done():
-	case <-s.box.Conn().Lost():
-		if s.box.tether() != nil && s.life.Err() == nil {
-			return nil // it is being mended
-		}
-		<-s.Done() // which follows at once
-	default:
-		return nil
-	}
-	return context.Cause(s.life)
 }

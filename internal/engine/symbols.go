@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"path"
 
@@ -34,4 +35,29 @@ func (s *Sandbox) patchSymbol(ctx context.Context, p wire.TestedPatchParams, _ S
 	}
 	c.Output = ""
 	return out, err
+}
+
+func (s *Sandbox) safeEdit(ctx context.Context, p wire.SafeEditParams, _ Streams) (edited wire.SafeEdited, err error) {
+	switch {
+	case p.Path == "":
+		return edited, fault.New(fault.Invalid, "path is required").WithHint("name the file to edit")
+	case p.TestCommand == "":
+		return edited, fault.New(fault.Invalid, "test_command is required").WithHint("give one such as pytest, or write without tests by %s", wire.WriteFile.Name)
+	}
+	label := cmp.Or(p.CheckpointLabel, wire.SafeEdit.Name)
+	if err := checkLabel(label); err != nil {
+		return edited, err
+	}
+	check := wire.Check{Tests: p.TestCommand, MinTests: &p.MinTests, TimeoutS: p.TimeoutS, OnFailure: wire.RollBack}
+	_, c, err := s.checked(ctx, check, work{label: label, paths: []string{string(p.Path)}, do: func(ctx context.Context) (any, error) {
+		written, err := nested(ctx, s, wire.WriteFile, p.WriteParams)
+		edited.Diff = written.Diff
+		return written, err
+	}})
+	if err != nil && c.CheckpointID != "" && isRefusal(err) {
+		edited.Error, err = err.Error(), nil
+	}
+	edited.Passed, edited.RolledBack, edited.CheckpointID, edited.TestOutput, edited.Check = c.Passed, c.RolledBack, c.CheckpointID, c.Output, c
+	edited.Check.Output = ""
+	return edited, err
 }

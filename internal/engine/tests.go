@@ -35,7 +35,7 @@ func (s *Sandbox) runTests(ctx context.Context, p wire.TestParams, _ Streams) (r
 	if err != nil {
 		return run, err
 	}
-	run = wire.TestRun{ExitCode: o.ExitCode, TimedOut: o.TimedOut, Output: joinOutput(o.Stdout, o.Stderr), Denials: o.Denials}
+	run = wire.TestRun{ExitCode: o.ExitCode, TimedOut: o.TimedOut, Output: verify.JoinOutput(o.Stdout, o.Stderr), Denials: o.Denials}
 	tally.Conclude(&run, p.MinTests)
 	return run, nil
 }
@@ -153,4 +153,25 @@ func (s *Sandbox) findReports(ctx context.Context, glob string) (found map[wire.
 		}
 	}
 	return found, err
+}
+
+// exec runs a command as the work of the call in progress. One that is interrupted has proved nothing, and is an error.
+func (s *Sandbox) exec(ctx context.Context, c wire.Command, streams Streams) (wire.Outcome, error) {
+	beginWith(ctx, wire.RunCommand.Name)
+	o, err := runBounded(ctx, s, wire.RunCommand, s.box.net.keys.concealCommand(c), streams)
+	if noteResult(ctx, o); err == nil && o.Interrupted {
+		err = fault.New(fault.Cancelled, "the call was cancelled")
+	}
+	return o, err
+}
+
+func (s *Sandbox) verifyCommand(ctx context.Context, p wire.VerifyParams, _ Streams) (wire.Verified, error) {
+	if p.Command == "" {
+		return wire.Verified{}, fault.New(fault.Invalid, "command is required").WithHint("give one that exits with 0 if all is well")
+	}
+	o, err := s.exec(ctx, wire.Command{Command: p.Command, Cwd: p.Cwd, Env: p.Env, Bounds: wire.Bounds{TimeoutS: p.TimeoutS}}, Streams{})
+	j := verify.JudgeExit(o.ExitCode, o.TimedOut)
+	return wire.Verified{
+		Passed: j.Outcome == wire.Passed, ExitCode: o.ExitCode, TimedOut: o.TimedOut, Stdout: o.Stdout, Stderr: o.Stderr, Summary: j.Summary, Denials: o.Denials,
+	}, err
 }

@@ -63,10 +63,10 @@ func (t toolbench) ChangedSince(ctx context.Context, id string, few int) (paths 
 		return nil, 0, err
 	}
 	defer d.Close()
-	for _, change := range d.leaves[:min(len(d.leaves), few)] {
+	for _, change := range d.Leaves[:min(len(d.Leaves), few)] {
 		paths = append(paths, change.Path)
 	}
-	return paths, len(d.leaves), nil
+	return paths, len(d.Leaves), nil
 }
 
 // Notes leaves them for the face, which tells the user.

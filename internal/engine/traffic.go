@@ -62,6 +62,8 @@ const (
 	maxRepeatedEvents = 100
 	// For results, the last maxRefusals targets are kept, each with the times of its last maxRepeats denials.
 	maxRefusals, maxRepeats = 256, 32
+	// One result lists so many of them.
+	maxRefusedListed = 10
 )
 
 // traffic logs a sandbox's decisions, and remembers its denials.
@@ -239,8 +241,8 @@ func (t *traffic) refused(from, until time.Time) (list []wire.Denial) {
 	slices.SortFunc(list, func(a, b wire.Denial) int {
 		return cmp.Or(when[a.Target].Compare(when[b.Target]), cmp.Compare(a.Target, b.Target))
 	})
-	if len(list) > maxDenials {
-		list = append(list[:maxDenials], wire.Denial{Target: "network", Reason: "more hosts were refused", Remedy: "see them with redoubt log"})
+	if len(list) > maxRefusedListed {
+		list = append(list[:maxRefusedListed], wire.Denial{Target: "network", Reason: "more hosts were refused", Remedy: "see them with redoubt log"})
 	}
 	return list
 }

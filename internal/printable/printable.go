@@ -91,3 +91,14 @@ func Command(argv []string, width int) string {
 	}
 	return string(line)
 }
+
+// List joins the first few names, and says how many more there are. It escapes nothing.
+func List(names []string, few int) string { return strings.Join(First(names, few), ", ") }
+
+// First returns the first few names, and then how many more there are.
+func First(names []string, few int) []string {
+	if len(names) <= few {
+		return names
+	}
+	return append(names[:few:few], fmt.Sprintf("and %d more", len(names)-few))
+}

@@ -1,4 +1,4 @@
-package engine
+package denial
 
 import (
 	"cmp"
@@ -11,21 +11,20 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
-// maxTarget is the longest path that Linux takes.
-const maxTarget = 4096
+// MaxPath is the longest path that Linux takes.
+const MaxPath = 4096
 
-// explainRefusal names the rule behind the failure of a file primitive, and the
+// OfFileCall names the rule behind the failure of a file primitive, and the
 // option that lifts it. The guest knows only the path at which it was stopped.
-func (s *sandbox) explainRefusal(err error, method string) error {
+func OfFileCall(v *view.View, err error, method string) error {
 	failure := fault.From(err)
 	target := string(failure.Target)
 	if target == "" {
 		return err
 	}
-	if failure.Target = nil; !path.IsAbs(target) || len(target) > maxTarget {
+	if failure.Target = nil; !path.IsAbs(target) || len(target) > MaxPath {
 		return failure
 	}
-	v := s.View()
 	verdict, exists := v.Explain(target)
 	// To the guest, what nothing grants is simply not there. That is a denial to
 	// whoever wanted its content, and the truth to whoever only asked, or meant

@@ -1,4 +1,5 @@
-package engine
+// Package denial says which rule of a view stood in the way, and what would lift it.
+package denial
 
 import (
 	"path"
@@ -20,30 +21,28 @@ const (
 	maxGuessWords = 200
 )
 
-// denials explains what the command ran into. The kernel tells only the command
-// about most refusals, so its last messages are read for clues.
-func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []Denial {
-	v := s.View()
-	var list []Denial
-	add := func(d Denial) {
-		if d.Run = run; !slices.ContainsFunc(list, func(have Denial) bool { return have.Remedy == d.Remedy }) {
+// OfCommand explains what a command ran into, where bumped are the covers that it opened. The
+// kernel tells only the command about most refusals, so its last messages are read for clues.
+func OfCommand(v *view.View, network policy.Network, bumped []string, failed bool, messages string) (list []wire.Denial) {
+	add := func(d wire.Denial) {
+		if !slices.ContainsFunc(list, func(have wire.Denial) bool { return have.Remedy == d.Remedy }) {
 			list = append(list, d)
 		}
 	}
-	for _, name := range result.Bumped[:min(len(result.Bumped), maxDenials)] {
-		if len(name) > maxTarget {
+	for _, name := range bumped[:min(len(bumped), maxDenials)] {
+		if len(name) > MaxPath {
 			continue
 		}
 		verdict, _ := v.Explain(name)
 		// Programs look at the system's secrets in passing, and do without.
-		routine := result.ExitCode == 0 && policy.Within("/etc", name) && verdict.Rule != nil && verdict.Rule.Origin == view.ByDefault
+		routine := !failed && policy.Within("/etc", name) && verdict.Rule != nil && verdict.Rule.Origin == view.ByDefault
 		// A lock beside a protected file may have been the host's, unless the command complains of that file.
 		foreign := verdict.Access == view.Protected && !strings.Contains(messages, path.Base(name))
 		if verdict.Access != view.ReadWrite && !routine && !foreign {
-			add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
+			add(wire.Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
 		}
 	}
-	guesses := guess(v, s.policy.Network, messages, result.ExitCode != 0)
+	guesses := guess(v, network, messages, failed)
 	for _, d := range guesses[:min(len(guesses), maxGuesses)] {
 		add(d)
 	}
@@ -52,10 +51,10 @@ func (s *sandbox) denials(run int64, result wire.ExecResult, messages string) []
 
 // guess returns the denials that could be behind some error messages. If
 // the command did not fail, it goes only by those about writing.
-func guess(v *view.View, network policy.Network, messages string, failed bool) (guesses []Denial) {
+func guess(v *view.View, network policy.Network, messages string, failed bool) (guesses []wire.Denial) {
 	words := 0
-	add := func(d Denial) {
-		if d.Guess = true; !slices.ContainsFunc(guesses, func(have Denial) bool { return have.Remedy == d.Remedy }) {
+	add := func(d wire.Denial) {
+		if d.Guess = true; !slices.ContainsFunc(guesses, func(have wire.Denial) bool { return have.Remedy == d.Remedy }) {
 			guesses = append(guesses, d)
 		}
 	}
@@ -68,9 +67,9 @@ func guess(v *view.View, network policy.Network, messages string, failed bool) (
 		case !failed && !writing:
 		case network == policy.NetNone && mentions("network is unreachable", "could not resolve", "name resolution",
 			"eai_again", "enetunreach", "goproxy=off", "dial tcp: lookup"):
-			add(Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to let it reach a host, add --allow HOST; for the whole internet, --net public"})
+			add(wire.Denial{Target: "network", Reason: "the sandbox has no network", Remedy: "to let it reach a host, add --allow HOST; for the whole internet, --net public"})
 		case mentions("not a git repository") && v.Repository() != "":
-			add(Denial{Target: v.Repository(), Reason: "the workspace is only a part of the repository " + v.Repository(),
+			add(wire.Denial{Target: v.Repository(), Reason: "the workspace is only a part of the repository " + v.Repository(),
 				Remedy: "to work in all of it, add --workspace " + printable.Argument(v.Repository())})
 		case writing || mentions("no such file", "not found", "permission denied", "directory nonexistent"):
 			for _, name := range pathsIn(line, writing) {
@@ -82,10 +81,10 @@ func guess(v *view.View, network policy.Network, messages string, failed bool) (
 				}
 				verdict, exists := v.Explain(name)
 				if held, ok := v.Holding(verdict.Path); ok && verdict.Access == view.ReadWrite && mentions("resource busy") {
-					add(Denial{Target: verdict.Path, Reason: v.Short(verdict.Path) + " cannot be moved or removed, as " + v.Describe(held), Remedy: v.Remedy(held)})
+					add(wire.Denial{Target: verdict.Path, Reason: v.Short(verdict.Path) + " cannot be moved or removed, as " + v.Describe(held), Remedy: v.Remedy(held)})
 				} else if writing && verdict.Access != view.ReadWrite && verdict.Access != view.Private ||
 					exists && !verdict.Access.Readable() && (verdict.Rule == nil || verdict.Rule.Path != verdict.Path) && !v.LeadsToGrant(verdict.Path) {
-					add(Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
+					add(wire.Denial{Target: verdict.Path, Reason: v.Describe(verdict), Remedy: v.Remedy(verdict)})
 				}
 			}
 		}
@@ -108,18 +107,17 @@ func pathsIn(line string, bare bool) (names []string) {
 	return names
 }
 
-// explainLaunch says so if a program that is not in the sandbox is on the host.
-func (s *sandbox) explainLaunch(err error, program string) error {
+// OfLaunch says so if a program that is not in the sandbox is on the host, whose PATH is hostPath.
+func OfLaunch(v *view.View, hostPath string, err error, program string) error {
 	if !fault.Is(err, fault.NoCommand) || fault.From(err).Hint != "" {
 		return err
 	}
 	if program == "" || strings.ContainsAny(program, " =;|&") || slices.Contains([]string{"cd", "export", "source", "."}, program) {
 		return fault.From(err).WithHint("no shell reads the command; for one, write: redoubt run -- sh -c 'COMMAND'")
 	}
-	v := s.View()
 	dirs := []string{v.Dir}
 	if !strings.Contains(program, "/") {
-		dirs = filepath.SplitList(s.engine.Host.Env["PATH"])
+		dirs = filepath.SplitList(hostPath)
 	}
 	for _, dir := range dirs {
 		name := program

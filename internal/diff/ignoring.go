@@ -1,4 +1,4 @@
-package engine
+package diff
 
 import (
 	"bytes"
@@ -15,16 +15,17 @@ import (
 // maxIgnoreFile is the largest .gitignore that is read.
 const maxIgnoreFile = 1 << 20
 
-// ignoring tells what git would ignore in two checkpoints, from their own contents.
-type ignoring struct{ from, to *worktree }
+// Ignoring tells what git would ignore in two checkpoints, from their own contents.
+type Ignoring struct{ from, to *worktree }
 
-func (e *Engine) ignoring(roots ...*tree.Entry) *ignoring {
-	open := func(root *tree.Entry) *worktree { return &worktree{e.store, root, map[string]*folder{}} }
-	return &ignoring{open(roots[0]), open(roots[1])}
+// NewIgnoring takes the workspace folders of two checkpoints.
+func NewIgnoring(store *checkpoint.Store, from, to *tree.Entry) *Ignoring {
+	open := func(root *tree.Entry) *worktree { return &worktree{store, root, map[string]*folder{}} }
+	return &Ignoring{open(from), open(to)}
 }
 
-// skips reports whether a path is in .git, or is ignored on each side that has it. A nil one skips nothing.
-func (i *ignoring) skips(name string, from, to *tree.Entry) (skip bool, err error) {
+// Skips reports whether a path is in .git, or is ignored on each side that has it. A nil one skips nothing.
+func (i *Ignoring) Skips(name string, from, to *tree.Entry) (skip bool, err error) {
 	if i == nil || name == "." {
 		return false, nil
 	} else if gitFolder(name) != "" {
