@@ -21,7 +21,7 @@ var layers = []struct {
 	{"plain", []string{"fault", "printable", "policy", "tree", "wire", "rewind", "patch", "gitfile", "capture", "hostrule", "tools", "verify", "flat", "pool"}, nil},
 	{"confinement", []string{"confine", "procfs", "programs"}, []string{"plain"}},
 	{"guest", []string{"guest"}, []string{"plain", "confinement"}},
-	{"storage", []string{"eventlog", "checkpoint", "lease", "timeline", "diff"}, []string{"plain"}},
+	{"storage", []string{"eventlog", "checkpoint", "lease", "timeline", "diff", "wholefile"}, []string{"plain"}},
 	{"drivers", []string{"driver"}, []string{"plain", "confinement", "lease"}},
 	{"packages", []string{"packages"}, []string{"plain", "lease", "confine/view", "driver"}},
 	{"egress", []string{"egress"}, []string{"plain"}},

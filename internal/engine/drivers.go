@@ -18,6 +18,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wholefile"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -69,32 +70,12 @@ func (e *Engine) owner() (string, error) {
 	name := e.marks("owner")
 	secret, err := os.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = createOnce(name, rand.Text()); err == nil {
+		if err = wholefile.Create(name, []byte(rand.Text())); err == nil {
 			secret, err = os.ReadFile(name)
 		}
 	}
 	sum := sha256.Sum256(append(secret, e.keptDir("")...))
 	return hex.EncodeToString(sum[:12]), err
-}
-
-// createOnce makes a whole file, unless another process is first.
-func createOnce(name, text string) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-		return err
-	}
-	aside, err := os.CreateTemp(filepath.Dir(name), "new")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(aside.Name())
-	_, err = aside.WriteString(text)
-	if err = cmp.Or(err, aside.Sync(), aside.Close()); err == nil {
-		err = os.Link(aside.Name(), name)
-	}
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	return err
 }
 
 // mark gives a spec its Mark and StateDir. Unless it is kept, that is known until the caller removes the lease.
@@ -108,7 +89,7 @@ func (e *Engine) mark(spec *driver.Spec) (held *lease.Folder, err error) {
 	case err != nil:
 	case spec.Kept != "":
 		spec.Mark.Name = strings.ToLower(rand.Text())
-		err = replaceFile(filepath.Join(spec.Kept, driverFile), []byte(c.Driver+" "+spec.Mark.Name))
+		err = wholefile.ReplaceUnsynced(filepath.Join(spec.Kept, driverFile), []byte(c.Driver+" "+spec.Mark.Name))
 	default:
 		if held, err = lease.New(e.marks("held")); err == nil {
 			spec.Mark.Name = heldName(spec.Mark.Owner, held.Path)

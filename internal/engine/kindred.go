@@ -19,6 +19,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/flat"
 	"github.com/redoubt-sandbox/redoubt/internal/lease"
+	"github.com/redoubt-sandbox/redoubt/internal/wholefile"
 )
 
 // A kept family's folder is in scratch/ as any other's. Each member's run names it, and
@@ -113,7 +114,7 @@ func (f *family) write() error {
 		}
 		all.Forks = append(all.Forks, one)
 	}
-	return replaceFile(filepath.Join(f.folder.Path, rollFile), flat.Encode(&all))
+	return wholefile.ReplaceUnsynced(filepath.Join(f.folder.Path, rollFile), flat.Encode(&all))
 }
 
 // rejoinFamily counts one more member of the family with that name, which is empty if it has had no fork.

@@ -3,7 +3,6 @@ package engine
 import (
 	"crypto/aes"
 	"crypto/cipher"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/flat"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
+	"github.com/redoubt-sandbox/redoubt/internal/wholefile"
 	"github.com/redoubt-sandbox/redoubt/internal/wire"
 )
 
@@ -119,7 +119,7 @@ func seal[T any](k *kept, name string, v *T) error {
 	if err != nil {
 		return err
 	}
-	return replaceFile(filepath.Join(k.guest, name), aead.Seal(nil, nil, flat.Encode(v), []byte(name)))
+	return wholefile.ReplaceUnsynced(filepath.Join(k.guest, name), aead.Seal(nil, nil, flat.Encode(v), []byte(name)))
 }
 
 func unseal[T any](k *kept, name string, v *T) error {
@@ -138,12 +138,4 @@ func unseal[T any](k *kept, name string, v *T) error {
 		return driver.OtherRelease(err)
 	}
 	return nil
-}
-
-// replaceFile leaves the old content or the new, whenever this process is killed. One writer at a time may call it.
-func replaceFile(name string, data []byte) error {
-	if err := os.WriteFile(name+".new", data, 0o600); err != nil {
-		return fmt.Errorf("write %s: %w", name, err)
-	}
-	return os.Rename(name+".new", name)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/egress"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wholefile"
 )
 
 // maxSocketPath is the longest that an address holds, on any system.
@@ -155,7 +156,7 @@ func (d *doors) announce() error {
 		return nil
 	}
 	d.undo = append(d.undo, func() { _ = os.Remove(d.addressFile) })
-	return writeWhole(d.addressFile, d.url+"\n", os.Rename)
+	return wholefile.Replace(d.addressFile, []byte(d.url+"\n"))
 }
 
 // tellSystemd says that the gateway is ready, if it is a service of Type=notify: see sd_notify(3).

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
+	"github.com/redoubt-sandbox/redoubt/internal/wholefile"
 )
 
 const (
@@ -45,12 +46,7 @@ func ownersToken(o Options) (token, source string, err error) {
 func ensureToken(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
-			err = writeWhole(path, newToken()+"\n", os.Link)
-		}
-		if errors.Is(err, fs.ErrExist) { // another gateway was sooner
-			return nil
-		}
+		err = wholefile.Create(path, []byte(newToken()+"\n"))
 	} else if err == nil && info.Mode()&0o077 != 0 {
 		err = os.Chmod(path, 0o600)
 	}
@@ -65,18 +61,4 @@ func readStart(path string) (string, error) {
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, 2*maxToken))
 	return string(data), err
-}
-
-// writeWhole makes a private file that nobody sees half of. Place is os.Rename, or os.Link to replace nothing.
-func writeWhole(path, content string, place func(from, to string) error) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.WriteString(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return place(file.Name(), path)
 }
