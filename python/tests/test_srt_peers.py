@@ -48,7 +48,7 @@ def test_the_same_outcome_as_the_real_one(srt, site, workspace, home, monkeypatc
         "ls -A secrets",
         *(f"touch {name}" for name in ("new", "keep/file", "keep/new", "~/outside", "~/../new")),
         *(f"touch {name}" for name in (".bashrc", ".vscode/tasks", ".git/config", ".git/hooks/h")),
-        f"curl -sS http://127.0.0.1:{site}/ 2>/dev/null",
+        f"curl -s http://127.0.0.1:{site}/",  # its message has a time in it
     ]
     web = [
         "echo $SANDBOX_RUNTIME $RSYNC_PROXY $CLOUDSDK_PROXY_PORT ${HTTP_PROXY##*[/@]}",
