@@ -76,8 +76,6 @@ lint-python:
 	"$$tools/mypy" python/src/redoubt python/hatch_build.py python-compat/src bench/*.py examples; \
 	"$$tools/mypy" internal/guest/python internal/compat/execserver/python
 
+# Rewrites the table and the chart of docs/performance.md. PARTS=sdk measures only that one again.
 bench: build
-	go build -o bin/redoubt-bench ./bench
-	bin/redoubt-bench -redoubt bin/redoubt
-	if [ "$$(id -u)" = 0 ]; then .ci/box bin/redoubt-bench -only docker,kubernetes; else echo "Only root can start the engine and the cluster that are measured."; fi
-	$(TOOLS); "$$tools/python" bench/sdk.py; "$$tools/python" bench/rewind.py; "$$tools/python" bench/search.py; "$$tools/python" bench/compat.py; "$$tools/python" bench/exec_api.py
+	bench/all $(PARTS)

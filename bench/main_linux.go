@@ -24,23 +24,24 @@ import (
 // benchmark is one of the cases that -only selects.
 type benchmark struct {
 	name  string
+	title string   // of the section of the table that it begins, if it does
 	needs []string // programs
 	run   func(*lab) error
 }
 
 // The start is measured first, before the others give the disk work to do.
 var benchmarks = []benchmark{
-	{"start", []string{"git", "bwrap", "node", "socat", "rg"}, (*lab).start},
-	{"network", []string{"bwrap", "node", "socat", "rg", "curl", "unshare", "nsenter"}, (*lab).network},
-	{"edit", []string{"git"}, (*lab).edit},
-	{"first", []string{"git"}, (*lab).first},
-	{"chunk", nil, (*lab).chunk},
-	{"http", nil, (*lab).http},
-	{"gateway_memory", nil, (*lab).gatewayMemory},
-	{"events", nil, (*lab).events},
-	{"inspector", nil, (*lab).inspector},
-	{"kubernetes", []string{"kubectl"}, (*lab).kubernetes},
-	{"docker", []string{"docker"}, (*lab).docker},
+	{"start", "Starting a command", []string{"git", "bwrap", "node", "socat", "rg"}, (*lab).start},
+	{"network", "The network", []string{"bwrap", "node", "socat", "rg", "curl", "unshare", "nsenter"}, (*lab).network},
+	{"edit", "Checkpoints from the command line", []string{"git"}, (*lab).edit},
+	{"first", "", []string{"git"}, (*lab).first},
+	{"chunk", "", nil, (*lab).chunk},
+	{"http", "The gateway", nil, (*lab).http},
+	{"gateway_memory", "", nil, (*lab).gatewayMemory},
+	{"events", "", nil, (*lab).events},
+	{"inspector", "", nil, (*lab).inspector},
+	{"kubernetes", "Kubernetes and Docker", []string{"kubectl"}, (*lab).kubernetes},
+	{"docker", "", []string{"docker"}, (*lab).docker},
 }
 
 type options struct {
@@ -89,7 +90,9 @@ func run(o options) (err error) {
 		return err
 	}
 	for _, b := range selected {
-		progress("%s", b.name)
+		if progress("%s", b.name); b.title != "" {
+			l.report.section(b.title)
+		}
 		if err := b.run(l); err != nil {
 			return fmt.Errorf("%s: %w", b.name, err)
 		}
