@@ -94,7 +94,7 @@ export function liveOutput(step) {
       pane.scrollTop = pane.scrollHeight;
     }
     const written = (glimpse.stdout_size ?? 0) + (glimpse.stderr_size ?? 0);
-    const end = running ? "; plots and tables come when it ends." : ".";
+    const end = running && step.kind === "cell" ? "; plots and tables come when it ends." : ".";
     about.textContent = written ? `${size(written)} written${end}` : "None to show yet. A program may hold its output back, and a run that you type into keeps none.";
   }
 
