@@ -52,8 +52,10 @@ const welcome = () => empty("box", "Nothing has run yet",
   h("pre", "cd my-project\nredoubt run -- make test"),
   h("p", "So does whatever an agent does through the SDKs, MCP or the gateway."));
 
+const isLoading = () => model.newest - model.last > 2000;
+
 function draw(changed) {
-  const loading = model.last < model.newest && model.newest - model.last > 2000;
+  const loading = isLoading();
   if (!where().subject && model.subjects.length && !loading) note({ subject: model.subjects[0].id });
   const place = where();
   const subject = subjectById(place.subject);
@@ -99,7 +101,7 @@ async function follow() {
     redraw(banner);
     draw(now !== seen);
     seen = now;
-    await sleep(PAUSE);
+    if (!isLoading()) await sleep(PAUSE);
   }
 }
 

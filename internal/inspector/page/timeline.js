@@ -1,7 +1,7 @@
 // The timeline. Only the rows in sight exist, and only a page of them is in memory.
 
 import { get } from "./api.js";
-import { badge, button, choice, empty, fill, h, icon, problem, redraw } from "./dom.js";
+import { badge, button, choice, empty, fill, h, icon, problem } from "./dom.js";
 import { clock, count, duration, oneLine } from "./format.js";
 import { note, subjectById } from "./model.js";
 import { moved, split } from "./split.js";
@@ -35,9 +35,9 @@ function worded(row) {
   return [VERBS[name], rest && name === "fork" && "from", rest && (name === "checkpoint" ? `“${rest}”` : rest)].filter(Boolean).join(" ");
 }
 
-function line(row, index, total, selected) {
+function line(row, index, selected) {
   const element = h(`div.row.${row.status}.kind-${row.kind}${row.within ? ".within" : ""}`,
-    { id: `step-${row.id}`, role: "option", "aria-selected": selected, "aria-posinset": index + 1, "aria-setsize": total },
+    { id: `step-${row.id}`, role: "option", "aria-selected": selected, "aria-posinset": index + 1 },
     h("span.bead", icon(row.method === "sandbox.fork" ? "fork" : row.kind)),
     h("span.lines",
       worded(row) ? h("span.what.prose", worded(row)) : h("span.what", oneLine(row.title) || row.method),
@@ -60,6 +60,7 @@ export function timelineView(subject, place) {
   let lastTop = 0; // as scrolled last saw it
   let described = ""; // what the details were last asked for
   let shown = {}; // and what they show
+  let lines = new Map(); // the rows' elements, by all that they show
   let [busy, again, closed] = [false, false, false];
 
   const rows = h("div.rows", { onclick: click });
@@ -85,13 +86,22 @@ export function timelineView(subject, place) {
     update();
   }
 
+  // draw builds only the rows that have come into sight or changed, and leaves the others where they are.
   function draw() {
-    const [first, end] = sight();
-    const lines = [];
+    const [[first, end], before] = [sight(), lines];
+    lines = new Map();
     for (let i = Math.max(0, first - MARGIN); i < end + MARGIN; i++) {
-      if (rowAt(i)) lines.push(line(rowAt(i), i, page.total, rowAt(i).id === selected));
+      if (!rowAt(i)) continue;
+      const look = JSON.stringify([rowAt(i), i, rowAt(i).id === selected]);
+      lines.set(look, before.get(look) ?? line(rowAt(i), i, rowAt(i).id === selected));
     }
-    redraw(rows, lines);
+    for (const [look, element] of before) if (!lines.has(look)) element.remove();
+    let next = rows.firstChild;
+    for (const element of lines.values()) {
+      if (element === next) next = next.nextSibling;
+      else rows.insertBefore(element, next);
+      if (element.ariaSetSize !== String(page.total)) element.ariaSetSize = page.total;
+    }
     list.setAttribute("aria-activedescendant", `step-${selected}`);
     latest.hidden = following || page.total === 0;
   }
