@@ -87,7 +87,10 @@ type disk struct {
 	filled atomic.Pointer[time.Time] // when that last began
 }
 
-func diskSize(sandboxes int) int64 { return 400<<20 + int64(sandboxes)*12<<20 }
+// diskSize allows for the log, which keeps every action.
+func diskSize(o options) int64 {
+	return (100+6*int64(o.sandboxes))*mebibyte + int64(o.rate*o.length.Seconds())*8<<10
+}
 
 func (d *disk) path(elem ...string) string  { return filepath.Join(d.root, filepath.Join(elem...)) }
 func (d *disk) state(elem ...string) string { return d.path("state", filepath.Join(elem...)) }
@@ -125,9 +128,14 @@ func (d *disk) squeeze(r *rand.Rand, length time.Duration) error {
 	defer filler.Close()
 	var size int64
 	for range length / (250 * time.Millisecond) {
-		_, free := d.space()
-		if free > 0 && unix.Fallocate(int(filler.Fd()), 0, size, free) == nil { // or else another was quicker
-			size += free
+		// In pieces, since all of one is given back if another writer was quicker.
+		for {
+			_, free := d.space()
+			piece := min(free, 4*mebibyte)
+			if piece == 0 || unix.Fallocate(int(filler.Fd()), 0, size, piece) != nil {
+				break
+			}
+			size += piece
 		}
 		if spare := int64(4096) << r.IntN(8); r.IntN(3) == 0 && size > spare {
 			size -= spare

@@ -68,7 +68,7 @@ func main() {
 	case root == "":
 		err = supervise(o.program)
 	case os.Getenv(mountedVariable) == "":
-		err = mountDisk(root, o.sandboxes)
+		err = mountDisk(root, diskSize(o))
 	default:
 		err = run(o, root)
 	}

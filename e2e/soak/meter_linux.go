@@ -19,6 +19,7 @@ const mebibyte = 1 << 20
 type meter struct {
 	*soak
 	cgroups map[string]bool // that were ever the soak's
+	guests  map[int]bool    // at the last look; a newer one may still have the machine's mounts
 	// These are of the first gateway, before any work.
 	descriptors, goroutines, mounts int64
 }
@@ -45,23 +46,31 @@ func (m *meter) watch(working context.Context) {
 func (m *meter) sample() {
 	all, n, bound := ours(), int64(len(m.slots)), m.report.bound
 	var memory int64
+	guests := map[int]bool{}
 	for _, p := range all {
 		memory += procfs.Share(p.PID)
 		if p.isGuest() {
 			bound("descriptors of one guest", p.descriptors(), 100)
 			bound("MiB of one guest", procfs.Anonymous(p.PID)/mebibyte, 64)
-			bound("mounts of one guest", p.mounts(), m.mounts+120) // it starts with the machine's
+			if guests[p.PID] = true; m.guests[p.PID] {
+				bound("mounts of one guest", p.mounts(), m.mounts+120)
+			}
 		} else if p.isInterpreter() {
 			bound("descriptors of one interpreter", p.descriptors(), 24)
 		}
 	}
-	bound("processes", int64(len(all)), 40+16*n)
-	bound("MiB of all processes", memory/mebibyte, 200+40*n)
-	bound("descriptors of the gateway", m.host().descriptors(), 60+30*n)
+	m.guests = guests
+	began := time.Now()
+	if used, _ := m.disk.space(); !m.disk.full.since(began) {
+		bound("MiB of the disk", used/mebibyte, diskSize(m.options)/mebibyte*3/4)
+	}
+	bound("processes", int64(len(all)), 40+10*n)
+	bound("MiB of all processes", memory/mebibyte, 200+25*n)
+	bound("descriptors of the gateway", m.host().descriptors(), 60+20*n)
 	bound("MiB of the gateway", procfs.Anonymous(m.host().PID)/mebibyte, 150+3*n)
 	bound("mounts added beside the gateway", process{PID: os.Getpid()}.mounts()-m.mounts, 0)
 	bound("cgroups", m.countCgroups(all), 10+2*n)
-	bound("MiB of the store", size(m.disk.state("store"))/mebibyte, 30+4*n)
+	bound("MiB of the store", size(m.disk.state("store"))/mebibyte, 30+2*n)
 	bound("MiB of the write-ahead log", size(m.disk.state("redoubt.db-wal"))/mebibyte, 64)
 }
 

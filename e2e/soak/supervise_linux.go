@@ -82,11 +82,11 @@ func supervise(program string) error {
 }
 
 // mountDisk mounts the file system that is to be filled, and starts again without the capability that this took.
-func mountDisk(root string, sandboxes int) error {
+func mountDisk(root string, size int64) error {
 	runtime.LockOSThread()
 	if err := cmp.Or(
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
-		unix.Mount("soak", root, "tmpfs", 0, fmt.Sprintf("size=%d,mode=700", diskSize(sandboxes))),
+		unix.Mount("soak", root, "tmpfs", 0, fmt.Sprintf("size=%d,mode=700", size)),
 		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
 	); err != nil {
 		return fmt.Errorf("mount a disk: %w", err)
