@@ -70,7 +70,7 @@ func TestStateOfVersion2OpensWhole(t *testing.T) {
 	sh("redoubt log").shows("(start)", "run 1: 1 added, 1 modified, 2 deleted", "undo: done", "echo third")
 	sh("redoubt fsck; redoubt diff").shows("-second", "+third")
 	// Only an attachment has all of that output.
-	sh("redoubt replay --from 3 --to 3 --ignore-output NOTHING 2>&1").shows("1 the same").lacks("compared")
+	sh("redoubt replay --from 3 --to 3 2>&1").shows("1 the same").lacks("compared")
 	sh("redoubt undo; cat sub/link").prints("second\n")
 	sh("redoubt restore start; cksum * | cmp - ../start.sums")
 
@@ -85,6 +85,6 @@ func TestStateOfVersion2OpensWhole(t *testing.T) {
 		ask http://localhost/sandboxes/try
 		ask http://localhost/sandboxes/dev/rpc --json '{"jsonrpc": "2.0", "id": 1, "method": "state.restore", "params": {"checkpoint_id": "early"}}'
 		redoubt sandbox python dev -c 'answer, open("work").read()'`).
-		prints("2\ngreen\nlate\ncached\n{'late': [42]}\n('forked', 'forked\\n')\n404\n200\n({'early': [41]}, 'early\\n')\n")
+		prints("2\ngreen\nlate\ncached\n{'late': [42]}\n('forked', 'forked\\n')\n403\n200\n({'early': [41]}, 'early\\n')\n")
 	sh("redoubt gc --all; redoubt fsck")
 }

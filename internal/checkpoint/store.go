@@ -189,7 +189,8 @@ func readNames(dir string) ([]string, error) {
 
 // classify turns a full disk into a fault that says what to do.
 func classify(err error) error {
-	if (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && !fault.Is(err, fault.NoSpace) {
+	known, _ := errors.AsType[*fault.Error](err)
+	if (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && (known == nil || known.Code != fault.NoSpace) {
 		return fault.New(fault.NoSpace, "the disk that holds the checkpoint store is full: %w", err).WithHint(spaceHint)
 	}
 	return err
