@@ -2,6 +2,8 @@ package confine
 
 import (
 	"errors"
+	"math"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -73,6 +75,19 @@ func (t *trap) ioctl(request uintptr, arg unsafe.Pointer) error {
 	return nil
 }
 
+// undisturbed is ioctl with all signals blocked. One would fail an answer, and leave its caller waiting
+// for ever; or take back a descriptor on its way, and give the caller descriptor 0 in its place.
+func (t *trap) undisturbed(request uintptr, arg unsafe.Pointer) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var all, before unix.Sigset_t
+	all.Val[0] = math.MaxUint64
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
+		return err
+	}
+	return errors.Join(t.ioctl(request, arg), unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
+}
+
 func (t *trap) serve() {
 	defer closeFD(t.listener) // from then on connect fails
 	// Only for speed, since Linux 6.6: the caller and the trap take turns on one CPU.
@@ -131,7 +146,7 @@ func (t *trap) answer(n *notification, err error) bool {
 	} else if err != nil {
 		r.errno = -int32(unix.EACCES)
 	}
-	return t.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(r)) == nil
+	return t.undisturbed(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(r)) == nil
 }
 
 func (t *trap) handle(n *notification, address []byte) {
@@ -199,7 +214,7 @@ func (t *trap) fetchSocket(n *notification) (int, error) {
 	}
 	defer closeFD(caller)
 	// If the call is still waiting, those ids were its caller's all along.
-	if err := t.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)); err != nil {
+	if err := t.undisturbed(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)); err != nil {
 		return -1, err
 	}
 	return unix.PidfdGetfd(caller, int(int32(n.args[0])), 0)

@@ -72,7 +72,7 @@ func (t *trap) makeSocket(n *notification) {
 	}
 	if err == nil {
 		// Its caller can be heard of again only once this has returned.
-		err = t.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&addition{
+		err = t.undisturbed(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&addition{
 			id: n.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(socket), newFlags: uint32(kind & unix.SOCK_CLOEXEC),
 		}))
 	}
