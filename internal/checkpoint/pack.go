@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
-	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
 // A pack is packMagic and then records. A record is the object's size and the
@@ -207,7 +206,7 @@ func (w *packWriter) commit(objects []object, fn func(*eventlog.Tx) error) error
 	})
 	// A commit that reports an I/O error may have reached the disk all the same,
 	// so its packs must stay. If it did not, they are leftovers for Collect.
-	if committing && !fault.Is(err, fault.NoSpace) {
+	if committing && (err == nil || eventlog.MayHaveCommitted(err)) {
 		w.sizes = nil
 	}
 	return err

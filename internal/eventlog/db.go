@@ -43,6 +43,9 @@ const (
 	// A connection that has made busyWrites will make more, and lets the log
 	// grow further while it is open: the fsyncs would cost more than its writes.
 	busyWrites, maxBusyWALPages = 64, 4096
+	// The log can be emptied only while nobody reads it, which with many readers
+	// is never. From starvedWALPages on, a writer waits for them.
+	starvedWALPages = 4 * maxBusyWALPages
 )
 
 // DB is a connection to the database. It is safe for concurrent use, and runs
@@ -63,14 +66,18 @@ type connection struct {
 	path string
 	// erasePatience is how long Forget waits for other connections' transactions.
 	erasePatience time.Duration
-	readers       readers
-	changed       atomic.Pointer[chan struct{}] // nil while nobody waits
+	// readerPatience is how long a Write does, once the log has starvedPages.
+	readerPatience time.Duration
+	starvedPages   int
+	readers        readers
+	changed        atomic.Pointer[chan struct{}] // nil while nobody waits
 
 	mu         sync.Mutex // guards the rest
 	conn       *sqlite3.Conn
 	statements map[string]*sqlite3.Stmt // prepared and idle, by their text
 	durability Durability               // what conn is set to
 	walPages   int                      // as of the last commit
+	waitedAt   int                      // the log's pages when readers were last waited for in vain
 	writes     int
 	unerased   bool // the write-ahead log holds what Forget removed
 
@@ -99,7 +106,10 @@ func Open(stateDir string) (*DB, error) {
 }
 
 func newDB(path string) *DB {
-	return &DB{connection: &connection{path: path, erasePatience: 5 * time.Second, statements: map[string]*sqlite3.Stmt{}, durability: unset}}
+	return &DB{connection: &connection{
+		path: path, erasePatience: 5 * time.Second, readerPatience: 2 * time.Second, starvedPages: starvedWALPages,
+		statements: map[string]*sqlite3.Stmt{}, durability: unset,
+	}}
 }
 
 func (db *DB) open() error {
@@ -211,8 +221,16 @@ func (db *DB) trimWALWithin(patience time.Duration) {
 	db.walPages = 0
 	_ = db.conn.BusyTimeout(patience)
 	_, _, err := db.conn.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE)
-	db.unerased = db.unerased && err != nil
+	if err == nil {
+		db.unerased, db.waitedAt = false, 0
+	}
 	_ = db.conn.BusyTimeout(busyTimeout)
+}
+
+// MayHaveCommitted reports whether a commit that failed with err could still take effect. SQLite writes the
+// whole transaction to its log before it syncs or indexes that, and may find it there after a crash.
+func MayHaveCommitted(err error) bool {
+	return !errors.Is(err, sqlite3.FULL) && !errors.Is(err, sqlite3.IOERR_WRITE)
 }
 
 // classify gives a code and a hint to the failures that a user can act on.
@@ -229,6 +247,12 @@ func classify(err error) error {
 	case errors.Is(err, sqlite3.BUSY):
 		return fault.New(fault.Conflict, "another process keeps Redoubt's database locked: %w", err).
 			WithHint("resume or end any suspended redoubt command")
+	case errors.Is(err, sqlite3.READONLY), errors.Is(err, sqlite3.CANTOPEN):
+		return fault.New(fault.Denied, "cannot write Redoubt's database: %w", err).
+			WithHint("make all in the state folder yours to write, as after sudo it may not be; or set REDOUBT_HOME to another")
+	case errors.Is(err, sqlite3.IOERR):
+		return fault.New(fault.Internal, "the disk that holds Redoubt's state has failed: %w", err).
+			WithHint("check that it is local and sound, and then run `redoubt fsck`")
 	}
 	return err
 }

@@ -74,6 +74,10 @@ func (db *DB) commit(d Durability, fn func(*Tx) error) error {
 	case tx.forgot:
 		db.unerased = true
 		db.trimWALWithin(db.erasePatience)
+	// A reader that never ends costs one wait each time that the log doubles.
+	case db.walPages >= max(db.starvedPages, 2*db.waitedAt):
+		db.waitedAt = db.walPages
+		db.trimWALWithin(db.readerPatience)
 	// A write that ran out of space may have filled the disk with its own pages.
 	case db.walPages >= db.walLimit(), db.unerased, fault.Is(err, fault.NoSpace):
 		db.trimWAL()
