@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"encoding/binary"
 	"io/fs"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -43,12 +44,19 @@ func (s *Store) CheckRoom(minFree policy.Size, more int64) error {
 }
 
 func diskSpace(dir string) (free, total int64, err error) {
-	var stat syscall.Statfs_t
-	if err := syscall.Statfs(dir, &stat); err != nil {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
 		return 0, 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	block := uint64(stat.Bsize)
+	block := blockSize(&stat)
 	return int64(stat.Bavail * block), int64(stat.Blocks * block), nil
+}
+
+// NetworkDisk names the file system that dir is on if other machines may share that, and is otherwise "".
+func NetworkDisk(dir string) string {
+	var stat unix.Statfs_t
+	_ = unix.Statfs(dir, &stat) // then it is of no kind
+	return networkKind(&stat)
 }
 
 // allowance is how much more of something a guest may send.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/driver/local"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
@@ -58,6 +59,12 @@ func stateCheck(e *engine.Engine) local.Check {
 	used, err := e.Size()
 	if err != nil {
 		return failed("state folder", err)
+	}
+	if kind := checkpoint.NetworkDisk(e.StateDir); kind != "" {
+		return local.Check{
+			Name: "state folder", Status: local.Weaker, Fix: "set REDOUBT_HOME to a folder on a local disk",
+			Detail: fmt.Sprintf("%s is on %s: its database will be damaged if two machines use it at once", e.StateDir, kind),
+		}
 	}
 	return local.Check{Name: "state folder", Status: local.OK, Detail: fmt.Sprintf("%s; checkpoints take %s", e.StateDir, size(used))}
 }
