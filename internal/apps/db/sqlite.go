@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -69,10 +70,23 @@ func connect(ctx context.Context, name, options string, flags sqlite3.OpenFlag, 
 	}
 	conn.SetInterrupt(ctx)
 	if err = conn.BusyTimeout(time.Hour); err == nil {
-		err = work(conn)
+		err = withinMemory(conn, work)
 	}
 	conn.SetInterrupt(context.WithoutCancel(ctx))
 	return errors.Join(err, conn.Close())
+}
+
+// withinMemory turns the driver's panic for want of memory into an error. SQLite has rolled the statement back by then.
+func withinMemory(conn *sqlite3.Conn, work func(*sqlite3.Conn) error) (err error) {
+	defer func() {
+		if cause := recover(); fmt.Sprint(cause) == "sqlite3: out of memory" { // its value is not exported
+			err = fault.New(fault.TooLarge, "the statement needs more than SQLite's 256 MiB of memory").
+				WithHint("have it sort or hold less, or use a program in the sandbox")
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
+	return work(conn)
 }
 
 // extend adds the modules that other builds of SQLite have, and that an ordinary table's triggers may need.
