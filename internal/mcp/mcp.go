@@ -9,9 +9,7 @@ package mcp
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -99,16 +97,6 @@ func reportProgress(ctx context.Context, req *sdk.CallToolRequest) (stop func())
 		}
 	})
 	return func() { close(ended); reporting.Wait() }
-}
-
-// ServeStreams serves one client, until its input or ctx ends. That cancels its calls.
-func ServeStreams(ctx context.Context, sandbox Sandbox, in io.ReadCloser, out io.WriteCloser) error {
-	err := newServer(sandbox.until(ctx), nil).Run(ctx, &sdk.IOTransport{Reader: in, Writer: out, MaxLineLength: maxMessage})
-	if err == nil || errors.Is(err, io.EOF) || ctx.Err() != nil {
-		return nil
-	}
-	return fault.New(fault.Invalid, "the MCP client's connection failed: %w", err).
-		WithHint("it takes one JSON-RPC message a line, of up to %d MiB", maxMessage>>20)
 }
 
 // until cancels calls when life ends, which the SDK would wait for.
