@@ -18,7 +18,7 @@ func readBody(r *http.Request) ([]byte, error) {
 	var body bytes.Buffer
 	var err error
 	if r.ContentLength <= maxBody {
-		body.Grow(int(min(max(r.ContentLength, 0), 1<<20)) + bytes.MinRead) // a mere claim gets no more
+		body.Grow(int(min(max(r.ContentLength, 0), smallBody)) + bytes.MinRead) // a mere claim gets no more
 		_, err = body.ReadFrom(io.LimitReader(r.Body, maxBody+1))
 	}
 	switch {
@@ -32,7 +32,9 @@ func readBody(r *http.Request) ([]byte, error) {
 }
 
 func unreadable(err error) error {
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	if _, worded := errors.AsType[statusError](err); worded {
+		return err
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
 		return withStatus(http.StatusRequestTimeout, fault.New(fault.TimedOut, "the body did not arrive within %v", stallTimeout))
 	}
 	return fault.New(fault.Invalid, "cannot read the body: %w", err).WithHint("send as many bytes as Content-Length says")

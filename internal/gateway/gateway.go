@@ -34,6 +34,7 @@ type gateway struct {
 	// draining ends as the gateway starts to shut down. A request's own context ends later, after the grace.
 	draining context.Context
 	requests requests
+	bodies   bodies
 	clients  clients
 	attempts sync.Map // of *openAttempt, by id
 	host     hostSandbox

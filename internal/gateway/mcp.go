@@ -35,7 +35,7 @@ func (g *gateway) serveMCP(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	who := caller(r)
-	g.mcp.Serve(w, r, who.Token+" "+record.ID, mcp.Calling(func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	g.mcp.Serve(patientWriter{w}, r, who.Token+" "+record.ID, mcp.Calling(func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
 		result, err := g.call(ctx, who, record.ID, method, params, engine.Streams{})
 		g.logAlarms(record.ID, g.fleet.Notes(record.ID))
 		return result, err
@@ -93,7 +93,7 @@ func ServeMCP(ctx context.Context, o MCPOptions) (err error) {
 			w.fail(err)
 			return
 		}
-		g.mcp.Serve(w, r, "", sandbox)
+		g.mcp.Serve(patientWriter{w}, r, "", sandbox)
 	})
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	o.Ready(doors.url+"/mcp", g.TokenFile)

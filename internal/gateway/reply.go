@@ -76,7 +76,7 @@ func (w *response) fail(err error) {
 	switch w.Header().Set("Redoubt-Error", string(w.failure.Code)); status {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="redoubt"`)
-	case http.StatusServiceUnavailable:
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
 	}
 	http.Error(w, text, status)
@@ -123,6 +123,9 @@ func (g *gateway) record(w *response, r *http.Request, took time.Duration) {
 
 // patientWriter gives up on a client that stops reading, however long the whole reply takes.
 type patientWriter struct{ http.ResponseWriter }
+
+// Unwrap is for http.ResponseController.
+func (w patientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w patientWriter) Write(data []byte) (written int, err error) {
 	for written < len(data) && err == nil {

@@ -139,7 +139,14 @@ func (g *gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) error
 	if err != nil {
 		return err
 	}
-	return rt.handle(g, w, r.WithContext(ctx))
+	if r = r.WithContext(ctx); rt.method == http.MethodPost { // any other body is streamed, or not read
+		release, err := g.bodies.admit(who, r)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	return rt.handle(g, w, r)
 }
 
 var errShutdown = fault.New(fault.Cancelled, "the gateway is shutting down").WithHint("call again once it is back")

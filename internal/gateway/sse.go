@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/gateway/feed"
@@ -15,15 +16,22 @@ import (
 const heartbeat = 15 * time.Second
 
 // sse writes server-sent events. It leaves errors to the next flush.
-type sse struct{ w http.ResponseWriter }
+type sse struct {
+	w  http.ResponseWriter
+	mu *sync.Mutex // guards w
+}
 
 func startSSE(w http.ResponseWriter) sse {
 	w.Header().Set("Content-Type", mediaEvents)
 	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds frames back
-	return sse{w}
+	return sse{w, new(sync.Mutex)}
 }
 
-func (s sse) write(parts ...[]byte) { _, _ = patientWriter{s.w}.Write(slices.Concat(parts...)) }
+func (s sse) write(parts ...[]byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, _ = patientWriter{s.w}.Write(slices.Concat(parts...))
+}
 
 // frame sends one line of JSON.
 func (s sse) frame(name string, data []byte) {
@@ -34,7 +42,30 @@ func (s sse) frame(name string, data []byte) {
 // id says where a client would resume after the frame that is being written.
 func (s sse) id(id int64) { s.write([]byte("id: " + strconv.FormatInt(id, 10) + "\n")) }
 
-func (s sse) flush() error { return http.NewResponseController(s.w).Flush() }
+func (s sse) flush() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return http.NewResponseController(s.w).Flush()
+}
+
+// keepAlive sends a comment at each heartbeat, and nothing once it is stopped.
+// No blank line follows, which a simple client would take for a frame without data.
+func (s sse) keepAlive() (stop func()) {
+	stopped := make(chan struct{})
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		for ticks := time.Tick(heartbeat); ; {
+			select {
+			case <-stopped:
+				return
+			case <-ticks:
+				s.write([]byte(": waiting\n"))
+				_ = s.flush() // a failure ends the request's context
+			}
+		}
+	})
+	return func() { close(stopped); beating.Wait() }
+}
 
 // follow streams the events that f selects, each as show has it.
 func (g *gateway) follow(w http.ResponseWriter, r *http.Request, f feed.Filter, show func(feed.Event) any) error {

@@ -73,6 +73,7 @@ func (g *gateway) rpcStream(w http.ResponseWriter, r *http.Request) error {
 		s.event("started", innerEvent{Type: s.family + ".started", Data: struct{}{}})
 	}
 	if s.flush() == nil {
+		defer s.keepAlive()()
 		s.finish(runs, g.perform(r, s.x))
 	}
 	return nil

@@ -140,15 +140,18 @@ func (c client) frames(method, path string, body any, each func(name string, dat
 		return err
 	}
 	defer reply.Close()
-	lines, name := bufio.NewScanner(reply), ""
+	lines, name, data := bufio.NewScanner(reply), "", ""
 	for lines.Buffer(nil, maxFrame); lines.Scan(); {
-		switch field, value, _ := strings.Cut(lines.Text(), ": "); field {
-		case "event":
+		switch field, value, _ := strings.Cut(lines.Text(), ": "); {
+		case field == "event":
 			name = value
-		case "data": // the gateway writes it on one line
-			if err := each(name, json.RawMessage(value)); err != nil {
+		case field == "data": // the gateway writes it on one line
+			data = value
+		case len(lines.Bytes()) == 0 && data != "": // without this line, the frame may have been cut short
+			if err := each(name, json.RawMessage(data)); err != nil {
 				return err
 			}
+			data = ""
 		}
 	}
 	return cmp.Or(context.Cause(c.ctx), lines.Err())
