@@ -17,6 +17,8 @@ const maxOpen = 100_000
 type goTests struct {
 	done   Tally
 	sawRun bool
+	// sawQuiet is set by a package that named no test. Beside others that did, its TestMain has run none.
+	sawQuiet bool
 	// packages has those that have not ended. Without -json they come one by one, and have no name until their end.
 	packages map[string]*goPackage
 	// building is the package whose compiler's messages are coming, and broken has the first of each.
@@ -107,7 +109,7 @@ func (p *goPackage) end(line string) bool {
 	name, _, _ := strings.Cut(rest, " ")
 	message, began := p.running[short(name)]
 	switch {
-	case p.ran && !began:
+	case p.ran && !began && !strings.HasPrefix(name, "Benchmark"): // whose start has no such line
 		return false
 	case outcome == "PASS":
 		p.counts.Passes++
@@ -148,7 +150,7 @@ func (g *goTests) endPackage(p *goPackage, failed bool, name, line string) {
 			g.unbuilt = append(g.unbuilt, len(g.done.counts.Failing))
 		}
 	case !p.ran && !strings.Contains(line, "[no test"):
-		p.why = "go test was not verbose, as the command sets GOFLAGS or clears it; add -v"
+		g.sawQuiet = true
 	}
 	p.counts.Counted = true
 	g.done.add(p.Tally)
@@ -156,6 +158,9 @@ func (g *goTests) endPackage(p *goPackage, failed bool, name, line string) {
 
 func (g *goTests) tally() Tally {
 	tally := g.done
+	if g.sawQuiet && !g.sawRun {
+		tally.why = "go test was not verbose, as the command sets GOFLAGS or clears it; add -v"
+	}
 	// The compiler's messages are on the other stream, and may have come after the package's end.
 	for _, i := range g.unbuilt {
 		f := &tally.counts.Failing[i]

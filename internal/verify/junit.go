@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -75,6 +76,7 @@ func readJUnit(data []byte) (t Tally, err error) {
 	decoder := xml.NewDecoder(bytes.NewReader(legible(data)))
 	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil } // legible has seen to that
 	var open *testCase
+	var suite string
 	for depth := 0; ; {
 		token, err := decoder.Token()
 		if errors.Is(err, io.EOF) {
@@ -92,9 +94,12 @@ func readJUnit(data []byte) (t Tally, err error) {
 			}
 			switch name := token.Name.Local; {
 			case name == "testsuite" || name == "testsuites":
-				t.counts.Counted = true
+				t.counts.Counted, suite = true, attribute(token, "name")
 			case name == "testcase" && open == nil:
 				open = newCase(token, depth)
+			case open == nil && severity(name) > severity("skipped"): // Ant puts what fails outside any test in the suite
+				open = &testCase{name: suite, outcome: name, message: message(attribute(token, "message")), depth: depth}
+				open.reading = open.message == ""
 			case open != nil && depth == open.depth+1 && severity(name) > severity(open.outcome):
 				open.outcome, open.message = name, message(attribute(token, "message"))
 				open.reading = open.message == ""
@@ -189,6 +194,9 @@ func legible(data []byte) []byte {
 	clean := make([]byte, 0, len(data))
 	for len(data) > 0 {
 		r, size := utf8.DecodeRune(data)
+		if control := controlReference(data); control > 0 {
+			r, size = 0, control
+		}
 		if r == utf8.RuneError && size == 1 {
 			r = rune(data[0])
 		}
@@ -196,5 +204,25 @@ func legible(data []byte) []byte {
 			clean = utf8.AppendRune(clean, r)
 		}
 	}
+	if at := bytes.Index(clean[:min(len(clean), len("<?xml version='1.1'"))], []byte("1.1")); at > 0 && bytes.HasPrefix(clean, []byte("<?xml ")) {
+		clean[at+2] = '0' // the decoder knows no other version, and they differ in little but those characters
+	}
 	return clean
+}
+
+// controlReference returns the length of one such as &#27; at the start of data, or 0.
+func controlReference(data []byte) int {
+	if !bytes.HasPrefix(data, []byte("&#")) {
+		return 0
+	}
+	number, _, ended := strings.Cut(string(data[2:min(len(data), 12)]), ";")
+	digits, isHex := strings.CutPrefix(number, "x")
+	base := 10
+	if isHex {
+		base = 16
+	}
+	if n, err := strconv.ParseUint(digits, base, 5); !ended || err != nil || n == '\n' || n == '\r' || n == '\t' {
+		return 0
+	}
+	return len(number) + len("&#;")
 }

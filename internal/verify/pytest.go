@@ -30,14 +30,34 @@ func (p *pytestLines) read(line string) {
 	case bare == "short test summary info":
 		p.open, p.listing = Tally{}, true
 	case p.listing && (word == "FAILED" || word == "ERROR"):
-		name, message, _ := strings.Cut(rest, " - ")
-		p.open.fail(name, message)
+		p.open.fail(cutID(rest))
+	case p.listing && strings.HasPrefix(word, "SUBFAIL"):
+		p.open.fail(cutID(afterSubtest(line)))
 	case p.open.readTotals(bare):
 		p.last, p.open, p.listing, p.quoting = p.open, Tally{}, false, false
 		if !p.quoted {
 			p.endRun()
 		}
 	}
+}
+
+// cutID parts a test's id from its message. Its parameters, in brackets, may hold the same separator.
+func cutID(text string) (id, message string) {
+	id, message, _ = strings.Cut(text, " - ")
+	if strings.Contains(id, "[") && !strings.HasSuffix(id, "]") {
+		if id, message, found := strings.Cut(text, "] - "); found {
+			return id + "]", message
+		} else if strings.HasSuffix(text, "]") {
+			return text, ""
+		}
+	}
+	return id, message
+}
+
+// afterSubtest skips the start of a line such as "SUBFAILED[name] (i=1) a.py::test - why".
+func afterSubtest(line string) string {
+	head, _, _ := strings.Cut(line, "::")
+	return strings.TrimSpace(line[max(strings.LastIndex(head, ") "), strings.LastIndex(head, "] "))+1:])
 }
 
 func (p *pytestLines) endRun() {
@@ -66,13 +86,13 @@ func (t *Tally) readTotals(line string) bool {
 		switch kind {
 		case "passed", "xpassed":
 			c.Passes += int(n)
-		case "failed":
+		case "failed", "subtests failed":
 			c.Failures += int(n)
 		case "error", "errors":
 			c.Errors += int(n)
 		case "skipped", "xfailed":
 			c.Skipped += int(n)
-		case "tests ran", "deselected", "warning", "warnings", "rerun", "subtests passed":
+		case "tests ran", "deselected", "warning", "warnings", "rerun", "subtests passed", "subtests skipped", "subtests xfailed":
 		default:
 			return false
 		}

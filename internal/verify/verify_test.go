@@ -77,13 +77,45 @@ func TestReports(t *testing.T) {
 	}
 }
 
+func TestReportsOfOtherWriters(t *testing.T) {
+	var r Reports
+	_, _ = r.Write([]byte(`<?xml version="1.1"?><testsuite name="a.B"><error message="in @BeforeClass"/>
+		<testcase name="c"><failure message="&#27;[1mred&#x0;&#32;&#233;&#10;more"/></testcase><testcase name="d"/></testsuite>`))
+	r.EndFile("r.xml")
+	want := []wire.FailingTest{{Name: "a.B", Message: "in @BeforeClass"}, {Name: "c", Message: "[1mred é"}}
+	if run, numbers := concluded(r.Tally()); numbers != [5]int{3, 1, 1, 1, 0} || !slices.Equal(run.Failing, want) {
+		t.Errorf("got %+v", run)
+	}
+}
+
+func TestWhatPytestPrints(t *testing.T) {
+	w := NewWatcher("tox", "/nowhere/pipe")
+	w.Watch(false, []byte(`=========================== short test summary info ============================
+FAILED test_a.py::test_p[a - b] - AssertionError: [1] - 2
+FAILED test_a.py::test_q[a - b]
+SUBFAILED(i=1) test_a.py::T::test_sub - AssertionError: 1 != 0
+SUBFAILED[one (or two) more] test_a.py::test_named - assert 0
+3 failed, 2 passed, 1 subtests failed, 2 subtests skipped, 2 subtests passed in 61.03s (0:01:01)
+`))
+	want := []wire.FailingTest{
+		{Name: "test_a.py::test_p[a - b]", Message: "AssertionError: [1] - 2"},
+		{Name: "test_a.py::test_q[a - b]"},
+		{Name: "test_a.py::T::test_sub", Message: "AssertionError: 1 != 0"},
+		{Name: "test_a.py::test_named", Message: "assert 0"},
+	}
+	if run, numbers := concluded(w.Tally(&Reports{})); numbers != [5]int{6, 2, 4} || !slices.Equal(run.Failing, want) {
+		t.Errorf("got %+v", run)
+	}
+}
+
 func TestGoTest(t *testing.T) {
 	dir := t.TempDir()
 	const head = "package p\nimport \"testing\"\n"
 	for name, source := range map[string]string{
 		"go.mod":          "module m\ngo 1.24\n",
 		"none/a.go":       "package p\n",
-		"good/a_test.go":  head + `func TestA(t *testing.T) { print("no line end"); t.Log("--- FAIL: TestQuoted (0.00s)") }`,
+		"good/a_test.go":  head + `func TestA(t *testing.T) { print("no line end"); t.Log("--- FAIL: TestQuoted (0.00s)") }; func BenchmarkB(b *testing.B) { b.Fatal() }`,
+		"idle/a_test.go":  head + `func TestMain(m *testing.M) {}`,
 		"build/a_test.go": head + `func TestA(t *testing.T) { undeclared() }`,
 		"panic/a_test.go": head + `func TestA(t *testing.T) { panic("boom") }`,
 		"mixed/a_test.go": head + `func TestA(t *testing.T) {
@@ -130,6 +162,9 @@ func TestGoTest(t *testing.T) {
 	}
 	if run, numbers, output := watch("go build ./none && go test -vet=off ./good"); numbers != [5]int{1, 1} || !run.Passed || !strings.Contains(output, "(cached)") {
 		t.Errorf("cached: got %+v\n%s", run, output)
+	}
+	if run, numbers, _ := watch("go test -vet=off -bench B ./good"); numbers != [5]int{2, 1, 1} || run.Failing[0].Name != "m/good.BenchmarkB" {
+		t.Errorf("a benchmark: got %+v", run)
 	}
 	if run, _, _ := watch("go test -vet=off -v=false ./good"); run.Counted {
 		t.Errorf("not verbose: got %+v", run)
