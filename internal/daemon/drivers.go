@@ -8,7 +8,7 @@ import (
 )
 
 // driverSettings are the variables that tell the drivers which engine and cluster to use, and how.
-var driverSettings = []string{"DOCKER_HOST", "DOCKER_API_VERSION", "DOCKER_CONFIG", "KUBECONFIG", kubernetes.GuestImageVariable}
+var driverSettings = []string{"DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_API_VERSION", "DOCKER_CONFIG", "KUBECONFIG", kubernetes.GuestImageVariable}
 
 // Drivers returns the container drivers, by name. The program is the small one, which is their guest.
 func Drivers(program string) map[string]driver.Containers {

@@ -31,10 +31,11 @@ func (f *Fleet) withUsual(o wire.Options) wire.Options {
 
 // checkPlace refuses a client that means another engine or cluster than the gateway has, which may have been started long ago.
 func (f *Fleet) checkPlace(c policy.Container, callers []string) error {
-	name := map[string]string{policy.Docker: "DOCKER_HOST", policy.Kubernetes: "KUBECONFIG"}[c.Driver]
-	if own := f.engine.Host.Env[name]; name != "" && len(callers) > 0 && policy.ParseEnviron(callers)[name] != own {
-		return fault.New(fault.Conflict, "your %s is not the gateway's, which is %q", name, own).
-			WithHint("set it to that; or end the gateway, whose process id is in %s, and try again", filepath.Join(f.engine.StateDir, "gateway", "lock"))
+	for _, name := range map[string][]string{policy.Docker: {"DOCKER_HOST", "DOCKER_CONTEXT"}, policy.Kubernetes: {"KUBECONFIG"}}[c.Driver] {
+		if own := f.engine.Host.Env[name]; len(callers) > 0 && policy.ParseEnviron(callers)[name] != own {
+			return fault.New(fault.Conflict, "your %s is not the gateway's, which is %q", name, own).
+				WithHint("set it to that; or end the gateway, whose process id is in %s, and try again", filepath.Join(f.engine.StateDir, "gateway", "lock"))
+		}
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ func create(ctx context.Context, engine *client.Client, options client.Container
 	}
 	switch {
 	case err == nil || client.IsErrConnectionFailed(err):
-	case strings.Contains(strings.ToLower(err.Error()), "runtime"):
+	case strings.Contains(err.Error(), "invalid runtime name") || strings.Contains(err.Error(), "Unknown runtime"):
 		err = fault.New(fault.Invalid, "Docker has no runtime %s", options.HostConfig.Runtime).WithHint("docker info lists those that it has")
 	case strings.Contains(err.Error(), "bind source path does not exist"):
 		err = fault.New(fault.Unsupported, "the engine does not see this machine's files: %w", err).

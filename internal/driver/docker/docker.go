@@ -2,7 +2,7 @@
 //
 //	d := docker.New("/usr/local/bin/redoubt")
 //
-// The engine is the one that DOCKER_HOST names. Each container has no capability and no
+// The engine is the one that docker would use. Each container has no capability and no
 // network, and removes itself when its guest exits. Package container has the rest.
 package docker
 
@@ -31,17 +31,7 @@ const grace = 20 * time.Second
 
 // New returns the driver, which connects when it is first used. program is the path of redoubt.
 func New(program string) driver.Containers {
-	b := &backend{program: program, first: map[string]*stream{}}
-	b.connect = sync.OnceValues(func() (*client.Client, error) {
-		engine, err := client.New(client.FromEnv)
-		if err != nil {
-			return nil, fault.New(fault.Invalid, "cannot use Docker's settings: %w", err).WithHint("correct DOCKER_HOST, or unset it")
-		} else if !strings.HasPrefix(engine.DaemonHost(), "unix://") {
-			return nil, fault.New(fault.Unsupported, "the engine at %s may be on another machine, and could not mount this one's files", engine.DaemonHost()).
-				WithHint("name its Unix socket in DOCKER_HOST, or run a gateway on its machine")
-		}
-		return engine, nil
-	})
+	b := &backend{program: program, connect: sync.OnceValues(newClient), first: map[string]*stream{}}
 	return &container.Driver{Name: policy.Docker, Backend: b, HostFolders: true, Grace: grace}
 }
 
@@ -148,7 +138,7 @@ func (b *backend) Remove(ctx context.Context, id string) error {
 		return err
 	}
 	defer b.forget(id)
-	for {
+	for pause := 5 * time.Millisecond; ; pause += pause / 8 {
 		_, err = engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 		if err == nil || errdefs.IsNotFound(err) {
 			return nil
@@ -158,7 +148,7 @@ func (b *backend) Remove(ctx context.Context, id string) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(5 * time.Millisecond):
+		case <-time.After(pause):
 		}
 	}
 }
