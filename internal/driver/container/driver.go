@@ -132,7 +132,7 @@ func buildView(spec driver.Spec) (*view.View, error) {
 
 func readTicket(kept string) (t ticket, err error) {
 	data, err := os.ReadFile(filepath.Join(kept, ticketFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 { // it is not synced
 		return t, driver.ErrEnded
 	} else if err != nil {
 		return t, err

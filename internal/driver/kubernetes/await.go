@@ -113,6 +113,8 @@ func (s *starting) look(ctx context.Context) error {
 	now, err := s.get(ctx, s.pod.ref())
 	if gone(err) {
 		return didNotStart(wasDeleted)
+	} else if err = s.explain("look at the pod "+s.pod.ref().String(), err); fault.Is(err, fault.Unreachable) {
+		return s.endure(fault.From(err))
 	} else if err != nil {
 		return err
 	}
@@ -123,7 +125,11 @@ func (s *starting) look(ctx context.Context) error {
 			s.say(e.Message)
 		}
 	}
-	blocked := obstacle(now, events)
+	return s.endure(obstacle(now, events))
+}
+
+// endure returns an obstacle once there has been one for too long.
+func (s *starting) endure(blocked *fault.Error) error {
 	if blocked == nil {
 		s.stuck = time.Time{}
 		return nil
@@ -154,8 +160,11 @@ func obstacle(p pod, events []event) *fault.Error {
 		switch {
 		case c.Status != "False":
 		case c.Type == "PodScheduled" && p.Status.NominatedNodeName == "" && !logged("TriggeredScaleUp", "Nominated"):
-			return fault.New(fault.NoSpace, "no node can take the pod: %s", c.Message).
-				WithHint("ask for less memory or fewer CPUs, end other sandboxes, or add a node")
+			hint := "ask for less memory or fewer CPUs, end other sandboxes, or add a node"
+			if arch := p.Spec.NodeSelector[archLabel]; arch != "" && strings.Contains(c.Message, "selector") {
+				hint += "; if none is " + arch + ", name an image for them in " + GuestImageVariable
+			}
+			return fault.New(fault.NoSpace, "no node can take the pod: %s", c.Message).WithHint("%s", hint)
 		case c.Type == "PodReadyToStartContainers" && !logged("Pulling", "Pulled"):
 			for _, e := range slices.Backward(events) {
 				if e.Reason == "FailedCreatePodSandBox" || e.Reason == "FailedMount" || e.Reason == "NetworkNotReady" {

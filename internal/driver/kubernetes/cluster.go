@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -13,12 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
@@ -29,10 +25,12 @@ const requestTimeout = 30 * time.Second
 
 // cluster is the few requests that the driver makes.
 type cluster struct {
-	config *rest.Config
-	client *rest.RESTClient
-	// namespace is the kubeconfig's, or that of the pod that this process is in.
-	namespace string
+	host, namespace string // as they first were
+	rules           *clientcmd.ClientConfigLoadingRules
+
+	mu    sync.Mutex // guards the rest
+	known access
+	stamp string // of the files that it came from
 }
 
 // ref names a pod.
@@ -45,54 +43,17 @@ func parseRef(id string) ref {
 	return ref{namespace, name}
 }
 
-// All that client-go would log also comes back as an error.
-var silence = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
-
-// loadCluster finds the cluster as kubectl does. It sends nothing.
-func loadCluster() (*cluster, error) {
-	silence()
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.MigrationRules = nil // they write to the user's home
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
-	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, fault.New(fault.Unsupported, "no Kubernetes cluster is named in %s, and this is no pod with a service account", strings.Join(rules.Precedence, " or ")).
-			WithHint("set KUBECONFIG to a file with a current context")
-	}
-	c := &cluster{config: config}
-	if err == nil {
-		c.namespace, _, err = loader.Namespace()
-	}
-	if err == nil {
-		configure(config)
-		c.client, err = rest.RESTClientFor(config)
-	}
-	if err != nil {
-		return nil, fault.New(fault.Invalid, "cannot use the kubeconfig: %w", err).WithHint("correct it, until kubectl get pods works")
-	}
-	return c, nil
-}
-
-func configure(config *rest.Config) {
-	scheme, version := runtime.NewScheme(), schema.GroupVersion{Version: "v1"}
-	scheme.AddUnversionedTypes(version, &meta.Status{})
-	config.APIPath, config.GroupVersion = "/api", &version
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.UserAgent, config.WarningHandler = "redoubt", rest.NoWarnings{}
-	config.QPS = -1 // the server shares itself out, and says when to come back
-	if plugin := config.ExecProvider; plugin != nil {
-		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "standard input is the sandbox's"
-	}
-}
-
 func (c *cluster) namespaceFor(place policy.Container) string {
 	return cmp.Or(place.Namespace, c.namespace)
 }
 
-func gone(err error) bool { return apierrors.IsNotFound(err) }
+// gone takes only the API server's word. A proxy in front of it may answer 404 while that is away.
+func gone(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
 
 func (c *cluster) pods(verb, namespace string) *rest.Request {
-	return c.client.Verb(verb).Namespace(namespace).Resource("pods").SetHeader("Content-Type", runtime.ContentTypeJSON)
+	return c.access().client.Verb(verb).Namespace(namespace).Resource("pods").SetHeader("Content-Type", runtime.ContentTypeJSON)
 }
 
 // do sends a request, and decodes the reply unless into is nil.
@@ -115,6 +76,9 @@ func (c *cluster) create(ctx context.Context, wanted pod) (made pod, err error) 
 	for try := 1; ; try++ {
 		// A server that did not know a field would otherwise drop it, and its protection.
 		err = do(ctx, c.pods("POST", wanted.Namespace).Param("fieldValidation", "Strict").Body(body), &made)
+		if apierrors.IsAlreadyExists(err) { // its name is random, so this is client-go's second try, after a first that went through
+			return c.get(ctx, wanted.ref())
+		}
 		// Creations race for a quota's counters, and a new namespace takes a moment to get its account.
 		passing := apierrors.IsConflict(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "error looking up service account")
 		if !passing || try == 10 {
@@ -137,7 +101,7 @@ func (c *cluster) relabel(ctx context.Context, r ref, labels map[string]string) 
 	var p pod
 	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": labels}})
 	if err == nil {
-		err = do(ctx, c.client.Patch(types.MergePatchType).Namespace(r.namespace).Resource("pods").Name(r.name).Body(body), &p)
+		err = do(ctx, c.access().client.Patch(types.MergePatchType).Namespace(r.namespace).Resource("pods").Name(r.name).Body(body), &p)
 	}
 	return p, err
 }
@@ -160,7 +124,10 @@ func (c *cluster) list(ctx context.Context, namespace, selector string) (all []p
 		}
 		request := c.pods("GET", namespace).Param("labelSelector", selector).Param("limit", "500").Param("continue", next).
 			SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
-		if err := do(ctx, request, &page); err != nil {
+		err := do(ctx, request, &page)
+		if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && expired.ErrStatus.Continue != "" {
+			page.Metadata.Continue = expired.ErrStatus.Continue // the rest, as it is now
+		} else if err != nil {
 			return nil, err
 		}
 		if all, next = append(all, page.Items...), page.Metadata.Continue; next == "" {
@@ -181,7 +148,7 @@ func (c *cluster) watch(ctx context.Context, r ref, seen chan<- pod) error {
 			Type   string `json:"type"`
 			Object pod    `json:"object"`
 		}
-		if err := decoder.Decode(&change); err != nil {
+		if err := decoder.Decode(&change); err != nil { // as for an ERROR, whose object is no pod
 			return err
 		}
 		if change.Type == "DELETED" {
@@ -200,7 +167,7 @@ func (c *cluster) events(ctx context.Context, r ref) []event {
 	var list struct {
 		Items []event `json:"items"`
 	}
-	_ = do(ctx, c.client.Get().Namespace(r.namespace).Resource("events").Param("fieldSelector", "involvedObject.name="+r.name), &list)
+	_ = do(ctx, c.access().client.Get().Namespace(r.namespace).Resource("events").Param("fieldSelector", "involvedObject.name="+r.name), &list)
 	return list.Items
 }
 
@@ -219,7 +186,7 @@ func (c *cluster) explain(doing string, err error) error {
 	}
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
-		return fault.New(fault.Unreachable, "cannot %s: the cluster at %s does not answer: %w", doing, c.config.Host, err).
+		return fault.New(fault.Unreachable, "cannot %s: the cluster at %s does not answer: %w", doing, c.host, err).
 			WithHint("see whether kubectl get pods works; KUBECONFIG chooses the cluster")
 	}
 	says := func(text string) bool { return strings.Contains(refusal.Error(), text) }

@@ -16,6 +16,8 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/transport/websocket"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
 // Each message of this protocol starts with the number of its channel. It is the first in which input can end.
@@ -58,17 +60,26 @@ func (c *cluster) exec(ctx context.Context, r ref, container string, command ...
 	if err != nil {
 		return nil, err
 	}
-	transport, holder, err := websocket.RoundTripperFor(c.config)
+	transport, holder, err := websocket.RoundTripperFor(c.access().config)
 	if err != nil {
 		return nil, err
 	}
 	socket, err := websocket.Negotiate(transport, holder, request, execProtocol)
 	if refusal, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok {
-		return nil, refusal.Cause
+		return nil, explainUpgrade(refusal.Cause)
 	} else if err != nil {
 		return nil, err
 	}
 	return newStream(socket), nil
+}
+
+// explainUpgrade words a refusal that has no reason of the API server's, and will not pass.
+func explainUpgrade(err error) error {
+	if errors.Is(err, gorilla.ErrBadHandshake) && (strings.Contains(err.Error(), "(400 ") || strings.Contains(err.Error(), "(403 ")) {
+		return fault.New(fault.Unsupported, "the cluster refuses a stream to the pod: %w", err).
+			WithHint("it needs Kubernetes 1.30 or later, and any proxy in front of it must pass WebSockets on")
+	}
+	return err
 }
 
 func newStream(socket *gorilla.Conn) *stream {
@@ -78,7 +89,7 @@ func newStream(socket *gorilla.Conn) *stream {
 		s.ended.Store(true)
 		close(s.output)
 	}()
-	go s.ping()
+	go s.ping(pingEvery)
 	return s
 }
 
@@ -120,11 +131,16 @@ type commandError struct{ text string }
 
 func (e *commandError) Error() string { return e.text }
 
-func (s *stream) ping() {
-	for ticks := time.Tick(pingEvery); ; {
+func (s *stream) ping(every time.Duration) {
+	for ticks := time.Tick(every); ; {
 		select {
 		case <-ticks:
 			_ = s.socket.WriteControl(gorilla.PingMessage, nil, time.Now().Add(silenceLimit)) // the reader finds out
+			// The API server does not count pings, and cuts a stream that has had no message for four hours. It skips an empty one.
+			if s.writing.TryLock() {
+				_ = s.socket.WriteMessage(gorilla.BinaryMessage, nil)
+				s.writing.Unlock()
+			}
 		case <-s.closed:
 			return
 		}

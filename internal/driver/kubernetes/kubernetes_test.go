@@ -3,9 +3,11 @@ package kubernetes
 import (
 	"encoding/json"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/redoubt-sandbox/redoubt/internal/driver"
 	"github.com/redoubt-sandbox/redoubt/internal/fault"
 )
 
@@ -77,6 +79,14 @@ func TestAPodWaitsForANodeThatIsComing(t *testing.T) {
 	p := decode(t, `{"status": {"conditions": [{"type": "PodScheduled", "status": "False"}]}}`)
 	if obstacle(p, nil) == nil || obstacle(p, []event{{cause{Reason: "TriggeredScaleUp"}}}) != nil {
 		t.Error("only a pod that no autoscaler has taken on is stuck")
+	}
+}
+
+func TestAPodGoesWhereItsProgramsRun(t *testing.T) {
+	for image, arch := range map[string]string{"": runtime.GOARCH, "redoubt:1": ""} {
+		if got := sandboxPod(driver.Spec{}, imageUser{}, image).NodeSelector; got[archLabel] != arch || got[osLabel] != "linux" {
+			t.Errorf("with the guest image %q: %v", image, got)
+		}
 	}
 }
 

@@ -15,20 +15,21 @@ type pod struct {
 func (p pod) ref() ref { return ref{p.Namespace, p.Name} }
 
 type podSpec struct {
-	InitContainers                []containerSpec `json:"initContainers,omitempty"`
-	Containers                    []containerSpec `json:"containers"`
-	Volumes                       []volume        `json:"volumes,omitempty"`
-	RestartPolicy                 string          `json:"restartPolicy"`
-	TerminationGracePeriodSeconds int             `json:"terminationGracePeriodSeconds"`
-	AutomountServiceAccountToken  bool            `json:"automountServiceAccountToken"`
-	EnableServiceLinks            bool            `json:"enableServiceLinks"`
-	HostNetwork                   bool            `json:"hostNetwork,omitempty"`
-	HostPID                       bool            `json:"hostPID,omitempty"`
-	HostIPC                       bool            `json:"hostIPC,omitempty"`
-	RuntimeClassName              string          `json:"runtimeClassName,omitempty"`
-	DNSPolicy                     string          `json:"dnsPolicy"`
-	DNSConfig                     dnsConfig       `json:"dnsConfig"`
-	SecurityContext               podSecurity     `json:"securityContext"`
+	InitContainers                []containerSpec   `json:"initContainers,omitempty"`
+	Containers                    []containerSpec   `json:"containers"`
+	Volumes                       []volume          `json:"volumes,omitempty"`
+	RestartPolicy                 string            `json:"restartPolicy"`
+	TerminationGracePeriodSeconds int               `json:"terminationGracePeriodSeconds"`
+	AutomountServiceAccountToken  bool              `json:"automountServiceAccountToken"`
+	EnableServiceLinks            bool              `json:"enableServiceLinks"`
+	HostNetwork                   bool              `json:"hostNetwork,omitempty"`
+	HostPID                       bool              `json:"hostPID,omitempty"`
+	HostIPC                       bool              `json:"hostIPC,omitempty"`
+	NodeSelector                  map[string]string `json:"nodeSelector"`
+	RuntimeClassName              string            `json:"runtimeClassName,omitempty"`
+	DNSPolicy                     string            `json:"dnsPolicy"`
+	DNSConfig                     dnsConfig         `json:"dnsConfig"`
+	SecurityContext               podSecurity       `json:"securityContext"`
 }
 
 type dnsConfig struct {

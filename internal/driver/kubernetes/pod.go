@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"runtime"
 	"strings"
 
 	"github.com/redoubt-sandbox/redoubt/internal/driver"
@@ -34,6 +35,9 @@ const (
 	releaseLoad    = `while kill -USR1 1; do sleep 1; done`
 )
 
+// The labels that every node has.
+const osLabel, archLabel = "kubernetes.io/os", "kubernetes.io/arch"
+
 // nobody has a name in nearly every image.
 var nobody = account{65534, 65534}
 
@@ -59,6 +63,7 @@ func labels(mark driver.Mark) map[string]string {
 func restrictedPod(p policy.Policy) podSpec {
 	spec := podSpec{
 		RestartPolicy: "Never", TerminationGracePeriodSeconds: 1, RuntimeClassName: p.Container.Runtime,
+		NodeSelector: map[string]string{osLabel: "linux"},
 		// The guest's stub, over TCP, since commands get no datagram sockets.
 		DNSPolicy: "None", DNSConfig: dnsConfig{[]string{"127.0.0.1"}, []setting{{Name: "use-vc"}}},
 		SecurityContext: podSecurity{RunAsNonRoot: true, Sysctls: []setting{{"net.ipv4.ip_unprivileged_port_start", "0"}}},
@@ -128,6 +133,8 @@ func sandboxPod(spec driver.Spec, user imageUser, guestImage string) podSpec {
 	if guestImage != "" {
 		loader = restrictedContainer(loadContainer, p, user.account, "redoubt", "--contained-install", container.ProgramDir, stagedWorkspace)
 		loader.Image = guestImage
+	} else {
+		pod.NodeSelector[archLabel] = runtime.GOARCH // that of the programs
 	}
 	loader.VolumeMounts = []mount{{Name: "programs", MountPath: container.ProgramDir}, staged}
 	pod.InitContainers, pod.Containers = append(pod.InitContainers, loader), []containerSpec{main}
