@@ -24,10 +24,10 @@ func TestASignalToTheTrapChangesNoAnswer(t *testing.T) {
 		thread <- unix.Gettid()
 		newTrap(<-listener, Setup{Contained: &Contained{}}, nil).serve()
 	}()
-	pester(t, <-thread)
+	signalIn := alarmFor(t, <-thread)
 	go func() {
 		runtime.LockOSThread()
-		outcome <- makeSockets(unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}, listener)
+		outcome <- makeSockets(unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}, listener, signalIn)
 		select {} // as in a guest, the filter outlasts its trap
 	}()
 	select {
@@ -40,22 +40,22 @@ func TestASignalToTheTrapChangesNoAnswer(t *testing.T) {
 	}
 }
 
-// pester has the kernel signal a thread over and over, until the test ends.
-func pester(t *testing.T, thread int) {
+// alarmFor returns a way to have the kernel signal a thread after a time.
+func alarmFor(t *testing.T, thread int) func(time.Duration) {
 	const byThread = 4
 	var timer int32
 	event := [16]int32{2: int32(unix.SIGCHLD), 3: byThread, 4: int32(thread)} // a struct sigevent
-	often := unix.ItimerSpec{Interval: unix.Timespec{Nsec: 200_000}, Value: unix.Timespec{Nsec: 1}}
 	if _, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer))); errno != 0 {
 		t.Fatal(errno)
 	}
 	t.Cleanup(func() { _, _, _ = unix.Syscall(unix.SYS_TIMER_DELETE, uintptr(timer), 0, 0) })
-	if _, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&often)), 0, 0, 0); errno != 0 {
-		t.Fatal(errno)
+	return func(delay time.Duration) {
+		once := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(delay))}
+		_, _, _ = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&once)), 0, 0, 0) // it fails after the test
 	}
 }
 
-func makeSockets(filter unix.SockFprog, listener chan<- int) error {
+func makeSockets(filter unix.SockFprog, listener chan<- int, signalIn func(time.Duration)) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
@@ -64,10 +64,13 @@ func makeSockets(filter unix.SockFprog, listener chan<- int) error {
 		return errno
 	}
 	listener <- int(fd)
-	for i := range 2000 {
+	var took time.Duration
+	for i := range 1000 {
+		signalIn(took * time.Duration(i%50) / 50) // so at every point of a call
+		started := time.Now()
 		// Not unix.Socket, which the runtime takes for a call that cannot block.
 		socket, _, errno := unix.Syscall(unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		if errno != 0 || !isTCP(int(socket)) {
+		if took = time.Since(started); errno != 0 || !isTCP(int(socket)) {
 			return fmt.Errorf("call %d of socket gave descriptor %d, and %w", i, socket, errno)
 		}
 		closeFD(int(socket))
