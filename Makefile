@@ -11,7 +11,7 @@ PREFIX ?= $(HOME)/.local
 # The bin folder of the environment with the tools, which is made when a recipe first needs it.
 TOOLS = set -e; found=$$(python/scripts/environments); tools=$$(echo "$$found" | tail -n 1)/bin
 
-.PHONY: build install wheel dist image sandbox-image demo test test-go test-python test-drivers test-vm test-bare soak lint lint-go lint-python bench
+.PHONY: build install wheel dist image sandbox-image demo test test-go test-python test-drivers test-race fuzz vuln test-vm test-bare soak lint lint-go lint-python bench
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/redoubt ./cmd/redoubtd
@@ -64,6 +64,19 @@ test-bare:
 soak: build
 	go build -o bin/redoubt-soak ./e2e/soak
 	bin/redoubt-soak $(SOAK)
+
+test-race:
+	.ci/test-race
+
+# Each fuzz target, or those that match FUZZ, for FUZZTIME.
+fuzz:
+	.ci/fuzz
+
+# VULNDB=proxy takes the database from the Go module proxy, where it is older than at its own site.
+vuln:
+	set -e; db='$(VULNDB)'; if [ "$$db" = proxy ]; then \
+		db=file://$$(cd / && go mod download -json golang.org/x/vulndb@latest | sed -n 's/.*"Dir": "\(.*\)",/\1/p')/data/osv; fi; \
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 $${db:+-db "$$db"} ./...
 
 lint: lint-go lint-python
 

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/redoubt-sandbox/redoubt/internal/expect"
 )
 
 func TestUnpackingTrustsNothing(t *testing.T) {
@@ -65,4 +67,33 @@ func TestUnpackingTrustsNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Each line of a script is an entry: its type, its name, and after a space a link's target.
+func FuzzUnpack(f *testing.F) {
+	f.Add("5d\n0d/f\n2d/up ..\n2a d/up/..\n2d/up/b ..\n0../c")
+	f.Fuzz(func(t *testing.T, script string) {
+		var archive bytes.Buffer
+		w := tar.NewWriter(&archive)
+		for line := range strings.Lines(script) {
+			name, target, _ := strings.Cut(strings.TrimSuffix(line[1:], "\n"), " ")
+			// Should the check fail, what is written stays in the test's own folder.
+			if strings.HasPrefix(name, "/") || strings.HasPrefix(target, "/") || strings.Count(script, "..") > 6 {
+				return
+			}
+			_ = w.WriteHeader(&tar.Header{Typeflag: line[0], Name: name, Linkname: target, Mode: 0o7777}) // what it refuses is left out
+		}
+		root := expect.Value(filepath.EvalSymlinks(t.TempDir()))
+		into := root + "/1/2/3/4/5/6/into"
+		expect.OK(t, os.MkdirAll(into, 0o700))
+		opened := expect.Value(os.OpenRoot(into))
+		defer opened.Close()
+		_, _ = unpack(opened, &archive) // it may well refuse
+		expect.OK(t, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+			if real, broken := filepath.EvalSymlinks(name); broken == nil && !strings.HasPrefix(real+"/", into+"/") && (real != name || !strings.HasPrefix(into, name+"/")) {
+				t.Errorf("%s is %s", name, real)
+			}
+			return err
+		}))
+	})
 }

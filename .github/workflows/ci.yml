@@ -32,7 +32,9 @@ jobs:
       - uses: actions/checkout@v4
         with: { persist-credentials: false }
       - uses: actions/setup-go@v5
-        with: { go-version-file: go.mod }
+        # The programs carry Go's own library, so a release needs its latest fixes.
+        with: { go-version: "1.26", check-latest: true }
+      - run: make vuln
       - run: make dist
       - uses: actions/upload-artifact@v4
         with: { name: dist, path: dist }

@@ -129,3 +129,14 @@ func TestDigestText(t *testing.T) {
 		}
 	}
 }
+
+func FuzzDecodeStep(f *testing.F) {
+	f.Add((&Step{OpLink, Change{"a/b", &Entry{Kind: Symlink, Target: "c"}, &Entry{Kind: File, Extents: []Extent{{Size: 1}}}}, "d"}).Append(nil))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if step, err := DecodeStep(data); err == nil {
+			if again, err := DecodeStep(step.Append(nil)); err != nil || !reflect.DeepEqual(again, step) {
+				t.Errorf("%+v came back as %+v, %v", step, again, err)
+			}
+		}
+	})
+}

@@ -19,7 +19,7 @@ import (
 
 // samples returns the files in testdata, by a name that gives their language. In
 // their comments, "<name kind" is on a symbol's first line and ">name" on its last.
-func samples(t *testing.T) map[string]string {
+func samples(t testing.TB) map[string]string {
 	texts := map[string]string{}
 	for name, file := range map[string]string{"a.py": "python", "a.go": "go", "a.tsx": "tsx", "a.rs": "rust", "a.java": "java"} {
 		data, err := os.ReadFile("testdata/" + file + ".txt")
