@@ -83,6 +83,7 @@ func (g *guest) spawnNested(files []int) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", driver.ErrNoNesting, err)
 	}
+	defer g.expectAnswer()()
 	report := make([]byte, confine.PIDReport)
 	if _, err := io.ReadFull(g.socket, report); err != nil {
 		return err
@@ -96,6 +97,15 @@ func (g *guest) spawnNested(files []int) error {
 		g.pidfd = pidfd
 	}
 	return err
+}
+
+// expectAnswer bounds the wait for a guest that is nested. Before Landlock 6, its parent's commands can stop it.
+func (g *guest) expectAnswer() (answered func()) {
+	if g.parent == nil {
+		return func() {}
+	}
+	_ = g.socket.SetDeadline(time.Now().Add(wire.AnswerPatience))
+	return func() { _ = g.socket.SetDeadline(time.Time{}) }
 }
 
 // handle returns a pidfd, which the caller must close.

@@ -188,12 +188,13 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 		defer door.Close()
 	}
 
+	answered := g.expectAnswer()
 	stop := context.AfterFunc(ctx, func() { _ = g.socket.SetDeadline(time.Now()) })
 	sendErr := confine.Send(g.socket, setup, g.cgroup.Join, door)
 	g.entered = sync.OnceValue(func() error {
 		defer stop()
 		refusal := g.await(ctx, sendErr)
-		if refusal != nil {
+		if answered(); refusal != nil {
 			_ = g.socket.Close() // so that no call is sent
 		}
 		conn, err := wire.Dial(g.socket)
@@ -210,11 +211,13 @@ func (g *guest) enter(ctx context.Context, spec driver.Spec) error {
 func (g *guest) await(ctx context.Context, sendErr error) error {
 	err := fmt.Errorf("%w: %w", wire.ErrLost, sendErr)
 	if sendErr == nil {
-		err = wire.NewStream(g.socket).Await(new(struct{}), nil)
+		err = wire.NewStream(g.socket).Greeting(new(struct{}))
 	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%w: its guest has not answered for %v", wire.ErrLost, wire.AnswerPatience)
 	case fault.Is(err, fault.Unsupported):
 		return explainRefusal(fault.From(err))
 	}
