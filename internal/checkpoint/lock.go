@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 )
 
 // Hold keeps Collect from running, in any process, until release is called.
@@ -109,8 +111,6 @@ func tryLock(path string, how int) (*fileLock, error) {
 // unlock does nothing to a nil lock.
 func (l *fileLock) unlock() {
 	if l != nil {
-		// Closing is not enough while a child between fork and exec has a copy.
-		_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN)
-		_ = l.file.Close()
+		lease.Unlock(l.file)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/lease"
 )
 
 // The kernel drops a file lock when its holder dies, however it dies. So a lock
@@ -26,7 +27,7 @@ const patience = time.Second
 // lock is a held file lock. The zero one may be released too.
 type lock struct{ file *os.File }
 
-func (l lock) release() { _ = l.file.Close() }
+func (l lock) release() { lease.Unlock(l.file) }
 
 // tryLock returns syscall.EWOULDBLOCK if someone else has the lock.
 func (e *Engine) tryLock(name string, how int) (lock, error) {

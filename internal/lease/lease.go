@@ -94,7 +94,16 @@ func Expired(parent string) iter.Seq[*Folder] {
 }
 
 // Release lets the folder expire.
-func (f *Folder) Release() { _ = f.lock.Close() }
+func (f *Folder) Release() { Unlock(f.lock) }
+
+// Unlock drops a file's lock, and closes it. Closing is not enough while a child
+// between fork and exec has a copy. The file may be nil, or closed already.
+func Unlock(file *os.File) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Flock(int(fd), syscall.LOCK_UN) })
+	}
+	_ = file.Close()
+}
 
 // Remove removes the folder. What stays has expired.
 func (f *Folder) Remove() error {
