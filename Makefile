@@ -2,6 +2,8 @@
 export CGO_ENABLED = 0
 # The same for every build, so that they share Go's cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# The scripts and tests that run make are no part of this one, and hang if they get its --output-sync.
+unexport MAKEFLAGS MFLAGS MAKELEVEL
 
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/redoubt-sandbox/redoubt/internal/cli.buildVersion=$(VERSION)
