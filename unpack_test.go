@@ -90,8 +90,8 @@ func FuzzUnpack(f *testing.F) {
 		defer opened.Close()
 		_, _ = unpack(opened, &archive) // it may well refuse
 		expect.OK(t, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
-			if real, broken := filepath.EvalSymlinks(name); broken == nil && !strings.HasPrefix(real+"/", into+"/") && (real != name || !strings.HasPrefix(into, name+"/")) {
-				t.Errorf("%s is %s", name, real)
+			if target, broken := filepath.EvalSymlinks(name); broken == nil && !strings.HasPrefix(target+"/", into+"/") && (target != name || !strings.HasPrefix(into, name+"/")) {
+				t.Errorf("%s is %s", name, target)
 			}
 			return err
 		}))

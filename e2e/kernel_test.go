@@ -169,7 +169,7 @@ func TestWhereNamespacesAreForbiddenNothingRuns(t *testing.T) {
 	w.sh("redoubt run -- touch ran", "--no-checkpoint").refused("do not nest")
 	// Here the namespaces are made, and it is the guest that fails.
 	for _, flags := range []string{"", "--no-checkpoint", "--no-checkpoint --allow example.test --publish 8000"} {
-		w.host("unshare -Urm sh -c 'mount --bind /dev/null /proc/version && exec redoubt run "+flags+" -- touch ran'").refused("cannot mount a /proc")
+		w.host("unshare -Urm sh -c 'mount --bind /dev/null /proc/version && exec redoubt run " + flags + " -- touch ran'").refused("cannot mount a /proc")
 	}
 	w.wantAbsent("ran")
 }

@@ -53,7 +53,7 @@ func newWorld(t *testing.T) *world {
 			}
 			return nil
 		}))
-		expect.OK(t, filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
+		expect.OK(t, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
 			if name == w.config.StateDir {
 				return fs.SkipDir
 			} else if rel, _ := filepath.Rel(root, name); !slices.Contains([]string{".", "home", "work", ".mcp.json"}, filepath.Base(rel)) && !strings.HasPrefix(filepath.Base(rel), "workspace") {

@@ -45,11 +45,12 @@ func (e *Engine) Halt(run int64, force bool) error {
 		return err
 	}
 	found, err := e.changes(isOpen+` AND kind = ? AND id = ?`, KindRun, run)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if len(found) == 0 || !e.alive(found[0]) {
+	case len(found) == 0 || !e.alive(found[0]):
 		return fault.New(fault.NotFound, "run %d is not live", run).WithHint("it may have just ended")
-	} else if found[0].Guest != "" {
+	case found[0].Guest != "":
 		return fault.New(fault.Unsupported, "run %d is a gateway's sandbox", run).WithHint("use redoubt sandbox stop")
 	}
 	return e.db.Write(eventlog.Logged, func(tx *eventlog.Tx) error {

@@ -14,7 +14,7 @@ func TestNoPartOfASecretIsGlimpsed(t *testing.T) {
 	values := []string{"QZX QQZ", "QZX QQZ XXXX", "ZZXQZ", "XQXQ\nZQZQZQZQZQZQZQZQZQ"}
 	p := policy.Policy{Env: []string{"A_KEY=" + values[0], "B_KEY=" + values[1], "C_KEY=" + values[2], "D_KEY=" + values[3]}}
 	secrets, redactor := p.Redacted(nil), p.Redactor(nil)
-	pieces := append(values, "https://me:QZ@host/", "plain words", "line\n")
+	pieces := append([]string{"https://me:QZ@host/", "plain words", "line\n"}, values...)
 	random := rand.New(rand.NewPCG(1, 2))
 	var stream strings.Builder
 	for stream.Len() < 2*wire.GlimpseSize {

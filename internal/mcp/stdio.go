@@ -57,7 +57,8 @@ func (s *screen) Read(into []byte) (int, error) {
 		if whole && len(line) == 0 {
 			continue
 		} else if r := s.judge(line, whole); r == nil {
-			s.passed = append(line, '\n')
+			line = append(line, '\n')
+			s.passed = line
 		} else if err := json.NewEncoder(s.out).Encode(r); err != nil {
 			return 0, err
 		}
