@@ -34,7 +34,7 @@ func TestVerdictsFollowTheMedians(t *testing.T) {
 	var r report
 	r.compare("even", samples{90 * ms, 10 * ms, 30 * ms, 10 * ms}, "peer", samples{10 * ms}, 2)
 	r.compare("odd", samples{21 * ms, ms, 22 * ms}, "peer", samples{10 * ms}, 2)
-	for _, want := range []string{"| 2.00 | ratio at most 2 | yes |", "| 2.10 | ratio at most 2 | **no** |"} {
+	for _, want := range []string{"| 2.00 | at most 2 | yes |", "| 2.10 | at most 2 | **no** |"} {
 		if got := r.markdown(""); !strings.Contains(got, want) {
 			t.Errorf("no %q in %s", want, got)
 		}

@@ -202,7 +202,7 @@ func TestOddPaths(t *testing.T) {
 	w.in("sub").sh("pwd", "--workspace", "..").ok().prints(w.ws + "/sub\n")
 	w.with("HOME=/nonexistent", "REDOUBT_HOME="+w.state).sh("touch ~/x").ok()
 	w.sh("true", "--workspace", "/").refused("cannot be a workspace")
-	w.sh("true", "--workspace", "gone").refused("no such file", "--workspace")
+	w.sh("true", "--workspace", "gone").refused("no such file", "make that folder")
 }
 
 func TestNothingIsLeftInTheUsersFolders(t *testing.T) {
