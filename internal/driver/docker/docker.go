@@ -31,19 +31,31 @@ const grace = 20 * time.Second
 
 // New returns the driver, which connects when it is first used. program is the path of redoubt.
 func New(program string) driver.Containers {
-	b := &backend{program: program, connect: sync.OnceValues(newClient), first: map[string]*stream{}}
+	b := &backend{program: program, first: map[string]*stream{}}
 	return &container.Driver{Name: policy.Docker, Backend: b, HostFolders: true, Grace: grace}
 }
 
 type backend struct {
 	program string
-	connect func() (*client.Client, error)
+
+	finding sync.Mutex // guards engine
+	engine  *client.Client
 
 	mu sync.Mutex // guards the rest
 	// first has the first connection of each container that this process started, by its id.
 	first    map[string]*stream
 	swept    time.Time
 	rootless *bool
+}
+
+// connect tries again after a failure, so that a gateway need not restart for another context.
+func (b *backend) connect() (_ *client.Client, err error) {
+	b.finding.Lock()
+	defer b.finding.Unlock()
+	if b.engine == nil {
+		b.engine, err = newClient()
+	}
+	return b.engine, err
 }
 
 // explain adds the way out to the errors that any request can have.

@@ -45,6 +45,16 @@ func TestTheEngineIsTheOneThatDockerWouldUse(t *testing.T) {
 			t.Errorf("%+v: got %v, %v", c, engine, err)
 		}
 	}
+
+	// A gateway keeps to the first engine that it finds, but not to a refusal.
+	t.Setenv("DOCKER_CONTEXT", "")
+	b := new(backend)
+	for _, context := range []string{"far", "rootless", "default"} {
+		write("config.json", `{"currentContext":"`+context+`"}`)
+		if engine, err := b.connect(); (err != nil) != (context == "far") || err == nil && engine.DaemonHost() != "unix:///mine" {
+			t.Errorf("under the context %s: got %v, %v", context, engine, err)
+		}
+	}
 }
 
 func TestARefusalIsNotTakenForAnother(t *testing.T) {
