@@ -108,11 +108,14 @@ func (s *screen) judgeBatch(line []byte) *refusal {
 		if err != nil {
 			return refuse(nil, jsonrpc.CodeInvalidRequest, "invalid request: %.200s", err)
 		} else if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() {
-			if calls[request.ID] {
-				return refuse(nil, jsonrpc.CodeInvalidRequest, "invalid request: two in the batch have one id")
+			if _, awaited := s.out.batched.Load(request.ID); awaited || calls[request.ID] {
+				return refuse(nil, jsonrpc.CodeInvalidRequest, "invalid request: a call in the batch has another's id")
 			}
 			calls[request.ID] = true
 		}
+	}
+	for id := range calls {
+		s.out.batched.Store(id, true)
 	}
 	return nil
 }
@@ -151,10 +154,20 @@ func idIn(start []byte) any {
 // lineWriter keeps the SDK's lines and the screen's apart. Each is one Write.
 type lineWriter struct {
 	io.WriteCloser
-	mu sync.Mutex
+	mu      sync.Mutex
+	batched sync.Map // the ids of the calls in batches that have no answer yet
 }
 
 func (w *lineWriter) Write(line []byte) (int, error) {
+	var batch []json.RawMessage
+	if bytes.HasPrefix(line, []byte("[")) && json.Unmarshal(line, &batch) == nil {
+		for _, raw := range batch {
+			message, _ := jsonrpc.DecodeMessage(raw) // the SDK has just encoded it
+			if answer, ok := message.(*jsonrpc.Response); ok {
+				w.batched.Delete(answer.ID)
+			}
+		}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.WriteCloser.Write(line)

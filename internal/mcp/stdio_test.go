@@ -57,7 +57,9 @@ func TestAnEarlyVersionHasBatches(t *testing.T) {
 			t.Errorf("%s: got %q", bad, got)
 		}
 	}
-	if got := ask("[" + ping + "," + strings.Replace(ping, "7", "8", 1) + "]"); strings.Count(got, `"result"`) != 2 {
-		t.Errorf("got %q", got)
+	for range 2 { // an id is free again once it is answered
+		if got := ask("[" + ping + "," + strings.Replace(ping, "7", "8", 1) + "]"); strings.Count(got, `"result"`) != 2 {
+			t.Errorf("got %q", got)
+		}
 	}
 }
