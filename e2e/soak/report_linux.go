@@ -17,7 +17,14 @@ const maxShown = 200
 // required are the figures without which a soak has proved nothing.
 var required = []string{
 	"commands", "file calls", "cells", "jobs", "forks", "stops and starts", "plain runs", "collections", "checkpoints acknowledged",
+	"restores", "workspaces compared", "acknowledged events found in the log",
 	"gateways killed", "guests killed", "interpreters killed", "errors: no_space",
+}
+
+// measured are those that cannot be 0, unless what they are read from has moved or cannot be read.
+var measured = []string{
+	"descriptors of one guest", "MiB of one guest", "mounts of one guest", "descriptors of one interpreter", "processes", "MiB of all processes",
+	"descriptors of the gateway", "MiB of the gateway", "MiB of the disk", "at rest: descriptors of the gateway", "at rest: goroutines of the gateway",
 }
 
 type peak struct{ value, limit int64 }
@@ -82,6 +89,11 @@ func (r *report) print() error {
 	for _, figure := range required {
 		if r.counts[figure] == 0 {
 			r.fail("there were no %s: give it more time, or a higher rate", figure)
+		}
+	}
+	for _, figure := range measured {
+		if r.peaks[figure].value == 0 {
+			r.fail("%s: none could be measured", figure)
 		}
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
