@@ -63,3 +63,20 @@ func FuzzPipConfig(f *testing.F) {
 		}
 	})
 }
+
+// An interpreter can print anything, and the host makes folders and lines of metadata of it.
+func FuzzInventory(f *testing.F) {
+	f.Add("noise\nredoubt-python python3.13t 3.13.1\nredoubt-package A.b 1!2.0-1+x.y extra ../up\nredoubt-package ../up 1\n")
+	f.Fuzz(func(t *testing.T, output string) {
+		have := parseInventory(output)
+		words := []string{have.library}
+		for name, p := range have.packages {
+			words = append(append(words, name, p.version), p.extras...)
+		}
+		for _, word := range words {
+			if strings.HasPrefix(word, ".") || strings.ContainsFunc(word, func(r rune) bool { return r <= ' ' || r == '/' || r == ',' }) {
+				t.Errorf("%q has %q", output, word)
+			}
+		}
+	})
+}
