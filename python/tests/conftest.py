@@ -49,8 +49,14 @@ def home(monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     monkeypatch.setenv("LANG", "C.UTF-8")
     yield home
-    subprocess.run(["/bin/chmod", "-R", "u+rwX", root], check=False)
-    shutil.rmtree(root)
+
+    def removed():
+        """The bridge of a killed client is still saving its sandbox, and may add a file."""
+        subprocess.run(["/bin/chmod", "-R", "u+rwX", root], check=False)
+        shutil.rmtree(root, ignore_errors=True)
+        return not root.exists()
+
+    host.until(removed)
 
 
 @pytest.fixture(autouse=True)

@@ -147,6 +147,7 @@ def test_a_bad_option_is_named(make_sandbox, options, named):
         make_sandbox(**options)
 
 
+@pytest.mark.embedded
 def test_a_missing_program_is_named(make_sandbox, monkeypatch):
     monkeypatch.setenv("REDOUBT_BINARY", "/no/such/redoubt")
     with pytest.raises(redoubt.NoCommandError, match="REDOUBT_BINARY"):
