@@ -109,7 +109,8 @@ func (s *Sandbox) call(ctx context.Context, method string, params json.RawMessag
 	finished.Duration, finished.Checkpoint, finished.Unsaved, finished.Stepped = time.Since(started), began.checkpoint, began.failed, call.stepped
 	if err == nil {
 		finished.Result, finished.Whole = record.result(method, encoded)
-		finished.Input = input(true)
+		command, _ := r.params.(wire.Command)
+		finished.Input = input(command.Terminal == nil) // keys may be a password that was never echoed
 	} else {
 		finished.Input = input(false) // it may be what a rule kept out of the sandbox
 		if command, _ := r.params.(wire.Command); len(command.Argv) > 0 {
