@@ -33,9 +33,18 @@ SHAPED = {
     "Table": ("pyarrow",),
     "Tensor": ("torch",),
 }
+# These change what they do once they have a weak reference: resize and swap_tensors refuse.
+WARY = (("numpy", "ndarray"), ("torch", "Tensor"))
 name_of = vars(type)["__name__"].__get__
+bases_of = vars(type)["__mro__"].__get__
 Module = type(sys)
 space = vars(core.user)
+
+
+def loaded(library: str, name: str) -> object:
+    """Returns a library's class, if that has been imported."""
+    module = sys.modules.get(library)
+    return vars(module).get(name) if type(module) is Module else None
 
 
 def sketch(value: Any) -> tuple[str, object]:
@@ -50,13 +59,16 @@ def sketch(value: Any) -> tuple[str, object]:
         return f"{name} of {len(value)}", value if len(value) <= MAX_TEXT else id(value)
     if id(kind) in CONTAINERS:
         items = (
-            [*map(id, value.values() if kind is dict else value)] if len(value) <= MAX_ITEMS else ()
+            [*map(id, value.values() if kind is dict else value)]
+            if len(value) <= MAX_ITEMS
+            else ()
         )
         return f"{name} of {len(value)}", (id(value), items)
     for library in SHAPED.get(name, ()):
-        module = sys.modules.get(library)
-        if type(module) is Module and vars(module).get(name) is kind:
+        if loaded(library, name) is kind:
             name = f"{name} {'×'.join(map(str, value.shape))}"[:80].rstrip()
+    if not {id(loaded(*wary)) for wary in WARY}.isdisjoint(map(id, bases_of(kind))):
+        return name, id(value)
     try:
         return name, Witness(value)
     except TypeError:
@@ -98,10 +110,18 @@ def moved(names: list[Any], was: list[int]) -> list[tuple[Any, bool]]:
     """Returns the names whose addresses differ now, and whether each had one."""
     present, now = addresses()
     if present[: len(names)] == names:  # as it is unless one was removed
-        found = [] if was == now else [(n, True) for n, a, b in zip(names, was, now) if a != b]
+        found = (
+            []
+            if was == now
+            else [(n, True) for n, a, b in zip(names, was, now) if a != b]
+        )
         return found + [(name, False) for name in present[len(names) :]]
     then = {name: at for name, at in zip(names, was) if type(name) is str}
-    found = [(n, n in then) for n, at in zip(present, now) if type(n) is str and then.get(n) != at]
+    found = [
+        (n, n in then)
+        for n, at in zip(present, now)
+        if type(n) is str and then.get(n) != at
+    ]
     return found + [(name, True) for name in then if name not in space]
 
 
@@ -124,7 +144,9 @@ class Account:
         }
         if self.addresses is not None:
             for name, was_there in moved(*self.addresses):
-                unseen = type(name) is str and name not in self.named and name[:1] != "_"
+                unseen = (
+                    type(name) is str and name not in self.named and name[:1] != "_"
+                )
                 if unseen and type(space.get(name)) is not Module:
                     changed[name] = "" if was_there else None
         if not changed:
@@ -135,5 +157,12 @@ class Account:
         for name in told:
             then, left = changed[name], after.get(name)
             status = "added" if then is None else "changed" if left else "removed"
-            fields += name[:100].replace("\0", ""), status, then or "", left[0] if left else ""
-        return core.frame(core.BINDINGS, "\0".join(fields).encode("utf-8", "backslashreplace"))
+            fields += (
+                name[:100].replace("\0", ""),
+                status,
+                then or "",
+                left[0] if left else "",
+            )
+        return core.frame(
+            core.BINDINGS, "\0".join(fields).encode("utf-8", "backslashreplace")
+        )
