@@ -49,7 +49,8 @@ func (e *Engine) eraseLog(ctx context.Context, own string, all bool) (erased int
 				continue
 			}
 			// Its first event says what is in force, and its last would be written afterwards.
-			if i := slices.IndexFunc(open, func(c *change) bool { return c.workspace == workspace }); i >= 0 {
+			// One in a folder above or below needs these events too, to tell that it overlapped with them.
+			if i := slices.IndexFunc(open, func(c *change) bool { return overlap(c.workspace, workspace) }); i >= 0 {
 				busy = fault.New(fault.Conflict, "the log of %s is not erased, as %s is live there", workspace, open[i]).WithHint("let it finish, and erase again")
 				continue
 			}
