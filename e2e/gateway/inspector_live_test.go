@@ -78,6 +78,7 @@ func TestInspectorShowsWorkAsItRuns(t *testing.T) {
 		b.click(".tabs a", "Timeline")
 	}
 	allow()
+	b.sees(".row", "network.allow api.example.com")
 	if rules := c.call("network.deny", obj{"hosts": []string{"other.example.com"}}); !strings.Contains(rules.at("allow").String(), "api.example.com") {
 		t.Errorf("its rules are %s", rules)
 	}
@@ -161,8 +162,28 @@ func TestErasingTheLog(t *testing.T) {
 	}
 	m.redoubt(t, "gc", "--log", "--all")
 	holds("of-t")
+	if state := page.get("/ui/api/state").want(http.StatusOK, filepath.Base(other)); strings.Contains(state.body, `"embedded"`) {
+		t.Errorf("the inspector still lists the replay: %s", state.body)
+	}
 	if out, status := m.redoubt(t, "undo", "--force"); status != 0 {
 		t.Errorf("an undo gave %d: %s", status, out)
 	}
 	m.holds(t, "made", "")
+}
+
+// A run learns from the log that another overlapped with it, and an undo then asks first.
+func TestErasingTheLogKeepsAnUndosWarning(t *testing.T) {
+	m := newMachine(t)
+	inner := m.ws + "/inner"
+	expect.OK(t, os.Mkdir(inner, 0o755))
+	outer := m.command(t.Context(), "run", "--", "sh", "-c", "echo; until [ -e go ]; do sleep 0.05; done")
+	background(t, outer)()
+	m.redoubt(t, "run", "--workspace", inner, "--", "sh", "-c", "echo theirs >"+inner+"/kept")
+	m.redoubt(t, "gc", "--log", "--all")
+	expect.OK(t, os.WriteFile(m.ws+"/go", nil, 0o644))
+	expect.OK(t, outer.Wait())
+	if out, status := m.redoubt(t, "undo"); status != 125 || !strings.Contains(out, "overlapped with another") {
+		t.Errorf("an undo gave %d: %s", status, out)
+	}
+	m.holds(t, "inner/kept", "theirs\n")
 }

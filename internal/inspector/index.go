@@ -151,8 +151,9 @@ func (x *index) add(e eventlog.Event) {
 		}
 	case engine.EventErased:
 		x.rows = slices.DeleteFunc(x.rows, func(r *row) bool { return r.Sandbox == "" && r.workspace == e.Workspace })
-		if p := x.places[e.Workspace]; p != nil {
-			p.steps, p.busy, p.latest = 0, 0, nil
+		p := x.place("", e.Workspace, time.Time{}) // a folder stays listed, for its checkpoints
+		if p.steps, p.busy, p.latest = 0, 0, nil; p.active.IsZero() {
+			p.active = e.Time
 		}
 		x.builder.Forget(e.Workspace)
 	case eventlog.EventPurged:

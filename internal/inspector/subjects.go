@@ -140,7 +140,10 @@ func (in *Inspector) subjects(ctx context.Context) (list []*subject, err error) 
 	byID := map[string]*subject{}
 	err = in.read(ctx, func(x *index) error {
 		for id, p := range x.places {
-			byID[id] = x.describe(id, p, state)
+			// Nothing is left of a scratch sandbox or a replay whose steps were erased.
+			if s := x.describe(id, p, state); s.Kind != kindEmbedded || p.steps > 0 || p.latest != nil {
+				byID[id] = s
+			}
 		}
 		for _, number := range live {
 			if r := x.runs[number]; r != nil && byID[r.place] != nil {

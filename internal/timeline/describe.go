@@ -23,7 +23,7 @@ const (
 func (s *Step) describe(effect wire.Effect) {
 	var p struct {
 		Command, Path, Source, Target, Query, SQL, URL wire.Text
-		Argv, Requirements                             wire.Texts
+		Argv, Requirements, Hosts                      wire.Texts
 		Code, Name, Label, Checkpoint                  string
 		CheckpointID                                   string `json:"checkpoint_id"`
 		DryRun                                         bool   `json:"dry_run"`
@@ -63,7 +63,7 @@ func (s *Step) describe(effect wire.Effect) {
 		s.Kind = Look
 	}
 	subject := cmp.Or(string(cmp.Or(p.Path, p.Query, p.SQL, p.URL)), strings.TrimSpace(string(p.Source+" "+p.Target)),
-		p.Label, p.CheckpointID, p.Checkpoint, p.Name, strings.Join(p.Requirements, " "))
+		p.Label, p.CheckpointID, p.Checkpoint, p.Name, strings.Join(slices.Concat(p.Requirements, p.Hosts), " "))
 	s.Title = strings.TrimSpace(verb + " " + capture.Clip(subject, maxWords))
 }
 

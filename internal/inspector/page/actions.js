@@ -2,9 +2,9 @@
 
 import { get, post } from "./api.js";
 import { diffView } from "./diff.js";
-import { badge, button, fill, h, icon, later, problem } from "./dom.js";
-import { count } from "./format.js";
-import { actor, go } from "./model.js";
+import { badge, button, fill, h, icon, later, problem, sentence } from "./dom.js";
+import { count, shortPath } from "./format.js";
+import { actor, go, model } from "./model.js";
 
 const TOAST_LIFE = 12_000;
 
@@ -17,17 +17,18 @@ function toast(...content) {
 
 // ask opens a dialog, which can be confirmed once its content has come. It stays if the action fails, or has more to say.
 function ask(title, content, verb, action, classes = "") {
-  const [body, failure] = [h("div.dialog-body"), h("div")];
+  const [head, body, failure] = [h("h2", title), h("div.dialog-body"), h("div")];
   const confirm = h("button.button.primary", { type: "button", disabled: "", onclick: submit }, verb);
   const cancel = button(null, "Cancel", () => dialog.close());
   const dialog = h(`dialog${classes}`, { "aria-label": title, onclose: () => dialog.remove(), onkeydown: (e) => e.key === "Enter" && e.target.matches("input[type=text]") && confirm.click() },
-    h("h2", title), body, failure, h("footer", cancel, confirm));
+    head, body, failure, h("footer", cancel, confirm));
 
   async function submit() {
     confirm.disabled = true;
     try {
       const remarks = await action();
       if (!remarks?.length) return dialog.close();
+      fill(head, (dialog.ariaLabel = `Done, with ${count(remarks.length, "warning")}`));
       fill(body, remarks.map(warning));
       fill(failure);
       fill(cancel, "Close");
@@ -45,7 +46,7 @@ function ask(title, content, verb, action, classes = "") {
   setTimeout(() => dialog.querySelector("input[type=text]")?.focus());
 }
 
-const warning = (words) => h("div.callout.warn", icon("alert"), h("p", words[0].toUpperCase() + words.slice(1)));
+const warning = (words) => h("div.callout.warn", icon("alert"), h("p", sentence(words)));
 
 const tick = (label) => {
   const box = h("input", { type: "checkbox" });
@@ -62,9 +63,10 @@ const losses = (sessions = []) => sessions.flatMap((s) => [
 function restore(subject, checkpoint) {
   const asked = { subject: subject.id, checkpoint };
   const [force, forceLabel] = tick("Even if a call is running: a command is paused meanwhile, and a cell is ended");
+  const where = subject.path ? `your folder ${shortPath(subject.path, model.home)}` : subject.name;
   let foreseen = [];
   const preview = post("restore", { ...asked, dry_run: true }).then(async (plan) => [
-    h("p", plan.files_changed ? `This changes ${count(plan.files_changed, "file")} in ${subject.name}.` : `The files of ${subject.name} are already as they were then.`,
+    h("p", plan.files_changed ? `This changes ${count(plan.files_changed, "file")} in ${where}.` : `The files of ${where} are already as they were then.`,
       subject.kind === "sandbox" && " Its Python sessions go back too, if the checkpoint has their memory.",
       " The present is saved first, so a restore can be taken back."),
     (foreseen = plan.warnings ?? []).map(warning),
@@ -74,7 +76,8 @@ function restore(subject, checkpoint) {
   ask(`Restore checkpoint ${checkpoint}?`, preview, "Restore", async () => {
     const done = await post("restore", { ...asked, force: force.checked });
     toast(h("span", `Restored ${count(done.files_changed, "file")}.`), button("restore", "Take it back", () => restore(subject, done.saved), ".plain"));
-    return [...(done.warnings ?? []).filter((w) => !foreseen.includes(w)), ...losses(done.sessions)];
+    const unwarned = done.sessions?.filter((s) => s.source !== "none"); // a warning tells of the others
+    return [...(done.warnings ?? []).filter((w) => !foreseen.includes(w)), ...losses(unwarned)];
   }, ".wide");
 }
 

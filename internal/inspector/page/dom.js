@@ -103,7 +103,8 @@ export const section = (title, ...children) => h("section.section", h("h3", titl
 
 export const empty = (picture, title, ...children) => h("div.empty", icon(picture), h("h2", title), children);
 
-const sentence = (words) => words[0].toUpperCase() + words.slice(1);
+// A command keeps its small letter, since it may be copied.
+export const sentence = (words) => (words.startsWith("redoubt ") ? words : words[0].toUpperCase() + words.slice(1));
 
 export const problem = (error) => h("div.callout.bad", { role: "alert" }, icon("alert"), h("div", h("p", sentence(error.message || "it failed")), error.hint && h("p.hint", sentence(error.hint))));
 

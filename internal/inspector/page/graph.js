@@ -7,7 +7,7 @@ import { badge, choice, empty, fill, h, iconButton, later, problem, redraw, svg 
 import { fileBrowser } from "./files.js";
 import { clock, count, oneLine, size } from "./format.js";
 import { actor, link, note, ownerOf, subjectById } from "./model.js";
-import { moved, split } from "./split.js";
+import { moved, onList, split } from "./split.js";
 
 const ROW = 52; // pixels, as in layout.css
 const LANE = 18;
@@ -173,7 +173,7 @@ export function graphView(subjectId, place) {
   }
 
   function key(event) {
-    if (event.key === "Enter" && event.target === list) return panes.open(), true;
+    if (event.key === "Enter" && onList(event, list)) return panes.open(), true;
     const to = moved(event, list, nodes.indexOf(byId(selected)), nodes.length, Math.floor(list.clientHeight / ROW));
     if (to !== undefined) select(nodes[to].id, event.shiftKey);
     return to !== undefined;

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { badge, button, choice, empty, fill, h, icon, problem } from "./dom.js";
 import { clock, count, duration, oneLine } from "./format.js";
 import { note, subjectById } from "./model.js";
-import { moved, split } from "./split.js";
+import { moved, onList, split } from "./split.js";
 import { stepDetail } from "./step.js";
 
 const ROW = 52; // pixels, as in layout.css
@@ -67,7 +67,7 @@ export function timelineView(subject, place) {
   const list = h("div.list", { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: scrolled }, rows);
   const notice = h("div.notice");
   const tally = h("span.tally", { role: "status" });
-  const latest = button("down", "Latest", () => ((chosen = false), (following = true), note({ step: "" }), update()), ".latest");
+  const latest = button("down", "Latest", () => ((chosen = false), (following = true), note({ step: "" }), list.focus(), update()), ".latest");
   const search = h("input", {
     type: "search", placeholder: "Search commands and output", "aria-label": "Search commands and output", value: query.q, maxlength: 60,
     oninput: () => ask({ q: search.value }), onkeydown: (event) => ["Enter", "ArrowDown"].includes(event.key) && list.focus(),
@@ -201,7 +201,7 @@ export function timelineView(subject, place) {
   }
 
   function key(event) {
-    if (event.key === "Enter" && event.target === list) return panes.open(), true;
+    if (event.key === "Enter" && onList(event, list)) return panes.open(), true;
     const to = moved(event, list, cursor, page.total, Math.floor(list.clientHeight / ROW));
     if (to !== undefined) select(to);
     return to !== undefined;
