@@ -17,22 +17,13 @@ def test_what_a_cell_adds_rebinds_and_removes(sandbox):
     py.set(given=1)
     for code, want in [
         ("import os; _hidden = 1; given", []),
-        (
-            "x = 1; s = 'dummy-secret'",
-            [("s", "added", "", "str of 12"), ("x", "added", "", "1")],
-        ),
-        (
-            "x += 1; del s; 1 / 0",
-            [("s", "removed", "str of 12", ""), ("x", "changed", "1", "2")],
-        ),
+        ("x = 1; s = 'dummy-secret'", [("s", "added", "", "str of 12"), ("x", "added", "", "1")]),
+        ("x += 1; del s; 1 / 0", [("s", "removed", "str of 12", ""), ("x", "changed", "1", "2")]),
         ("x = 2\nif False: x = 3", []),
         ("d = {'a': 1}", [("d", "added", "", "dict of 1")]),
         ("d['a'] = 2", [("d", "changed", "dict of 1", "dict of 1")]),
         ("d['b'] = 2", [("d", "changed", "dict of 1", "dict of 2")]),
-        (
-            "def f():\n global x, y, d\n x = y = 2 ** 200\n del d",
-            [("f", "added", "", "function")],
-        ),
+        ("def f():\n global x, y, d\n x = y = 2 ** 200\n del d", [("f", "added", "", "function")]),
         (
             "f()",
             [
@@ -41,16 +32,10 @@ def test_what_a_cell_adds_rebinds_and_removes(sandbox):
                 ("y", "added", "", "int of 201 bits"),
             ],
         ),
-        (
-            "class A: pass\na = A()",
-            [("A", "added", "", "type"), ("a", "added", "", "A")],
-        ),
+        ("class A: pass\na = A()", [("A", "added", "", "type"), ("a", "added", "", "A")]),
         ("del a; a = A()", [("a", "changed", "A", "A")]),  # at the same address
         ("a.inside = 1", []),
-        (
-            "globals()[1] = globals()['n\\0\\ud800'] = None",
-            [("n\\ud800", "added", "", "None")],
-        ),
+        ("globals()[1] = globals()['n\\0\\ud800'] = None", [("n\\ud800", "added", "", "None")]),
         ("x = (", []),
     ]:
         assert told(py.run(code)) == want, code
@@ -90,12 +75,8 @@ def test_a_frame_that_changes_its_shape_in_place():
 def test_an_array_can_be_resized_in_place():
     with Sandbox() as sandbox:
         py = sandbox.python()
-        py.run(
-            "import numpy; a = numpy.arange(2); m = numpy.recarray(2, [('x', int)])"
-        ).check()
-        result = py.run(
-            "a.resize(3, refcheck=False); m.resize(3, refcheck=False)"
-        ).check()
+        py.run("import numpy; a = numpy.arange(2); m = numpy.recarray(2, [('x', int)])").check()
+        result = py.run("a.resize(3, refcheck=False); m.resize(3, refcheck=False)").check()
         assert told(result) == [("a", "changed", "ndarray 2", "ndarray 3")]
 
 
@@ -110,6 +91,4 @@ def test_history_has_them_unless_they_were_rolled_back(sandbox):
         [],
         [("x", "changed", "1", "list of 2")],
     ]
-    assert (
-        "  variables: x changed (list of 2)\n" in sandbox.call_tool("history", {}).text
-    )
+    assert "  variables: x changed (list of 2)\n" in sandbox.call_tool("history", {}).text

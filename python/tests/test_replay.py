@@ -21,12 +21,7 @@ def cli(workspace):
     def run(*args, status=0, stdin=""):
         command = [_program.find(), *map(str, args)]
         done = subprocess.run(
-            command,
-            cwd=workspace,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            check=False,
+            command, cwd=workspace, input=stdin, capture_output=True, text=True, check=False
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done
@@ -36,9 +31,7 @@ def cli(workspace):
 
 @pytest.fixture
 def replay(cli):
-    return lambda *args, status=0: json.loads(
-        cli("replay", "--json", *args, status=status).stdout
-    )
+    return lambda *args, status=0: json.loads(cli("replay", "--json", *args, status=status).stdout)
 
 
 @pytest.fixture
@@ -62,10 +55,7 @@ def notes(report):
 
 
 def stamps(folder):
-    return {
-        path: (path.lstat().st_ino, path.lstat().st_ctime_ns)
-        for path in folder.rglob("*")
-    }
+    return {path: (path.lstat().st_ino, path.lstat().st_ctime_ns) for path in folder.rglob("*")}
 
 
 def test_commands_cells_and_restores_do_not_diverge(sandbox, workspace, replay):
@@ -74,11 +64,7 @@ def test_commands_cells_and_restores_do_not_diverge(sandbox, workspace, replay):
     sandbox.run("pwd; seq 20000 | tee numbers; echo oops >&2; exit 3")
     sandbox.run("cat > fed", stdin="input\n")
     py.set(start=21)
-    py.run(
-        "import lib\nx = lib.double(start)\n"
-        + "# padding\n" * 4000
-        + "print(x); object()"
-    )
+    py.run("import lib\nx = lib.double(start)\n" + "# padding\n" * 4000 + "print(x); object()")
     sandbox.checkpoint("mark")
     py.run("x += 1; open('later', 'w').write(str(x))")
     back = sandbox.restore("mark")
@@ -109,9 +95,7 @@ def test_commands_cells_and_restores_do_not_diverge(sandbox, workspace, replay):
         ("seq 9999; date +%s%N; seq 9999", "stdout"),
     ],
 )
-def test_the_step_that_reads_the_clock_is_named(
-    sandbox, cli, replay, step, command, differs
-):
+def test_the_step_that_reads_the_clock_is_named(sandbox, cli, replay, step, command, differs):
     sandbox.run("echo first > first")
     sandbox.python().run("x = 1")
     sandbox.run(command)
@@ -123,14 +107,8 @@ def test_the_step_that_reads_the_clock_is_named(
     assert outcomes(report) == ["same", "same", "diverged"]
     assert report["steps"][-1]["differs"] == [differs]
     told = cli("replay", "--keep-going", status=1)
-    assert (
-        f"the first divergence is at step {step('date')}: 3 the same, 1 diverged"
-        in told.stderr
-    )
-    assert (
-        len([line for line in told.stdout.splitlines() if line[:2] in ("-1", "+1")])
-        == 2
-    )
+    assert f"the first divergence is at step {step('date')}: 3 the same, 1 diverged" in told.stderr
+    assert len([line for line in told.stdout.splitlines() if line[:2] in ("-1", "+1")]) == 2
     assert "diverged_at" not in replay("--ignore", "now", "--ignore-output", r"\d{19}")
 
 
@@ -138,15 +116,10 @@ def test_a_cell_that_reads_the_clock_is_named(sandbox, replay, step):
     sandbox.python().run("import time")
     sandbox.python().run("time.time_ns()")
     report = replay("--sandbox", sandbox.id, status=1)
-    assert (report["diverged_at"], report["steps"][1]["differs"]) == (
-        step("time_ns"),
-        ["value"],
-    )
+    assert (report["diverged_at"], report["steps"][1]["differs"]) == (step("time_ns"), ["value"])
 
 
-def test_runs_are_replayed_since_the_last_change_from_outside(
-    cli, workspace, replay, step
-):
+def test_runs_are_replayed_since_the_last_change_from_outside(cli, workspace, replay, step):
     cli("run", "--", "sh", "-c", "date +%N > early")
     (workspace / "mine").write_text("by hand\n")
     cli("run", "--", "sh", "-c", "mkdir /tmp/own && cp mine copy && cat copy")
@@ -157,13 +130,9 @@ def test_runs_are_replayed_since_the_last_change_from_outside(
     cli("run", "--", "ls")
 
     report = replay()
-    assert report["notes"] == [
-        f"mine changed from outside before step {step('cp mine')}"
-    ]
+    assert report["notes"] == [f"mine changed from outside before step {step('cp mine')}"]
     assert outcomes(report) == ["same"] * 7
-    whole = replay(
-        "--from", step("early"), "--to", step("cp mine"), "--keep-going", status=1
-    )
+    whole = replay("--from", step("early"), "--to", step("cp mine"), "--keep-going", status=1)
     assert outcomes(whole) == ["diverged", "same"]
     assert "mine changed from outside" in notes(whole)[0]
 
@@ -173,9 +142,7 @@ def test_an_edit_between_two_calls_is_no_divergence(sandbox, workspace, replay):
     sandbox.python().run("open('b', 'w').write('b')")
     # The kernel's clock for files may lag by a tick.
     subprocess.run(
-        ["/bin/sh", "-c", "sleep 0.03; echo edit > a; rm gone"],
-        cwd=workspace,
-        check=True,
+        ["/bin/sh", "-c", "sleep 0.03; echo edit > a; rm gone"], cwd=workspace, check=True
     )
     sandbox.python().run("print(open('a').read())")
     sandbox.close()
@@ -204,15 +171,8 @@ def test_what_cannot_be_replayed_is_said(make_sandbox, cli, replay, step, home):
         assert words in note
     (home / "input").write_text("typed")
     given = f"{step('cat > piped')}={home / 'input'}"
-    assert outcomes(replay("--env", "MODE=fast", "--input", given))[0:3:2] == [
-        "same",
-        "same",
-    ]
-    for bad, words in [
-        ("1", "STEP=FILE"),
-        (given + "s", "no such file"),
-        ("9" + given, "among"),
-    ]:
+    assert outcomes(replay("--env", "MODE=fast", "--input", given))[0:3:2] == ["same", "same"]
+    for bad, words in [("1", "STEP=FILE"), (given + "s", "no such file"), ("9" + given, "among")]:
         assert words in cli("replay", "--input", bad, status=125).stderr
 
 
@@ -229,9 +189,7 @@ def test_tools_are_replayed(sandbox, replay):
 
 
 @pytest.mark.parametrize("scratch", [False, True])
-def test_a_replay_writes_to_no_grant_and_has_no_network(
-    make_sandbox, home, replay, scratch
-):
+def test_a_replay_writes_to_no_grant_and_has_no_network(make_sandbox, home, replay, scratch):
     shared = home / "shared"
     shared.mkdir()
     options = {"workspace": None} if scratch else {}
@@ -246,16 +204,10 @@ def test_a_replay_writes_to_no_grant_and_has_no_network(
     assert any("--net or --allow" in note for note in notes(report))
     assert outcomes(
         replay("--sandbox", sandbox.id, "--keep-going", "--net", "allow", status=1)
-    ) == [
-        "same",
-        "diverged",
-        "same",
-    ]
+    ) == ["same", "diverged", "same"]
 
 
-def test_a_replay_leaves_an_interrupted_restore_alone(
-    cli, workspace, replay, step, eventually
-):
+def test_a_replay_leaves_an_interrupted_restore_alone(cli, workspace, replay, step, eventually):
     (workspace / "many").mkdir()
     for i in range(2000):
         (workspace / "many" / str(i)).write_text("x")
@@ -270,9 +222,7 @@ def test_a_replay_leaves_an_interrupted_restore_alone(
         return [s["status"] for s in steps]
 
     if states()[-1] == "running":  # unless the undo won the race
-        assert outcomes(replay("--from", step("echo"), "--to", step("echo"))) == [
-            "same"
-        ]
+        assert outcomes(replay("--from", step("echo"), "--to", step("echo"))) == ["same"]
         assert states()[-1] == "running"
     cli("checkpoints")
     assert len(os.listdir(workspace / "many")) == 2000
@@ -283,19 +233,9 @@ def test_a_flag_opens_no_more_than_it_names(cli, home, replay):
         port = server.getsockname()[1]
         policy = home / "policy.json"
         policy.write_text(json.dumps({"network": {"hostPorts": [port]}}))
-        cli(
-            "run",
-            "--policy",
-            policy,
-            "--",
-            "bash",
-            "-c",
-            f"exec 3<>/dev/tcp/127.0.0.1/{port}",
-        )
+        cli("run", "--policy", policy, "--", "bash", "-c", f"exec 3<>/dev/tcp/127.0.0.1/{port}")
         for flags in [], ["--net", "none"], ["--allow", "example.test"]:
-            assert outcomes(replay("--policy", policy, *flags, status=1)) == [
-                "diverged"
-            ]
+            assert outcomes(replay("--policy", policy, *flags, status=1)) == ["diverged"]
         for flags in ["--net", "allow"], ["--host-port", port]:
             assert outcomes(replay("--policy", policy, *flags)) == ["same"]
 
@@ -327,10 +267,7 @@ def test_until_rebuilds_a_session_that_is_gone(gateway, workspace, cli, step):
     cli("sandbox", "stop", "new")
     cli("sandbox", "start", "new")
     assert client.get("new").run("ls").stdout == "mine\ntwo\n"
-    assert (
-        "already"
-        in cli("replay", "--until", "last", "--name", "new", status=125).stderr
-    )
+    assert "already" in cli("replay", "--until", "last", "--name", "new", status=125).stderr
 
 
 def test_bad_ranges_are_refused(cli, step):
@@ -372,10 +309,7 @@ def test_history_tells_where_to_go_back_to(make_sandbox, workspace):
     assert (cell.failure, cell.files) == ("ZeroDivisionError: division by zero", ["c"])
     assert [c.id for c in history.checkpoints] == [mark.id]
     earlier = sandbox.history(2, before=bad.id, reads=True)
-    assert ([s.kind for s in earlier.steps], earlier.truncated) == (
-        ["checkpoint", "look"],
-        True,
-    )
+    assert ([s.kind for s in earlier.steps], earlier.truncated) == (["checkpoint", "look"], True)
     with pytest.raises(redoubt.InvalidError, match="up to 200"):
         sandbox.history(201)
 

@@ -59,9 +59,7 @@ def sketch(value: Any) -> tuple[str, object]:
         return f"{name} of {len(value)}", value if len(value) <= MAX_TEXT else id(value)
     if id(kind) in CONTAINERS:
         items = (
-            [*map(id, value.values() if kind is dict else value)]
-            if len(value) <= MAX_ITEMS
-            else ()
+            [*map(id, value.values() if kind is dict else value)] if len(value) <= MAX_ITEMS else ()
         )
         return f"{name} of {len(value)}", (id(value), items)
     for library in SHAPED.get(name, ()):
@@ -110,18 +108,10 @@ def moved(names: list[Any], was: list[int]) -> list[tuple[Any, bool]]:
     """Returns the names whose addresses differ now, and whether each had one."""
     present, now = addresses()
     if present[: len(names)] == names:  # as it is unless one was removed
-        found = (
-            []
-            if was == now
-            else [(n, True) for n, a, b in zip(names, was, now) if a != b]
-        )
+        found = [] if was == now else [(n, True) for n, a, b in zip(names, was, now) if a != b]
         return found + [(name, False) for name in present[len(names) :]]
     then = {name: at for name, at in zip(names, was) if type(name) is str}
-    found = [
-        (n, n in then)
-        for n, at in zip(present, now)
-        if type(n) is str and then.get(n) != at
-    ]
+    found = [(n, n in then) for n, at in zip(present, now) if type(n) is str and then.get(n) != at]
     return found + [(name, True) for name in then if name not in space]
 
 
@@ -144,9 +134,7 @@ class Account:
         }
         if self.addresses is not None:
             for name, was_there in moved(*self.addresses):
-                unseen = (
-                    type(name) is str and name not in self.named and name[:1] != "_"
-                )
+                unseen = type(name) is str and name not in self.named and name[:1] != "_"
                 if unseen and type(space.get(name)) is not Module:
                     changed[name] = "" if was_there else None
         if not changed:
@@ -157,12 +145,5 @@ class Account:
         for name in told:
             then, left = changed[name], after.get(name)
             status = "added" if then is None else "changed" if left else "removed"
-            fields += (
-                name[:100].replace("\0", ""),
-                status,
-                then or "",
-                left[0] if left else "",
-            )
-        return core.frame(
-            core.BINDINGS, "\0".join(fields).encode("utf-8", "backslashreplace")
-        )
+            fields += name[:100].replace("\0", ""), status, then or "", left[0] if left else ""
+        return core.frame(core.BINDINGS, "\0".join(fields).encode("utf-8", "backslashreplace"))
