@@ -107,6 +107,7 @@ def test_every_command_has_examples_that_it_would_take():
         ("Use `sb.rewind()`.", "has no rewind"),
         ("# One\n[Here](#one), and [there](#two)", "#two"),
         ("[There](gone.md)", "gone.md"),
+        ("<<<<<<< HEAD\nOurs\n=======\nTheirs\n>>>>>>> main", "conflict"),
     ],
 )
 def test_a_mistake_is_found(home, text, mistake):

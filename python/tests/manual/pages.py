@@ -56,6 +56,8 @@ class Page:
         page.prose = _BLOCK.sub(lambda match: "\n" * match[0].count("\n"), text)
         for line, _ in page._find(r"(```|~~~|<!-- (?:unseen|not run|save as|keeps running))"):
             page.mistakes.append((line, "a fence or a mark that belongs to no block"))
+        for line, _ in page._find(r"(?m)^(<{7} |={7}$|>{7} )", text):
+            page.mistakes.append((line, "a merge left a conflict here"))
         return page
 
     def _add(self, line, match):
