@@ -50,6 +50,23 @@ func TestLog(t *testing.T) {
 	w.redoubt("log", "-n", "few").refused("not a count")
 }
 
+func TestARunsResultHasItsDuration(t *testing.T) {
+	w := newWorld(t)
+	w.sh("true").ok()
+	log := w.redoubt("log", "--json").ok()
+	line := strings.Split(log.stdout, "\n")[slices.Index(log.eventTypes(), "run.finished")]
+	var event struct {
+		Data struct {
+			Nanoseconds int64 `json:"duration_ns"`
+			Result      struct {
+				Milliseconds float64 `json:"duration_ms"`
+			}
+		}
+	}
+	expect.OK(t, json.Unmarshal([]byte(line), &event))
+	expect.Equal(t, event.Data.Result.Milliseconds, float64(event.Data.Nanoseconds/1000)/1000)
+}
+
 func TestLogFollows(t *testing.T) {
 	w := newWorld(t)
 	first := w.checkpoint()

@@ -138,7 +138,7 @@ func (r *run) transcribe(result *RunResult, cmd Command, t transcript) {
 	out, errs := t[wire.Stdout], t[wire.Stderr]
 	encoded, _ := json.Marshal(wire.Outcome{ExitCode: result.ExitCode, Signal: result.Signal, Report: wire.Report{ // it holds only strings and numbers
 		Stdout: wire.Text(out.String()), Stderr: wire.Text(errs.String()), StdoutSize: out.Size(), StderrSize: errs.Size(),
-		Truncated: out.Truncated() || errs.Truncated(), TimedOut: result.TimedOut,
+		Truncated: out.Truncated() || errs.Truncated(), TimedOut: result.TimedOut, DurationMS: float64(result.Duration.Microseconds()) / 1000,
 	}})
 	result.Result, result.Whole = scribe{r.engine.db, r.redactor, true}.result(wire.RunCommand.Name, encoded)
 }
