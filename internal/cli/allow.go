@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
@@ -31,7 +32,7 @@ A host is a name, *.name, an address or a range, as for redoubt run --allow.`,
 	}
 	cmd.RunE = a.do(func(_ context.Context, e *engine.Engine, p policy.Policy, hosts []string) error {
 		var run int
-		if err := parseFlag(cmd.Flags(), "run", &run, parseCount); err != nil {
+		if err := parseFlag(cmd.Flags(), "run", &run, options.ParseCount); err != nil {
 			return err
 		}
 		allowed, err := e.Allow(p, int64(run), hosts)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
@@ -137,7 +138,7 @@ retention, and free the space of everything that no checkpoint needs.`,
 	cmd.RunE = a.do(func(ctx context.Context, e *engine.Engine, p policy.Policy, _ []string) error {
 		if cmd.Flags().Changed("keep") {
 			o.Keep = new(int)
-			if err := parseFlag(cmd.Flags(), "keep", o.Keep, parseCount); err != nil {
+			if err := parseFlag(cmd.Flags(), "keep", o.Keep, options.ParseCount); err != nil {
 				return err
 			}
 		}

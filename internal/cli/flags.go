@@ -107,8 +107,6 @@ func parseFlag[T any](set *pflag.FlagSet, name string, into *T, parse func(strin
 	return options.Parse(name, given(set, name), into, parse)
 }
 
-func parseCount(text string) (int, error) { return options.ParseCount(text) }
-
 func explainFlagError(cmd *cobra.Command, err error) error {
 	problem := fault.New(fault.Invalid, "%w", err).WithHint("see %s --help", cmd.CommandPath())
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {

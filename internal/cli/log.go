@@ -13,6 +13,7 @@ import (
 	"github.com/redoubt-sandbox/redoubt/internal/checkpoint"
 	"github.com/redoubt-sandbox/redoubt/internal/engine"
 	"github.com/redoubt-sandbox/redoubt/internal/eventlog"
+	"github.com/redoubt-sandbox/redoubt/internal/options"
 	"github.com/redoubt-sandbox/redoubt/internal/policy"
 	"github.com/redoubt-sandbox/redoubt/internal/printable"
 )
@@ -31,7 +32,7 @@ func (a *app) log() *cobra.Command {
 		if !all {
 			filter.Workspace, err = e.Workspace(p)
 		}
-		if err = cmp.Or(err, parseFlag(cmd.Flags(), "last", &filter.Last, parseCount)); err != nil {
+		if err = cmp.Or(err, parseFlag(cmd.Flags(), "last", &filter.Last, options.ParseCount)); err != nil {
 			return err
 		}
 		if cmd.Flags().Changed("last") && filter.Last == 0 { // which to a filter means no limit
