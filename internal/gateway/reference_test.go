@@ -93,7 +93,7 @@ func reference() string {
 	b.WriteString("\n## A sandbox's config\n")
 	fields(catalog.Schema(reflect.TypeFor[wire.SandboxConfig]()))
 
-	b.WriteString("\n## Primitives\n\nEach also takes `verify`. Those marked † take `workspace_only`.\n")
+	b.WriteString("\n## Primitives\n\nEach also takes [`verify`](checks.md), which for `app.register` is [the manifest's](apps.md#the-protocol). Those marked † take `workspace_only`.\n")
 	for _, p := range engine.Primitives() {
 		m, mark := methods()[p.Name], ""
 		if m.input.Properties[workspaceOnly] != nil {

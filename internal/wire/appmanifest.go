@@ -17,20 +17,20 @@ import (
 
 // AppManifest describes one primitive of an app. It comes from the sandbox: use it only as Plain returns it.
 type AppManifest struct {
-	AppID        string          `json:"app_id" jsonschema:"the app that owns the primitive"`
-	Name         string          `json:"name" jsonschema:"the primitive's name, such as notes.add"`
-	SocketPath   string          `json:"socket_path" jsonschema:"the Unix socket, inside the sandbox, at which the app listens"`
-	Description  string          `json:"description,omitempty" jsonschema:"what the primitive does"`
-	InputSchema  json.RawMessage `json:"input_schema,omitempty" jsonschema:"a JSON Schema of its parameters, or a string that holds one"`
-	OutputSchema json.RawMessage `json:"output_schema,omitempty" jsonschema:"a JSON Schema of its result, or a string that holds one"`
-	UILayoutHint string          `json:"ui_layout_hint,omitempty" jsonschema:"how a viewer might show its result"`
-	TimeoutS     float64         `json:"timeout_s,omitempty" jsonschema:"how many seconds a call may take: 30, up to 3600"`
-	Intent       AppIntent       `json:"intent,omitzero" jsonschema:"what the app says of the primitive's effect"`
-	Verify       *AppHook        `json:"verify,omitempty" jsonschema:"what checks each call afterwards"`
-	Rollback     *AppHook        `json:"rollback,omitempty" jsonschema:"what takes back a call that fails that check"`
+	AppID        string          `json:"app_id" jsonschema:"The app that owns the primitive."`
+	Name         string          `json:"name" jsonschema:"The primitive's name, such as notes.add."`
+	SocketPath   string          `json:"socket_path" jsonschema:"The Unix socket, inside the sandbox, at which the app listens."`
+	Description  string          `json:"description,omitempty" jsonschema:"What the primitive does."`
+	InputSchema  json.RawMessage `json:"input_schema,omitempty" jsonschema:"A JSON Schema of its parameters, or a string that holds one."`
+	OutputSchema json.RawMessage `json:"output_schema,omitempty" jsonschema:"A JSON Schema of its result, or a string that holds one."`
+	UILayoutHint string          `json:"ui_layout_hint,omitempty" jsonschema:"How a viewer might show its result."`
+	TimeoutS     float64         `json:"timeout_s,omitempty" jsonschema:"How many seconds a call may take: 30, up to 3600."`
+	Intent       AppIntent       `json:"intent,omitzero" jsonschema:"What the app says of the primitive's effect."`
+	Verify       *AppHook        `json:"verify,omitempty" jsonschema:"What checks each call afterwards."`
+	Rollback     *AppHook        `json:"rollback,omitempty" jsonschema:"What takes back a call that fails that check."`
 	// These two abbreviate the strategy "primitive".
-	VerifyEndpoint   string `json:"verify_endpoint,omitempty" jsonschema:"the name of a primitive that verifies"`
-	RollbackEndpoint string `json:"rollback_endpoint,omitempty" jsonschema:"the name of a primitive that rolls back"`
+	VerifyEndpoint   string `json:"verify_endpoint,omitempty" jsonschema:"The name of a primitive that verifies."`
+	RollbackEndpoint string `json:"rollback_endpoint,omitempty" jsonschema:"The name of a primitive that rolls back."`
 }
 
 // AppIntent is an app's own account of a primitive. Nothing is enforced by it.

@@ -64,7 +64,7 @@ type AppRegistered struct {
 
 // UnregisterParams names an app.
 type UnregisterParams struct {
-	AppID string `json:"app_id" jsonschema:"the app whose primitives are to go"`
+	AppID string `json:"app_id" jsonschema:"The app whose primitives are to go."`
 }
 
 // AppUnregistered is the result of UnregisterApp.
@@ -80,8 +80,8 @@ type AppPrimitive struct {
 
 // ListAppsParams chooses an app, and may wait for it.
 type ListAppsParams struct {
-	AppID string  `json:"app_id,omitempty" jsonschema:"list only this app's primitives"`
-	WaitS float64 `json:"wait_s,omitempty" jsonschema:"how many seconds to wait for an active primitive, if there is none"`
+	AppID string  `json:"app_id,omitempty" jsonschema:"List only this app's primitives."`
+	WaitS float64 `json:"wait_s,omitempty" jsonschema:"How many seconds to wait for an active primitive, if there is none."`
 }
 
 // AppList is the result of ListApps.

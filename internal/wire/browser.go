@@ -16,27 +16,27 @@ var (
 
 // GotoParams says what to load.
 type GotoParams struct {
-	URL       string  `json:"url" jsonschema:"an http or https URL"`
-	SessionID string  `json:"session_id,omitempty" jsonschema:"the session to load it in; by default a new one"`
-	TimeoutS  float64 `json:"timeout_s,omitempty" jsonschema:"how many seconds to wait for it; by default 30"`
+	URL       string  `json:"url" jsonschema:"An http or https URL."`
+	SessionID string  `json:"session_id,omitempty" jsonschema:"The session to load it in. By default a new one."`
+	TimeoutS  float64 `json:"timeout_s,omitempty" jsonschema:"How many seconds to wait for it. By default 30."`
 }
 
 // PageParams names a session.
 type PageParams struct {
-	SessionID string  `json:"session_id" jsonschema:"a session, from browser.goto"`
-	TimeoutS  float64 `json:"timeout_s,omitempty" jsonschema:"how many seconds to wait; by default 10, and 30 for a screenshot"`
+	SessionID string  `json:"session_id" jsonschema:"A session, from browser.goto."`
+	TimeoutS  float64 `json:"timeout_s,omitempty" jsonschema:"How many seconds to wait. By default 10, and 30 for a screenshot."`
 }
 
 // ElementParams names an element of a session's page.
 type ElementParams struct {
 	PageParams
-	Selector string `json:"selector" jsonschema:"a CSS selector, of which the first match is used once there is one"`
+	Selector string `json:"selector" jsonschema:"A CSS selector, of which the first match is used once there is one."`
 }
 
 // ScreenshotParams says what to draw.
 type ScreenshotParams struct {
 	PageParams
-	FullPage bool `json:"full_page,omitempty" jsonschema:"the whole page, and not only the window"`
+	FullPage bool `json:"full_page,omitempty" jsonschema:"The whole page, and not only the window."`
 }
 
 // Page is a page's content.

@@ -28,16 +28,16 @@ const MaxRows = 100
 
 // DBConnection names a database.
 type DBConnection struct {
-	Dialect string `json:"dialect,omitempty" jsonschema:"sqlite or postgres; by default sqlite if there is a path"`
-	Path    string `json:"path,omitempty" jsonschema:"the SQLite file"`
-	DSN     string `json:"dsn,omitempty" jsonschema:"PostgreSQL's URL or key=value settings"`
-	DSNEnv  string `json:"dsn_env,omitempty" jsonschema:"the sandbox's variable that holds the DSN; by default PB_DB_DSN, DATABASE_URL or DB_DSN"`
+	Dialect string `json:"dialect,omitempty" jsonschema:"sqlite or postgres. By default sqlite if there is a path."`
+	Path    string `json:"path,omitempty" jsonschema:"The SQLite file."`
+	DSN     string `json:"dsn,omitempty" jsonschema:"PostgreSQL's URL or key=value settings."`
+	DSNEnv  string `json:"dsn_env,omitempty" jsonschema:"The sandbox's variable that holds the DSN. By default PB_DB_DSN, DATABASE_URL or DB_DSN."`
 }
 
 // DBParams is what every call on a database has.
 type DBParams struct {
-	Connection DBConnection `json:"connection,omitzero" jsonschema:"the database"`
-	TimeoutS   float64      `json:"timeout_s,omitempty" jsonschema:"after how many seconds to stop; by default 30"`
+	Connection DBConnection `json:"connection,omitzero" jsonschema:"The database."`
+	TimeoutS   float64      `json:"timeout_s,omitempty" jsonschema:"After how many seconds to stop. By default 30."`
 	Within
 }
 
@@ -69,8 +69,8 @@ func LooksLikeDSN(name string) bool {
 // Statement is one statement of SQL.
 type Statement struct {
 	DBParams
-	Query string            `json:"query" jsonschema:"one SQL statement"`
-	Args  []json.RawMessage `json:"args,omitempty" jsonschema:"the values of its placeholders: ? in SQLite, $1 in PostgreSQL"`
+	Query string            `json:"query" jsonschema:"One SQL statement."`
+	Args  []json.RawMessage `json:"args,omitempty" jsonschema:"The values of its placeholders: ? in SQLite, $1 in PostgreSQL."`
 }
 
 // Concealed is as for DBParams.
@@ -82,7 +82,7 @@ func (s Statement) Concealed() any {
 // QueryParams is a statement that returns rows.
 type QueryParams struct {
 	Statement
-	MaxRows int `json:"max_rows,omitempty" jsonschema:"how many rows to return: at most, and by default, 100"`
+	MaxRows int `json:"max_rows,omitempty" jsonschema:"How many rows to return: at most, and by default, 100."`
 }
 
 // Concealed is as for DBParams.

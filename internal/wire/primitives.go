@@ -76,13 +76,13 @@ type ExecResult struct {
 
 // ControlParams acts on a running command. Each field that is set is applied.
 type ControlParams struct {
-	Handle  int64   `json:"handle" jsonschema:"the handle that the command was started with"`
-	Signal  int     `json:"signal,omitempty" jsonschema:"a signal for its process group, by number"`
-	Suspend bool    `json:"suspend,omitempty" jsonschema:"stop all of its processes"`
-	Resume  bool    `json:"resume,omitempty" jsonschema:"let them go on"`
-	Window  *Window `json:"window,omitempty" jsonschema:"a new size for its terminal"`
+	Handle  int64   `json:"handle" jsonschema:"The handle that the command was started with."`
+	Signal  int     `json:"signal,omitempty" jsonschema:"A signal for its process group, by number."`
+	Suspend bool    `json:"suspend,omitempty" jsonschema:"Stop all of its processes."`
+	Resume  bool    `json:"resume,omitempty" jsonschema:"Let them go on."`
+	Window  *Window `json:"window,omitempty" jsonschema:"A new size for its terminal."`
 	// CloseOutput closes the pipe behind Stdout or Stderr, whose reader has gone.
-	CloseOutput Kind `json:"close_output,omitempty" jsonschema:"6 closes its stdout, and 7 its stderr"`
+	CloseOutput Kind `json:"close_output,omitempty" jsonschema:"6 closes its stdout, and 7 its stderr."`
 }
 
 // Controlled says how far a running command is.

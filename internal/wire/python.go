@@ -32,12 +32,12 @@ const (
 
 // SessionParams names a session.
 type SessionParams struct {
-	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. Left out, it is the one named default."`
 }
 
 // CellParams is code to run.
 type CellParams struct {
-	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. Left out, it is the one named default."`
 	Code    string `json:"code" jsonschema:"The code. The value of its last expression is returned."`
 	Atomic  bool   `json:"atomic,omitempty" jsonschema:"Take back its files and variables if it fails."`
 	Plain   bool   `json:"plain,omitempty" jsonschema:"Show nothing unasked: figures stay open, and only code that is one expression has a value."`
@@ -131,7 +131,7 @@ type Variable struct {
 
 // SetParams describes the input of SetVariables.
 type SetParams struct {
-	Session string `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Session string `json:"session,omitempty" jsonschema:"The session's name. Left out, it is the one named default."`
 	Format  string `json:"format" jsonschema:"json or pickle."`
 
 	Sizes       []int64 `json:"sizes,omitempty" jsonschema:"With pickle: cuts the input into the pickle and its out-of-band buffers."`
@@ -141,7 +141,7 @@ type SetParams struct {
 
 // GetParams names a variable.
 type GetParams struct {
-	Session string   `json:"session,omitempty" jsonschema:"The session's name. By default default."`
+	Session string   `json:"session,omitempty" jsonschema:"The session's name. Left out, it is the one named default."`
 	Name    string   `json:"name" jsonschema:"The variable's name."`
 	Format  string   `json:"format" jsonschema:"json or value."`
 	Classes []string `json:"classes,omitempty" jsonschema:"With value: the classes whose instances the client takes."`

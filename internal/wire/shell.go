@@ -32,7 +32,7 @@ type Command struct {
 	Terminal *Window         `json:"terminal,omitempty" jsonschema:"Give it a terminal of this size."`
 	Stdin    bool            `json:"stdin,omitempty" jsonschema:"Input follows or, for a job, may. Otherwise stdin is at its end."`
 	// Handle is for RunCommand, which then also sends Started and Stopped.
-	Handle int64 `json:"handle,omitempty" jsonschema:"a number of the caller's choice, by which shell.control reaches the command while it runs"`
+	Handle int64 `json:"handle,omitempty" jsonschema:"A number of the caller's choice, by which shell.control reaches the command while it runs."`
 	Bounds
 }
 
