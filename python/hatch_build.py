@@ -50,6 +50,8 @@ class GoProgram(BuildHookInterface[Any]):
         build_data["pure_python"] = False
         build_data["shared_scripts"].update({str(built / name): name for name in PROGRAMS})
         build_data["extra_metadata"][str(module / "LICENSE")] = "LICENSE"
+        if notices := os.environ.get("REDOUBT_NOTICES"):  # a release's, from packaging/dist
+            build_data["extra_metadata"][notices] = "NOTICES"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         if self._scratch:

@@ -128,6 +128,11 @@ def test_a_release_has_its_version_and_works_unpacked(home, workspace, without_g
     root = home / archive.name.removesuffix(".tar.gz")
     for name in ("redoubt.apparmor", "redoubt.service", "completions/_redoubt", "docs/api.md"):
         assert "redoubt" in (root / name).read_text()
+    assert (root / "deploy/sandbox.Dockerfile").exists()
+    notices = (root / "NOTICES").read_text()
+    built = [line.split() for line in run("go", "version", "-m", root / "bin").splitlines()]
+    modules = {f"{words[1]}@{words[2]}" for words in built if words[0] == "dep"}
+    assert modules and [module for module in modules if f"== {module}: " not in notices] == []
     program = root / "bin/redoubt"
     assert run(program, "run", "--", "echo", "hi", env=dict(os.environ), cwd=workspace) == "hi\n"
     commit = run("git", "rev-parse", "--short", "HEAD", cwd=REPOSITORY).strip()
@@ -137,3 +142,5 @@ def test_a_release_has_its_version_and_works_unpacked(home, workspace, without_g
     run(*pip_install(home, *home.glob("dist/*.whl")), env=without_go)
     check_installation(home, workspace)
     assert run(home / "venv/bin/redoubt", "--version") == version
+    (installed,) = home.glob("venv/lib/*/site-packages/redoubt_sandbox-*/*/NOTICES")
+    assert installed.read_text() == notices
