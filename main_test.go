@@ -4,6 +4,7 @@ package redoubt_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,6 +21,9 @@ import (
 var gateway *server
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); flag.Lookup("test.fuzz").Value.String() != "" {
+		os.Exit(m.Run()) // it needs no program, and Go can fuzz only once
+	}
 	testmain.Run(func(bin string) int {
 		home, err := os.MkdirTemp("", "redoubt-test-")
 		if err != nil {

@@ -13,8 +13,11 @@ func FuzzText(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, search, replace string) {
 		text, e := decode(data)
 		expect.Equal(t, string(e.encode(text)), string(data))
+		if search == "" {
+			return // a call is refused before it gets here
+		}
 		edited, err := replaceOnce(text, search, replace)
-		if search == "" || err != nil || strings.Contains(search+replace, bom) {
+		if err != nil || strings.Contains(search+replace, bom) {
 			return
 		}
 		// But for line ends it is a plain replacement.
