@@ -96,6 +96,8 @@ func (s *Sandbox) takeGrant(data []byte, fds []int) {
 	host := asKin(fds[0])
 	defer host.Close()
 	defer CloseAll(fds[1:])
+	s.granting.Lock()
+	defer s.granting.Unlock()
 	var a view.Addition
 	err := cmp.Or(s.detached(), flat.Decode(data, &a))
 	for _, link := range a.Links {

@@ -29,6 +29,7 @@ type Sandbox struct {
 	uncovered *uncovered
 	covers    *covers
 	spawner   *spawner
+	granting  sync.Mutex        // guards grafts: one host's last grant can meet the next host's first
 	grafts    map[string]uint64 // the mount of each path that was granted later
 	forks     sync.RWMutex      // shared by each live fork
 	// openFiles, unless it is 0, is the limit that a live fork's commands have from its parent.
