@@ -1,11 +1,13 @@
 """A real `redoubt serve --exec-api`, for an app in a scratch HOME."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -24,11 +26,20 @@ class App:
         self.data, self.sandbox = self.root / "data", self.root / ".sandbox"
         self.data.mkdir(parents=True)
         self.env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-        self.log, self.process = home.parent / "log", None
+        self.log, self.process, self.rules = home.parent / "log", None, {}
 
     def borrow_packages(self):
         """Gives it an environment with this interpreter's packages, so that none is installed."""
-        make_venv(self.sandbox / "venv", "--system-site-packages")
+        site = make_venv(self.sandbox / "venv", "--system-site-packages")
+        if sys.prefix != sys.base_prefix:
+            (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+            self.set_policy(allowRead=[sys.prefix])
+
+    def set_policy(self, **rules):
+        """Adds to the rules for files that its server will start with."""
+        self.rules |= rules
+        (self.home / "policy.json").write_text(json.dumps({"filesystem": self.rules}))
+        self.env["REDOUBT_POLICY"] = str(self.home / "policy.json")
 
     def launch(self, *flags):
         with self.log.open("w") as stderr:

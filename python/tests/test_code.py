@@ -5,6 +5,7 @@ import ast
 import asyncio
 import json
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def random_tree(rng):
 
 
 def ripgrep(folder, query, *flags):
+    if not shutil.which("rg"):
+        pytest.skip("ripgrep is not installed")
     usual = ["--json", "--crlf", "--hidden", "--sort=path", "--glob=!.git", "--no-ignore-parent"]
     printed = subprocess.run(
         ["rg", *usual, *flags, "-e", query, "./"], cwd=folder, capture_output=True

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,9 @@ def test_the_environment_is_set_up_used_and_rebuilt(new_app):
     assert app.process.wait(120) == 125
     assert "no such package" in app.log.read_text()
 
-    shutil.copy(next(Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")), wheels)
+    bundled = Path(ensurepip.__file__).with_name("_bundled")
+    kept_apart = sysconfig.get_config_var("WHEEL_PKG_DIR")  # as on Debian
+    shutil.copy(next(Path(kept_apart or bundled).glob("pip-*.whl")), wheels)
     for name in [*STAND_INS.split(), "byhand"]:
         file, content = wheel(name, "1.0")
         (wheels / file).write_bytes(content)
@@ -124,14 +127,12 @@ def test_expiry_keeps_files_and_is_told(new_app):
 def test_a_preload_stays_under_the_ceiling(new_app):
     app, ceiling = new_app, new_app.home / "ceiling.json"
     app.borrow_packages()
-    folders = {"allowWrite": [str(app.root)], "allowRead": [sys.base_prefix]}
+    folders = {"allowWrite": [str(app.root)], "allowRead": [sys.base_prefix, sys.prefix]}
     ceiling.write_text(json.dumps({"filesystem": folders}))
     for folder in (app.root, app.home):
         (folder / "a.csv").write_text("a\n1\n")
     (app.data / "private").write_text("dummy")
-    hidden = {"filesystem": {"denyRead": [str(app.data / "private").replace("[", "\\[")]}}
-    (app.home / "policy.json").write_text(json.dumps(hidden))
-    app.env["REDOUBT_POLICY"] = str(app.home / "policy.json")
+    app.set_policy(denyRead=[str(app.data / "private").replace("[", "\\[")])
     app.start("--pool", "1", "--ceiling", ceiling)
     assert app.output("print(len(open('data/private').read()))") == "0"
     app.preload(app.root / "a.csv")

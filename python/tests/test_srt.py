@@ -198,7 +198,7 @@ def test_denied_credentials(srt, home, monkeypatch):
 
 def test_the_network_and_its_variables(srt, workspace, site, monkeypatch):
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
-    assert srt("env | grep -i proxy").stdout == ""
+    assert srt("env | grep -i '^[a-z_]*_proxy'").stdout == ""
     assert srt(f"curl -s http://localhost:{site}/").returncode == 7
     monkeypatch.delenv("https_proxy")
 

@@ -20,7 +20,7 @@ def user(workspace, monkeypatch):
     """Runs a story of srt_users.py, with our srt on PATH."""
     python = Path(sys.prefix).parent / "ipybox/bin/python"
     if not python.exists():
-        pytest.skip("ipybox needs Python 3.11 or later")
+        pytest.skip("ipybox's environment needs micromamba")
     monkeypatch.setenv("PATH", f"{Path(SRT).parent}:/usr/bin:/bin")
     (workspace / ".env").write_text("KEY=dummy")
 
