@@ -3,12 +3,15 @@
 package redoubt_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/redoubt-sandbox/redoubt"
@@ -45,9 +48,15 @@ func TestTheOwnerChangesTheNetwork(t *testing.T) {
 
 	published, err := sb.Publish(t.Context(), 8000, 0)
 	expect.OK(t, err)
+	// Nothing listens inside, so the connection is taken and reset, which Dial may be the one to see.
 	conn, err := net.Dial("tcp", published)
-	expect.OK(t, err)
-	_ = conn.Close()
+	if err == nil {
+		defer conn.Close()
+		_, err = io.ReadAll(conn)
+	}
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the published port answered %v, want a reset", err)
+	}
 	_, err = sb.Publish(t.Context(), 8000, address.Port)
 	wantError(t, err, redoubt.ErrConflict)
 
