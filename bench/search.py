@@ -17,11 +17,11 @@ IGNORED = "".join(f"*.x{n}\ncache{n}/\n/out{n}\ntmp{n}*\n" for n in range(30))
 
 # The work, the query, and whether it is a regular expression and tells case apart.
 QUERIES = [
-    ("A literal", "> 999 && ", False, True),
-    ("A literal, in any case", "LEN(BA", False, False),
-    ("A regular expression", r"func \(\w+ \*ka\w+\) lo\w+\(", True, True),
-    ("One of several words, in any case", r"todo|fixme|\b999\b", True, False),
-    ("One with no literal", r"[b-d]\w{5}[ _][k-m]\w{5}\W+[89]{2}", True, True),
+    ("Search for a literal", "> 999 && ", False, True),
+    ("Search for a literal, in any case", "LEN(BA", False, False),
+    ("Search for a regular expression", r"func \(\w+ \*ka\w+\) lo\w+\(", True, True),
+    ("Search for one of several words, in any case", r"todo|fixme|\b999\b", True, False),
+    ("Search for a pattern with no literal", r"[b-d]\w{5}[ _][k-m]\w{5}\W+[89]{2}", True, True),
 ]
 
 
